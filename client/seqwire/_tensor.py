@@ -33,7 +33,12 @@ class Tensor:
     """
 
     __array_priority__ = 1000  # `array + tensor` is ours to compute.
-    __slots__ = ("__weakref__", "_dtype", "_handle", "_layout", "_shape")
+    __slots__ = ("__weakref__", "_dtype", "_handle", "_is_view", "_layout", "_shape")
+
+    def __init_subclass__(cls, rank: int | None = None) -> None:
+        """A subclass with a `rank` is the class of every floating tensor with that many axes."""
+        if rank is not None:
+            _CLASSES.update({(rank, dtype): cls for dtype in checks.FLOATS})
 
     def __init__(
         self, handle: Handle, shape: Shape, dtype: str, layout: Layout | None = None
@@ -42,6 +47,7 @@ class Tensor:
         self._shape = shape
         self._dtype = dtype
         self._layout = layout  # None for the whole tensor, as it was made.
+        self._is_view = False
 
     @property
     def shape(self) -> Shape:
@@ -62,7 +68,7 @@ class Tensor:
 
     def __repr__(self) -> str:
         freed = ", freed" if self._handle is None else ""
-        return f"Tensor(shape={self._shape}, dtype={self._dtype!r}{freed})"
+        return f"{type(self).__name__}(shape={self._shape}, dtype={self._dtype!r}{freed})"
 
     def free(self) -> None:
         """Let go of the storage now. It is released once no view or layer needs it either."""
@@ -259,16 +265,22 @@ class Tensor:
     def _view(self, layout: Layout | None = None) -> "Tensor":
         """Another reference to the storage: to `layout`, or else to the same elements."""
         shape = layout.shape if layout else self._shape
-        return Tensor(self._held(), shape, self._dtype, layout or self._layout)
+        kind = _CLASSES.get((len(shape), self._dtype), Tensor)
+        view = kind(self._held(), shape, self._dtype, layout or self._layout)
+        view._is_view = True
+        return view
 
     def _operand(self) -> pb.Operand:
         view = pb.View(**self._layout._asdict()) if self._layout else None
         return pb.Operand(handle=self._id, view=view)
 
 
+_CLASSES: dict[tuple[int, str], type[Tensor]] = {}
+
+
 def new_tensor(link: Link, shape: Shape, dtype: str) -> Tensor:
     """Name the result of a command that is yet to be sent."""
-    return Tensor(link.new_handle(), shape, dtype)
+    return _CLASSES.get((len(shape), dtype), Tensor)(link.new_handle(), shape, dtype)
 
 
 def upload(link: Link, array: HostArray) -> Tensor:
