@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import grpc
 
 from seqwire._link.outbox import Outbox
-from seqwire._link.pipeline import Collector, Pipeline
+from seqwire._link.pipeline import Answer, Collector, Pipeline
 from seqwire._wire import KEEPALIVE, SERVICE
 from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse, Sync
@@ -62,13 +62,17 @@ class Link(_OnServer):
 
     def send(self, command: Command) -> None:
         """Queue a command that has no reply."""
-        self._check_process()
-        self._pipeline.send(command)
+        self._submit(command.SerializeToString())
+
+    def send_encoded(self, command: bytes) -> None:
+        """As `send`, for a serialised Command without its id."""
+        self._submit(command)
 
     def request(self, command: Command, collect: Collector[_T]) -> Future[_T]:
         """Send a command now, and return the future of what `collect` makes of its replies."""
-        self._check_process()
-        return self._pipeline.ask(command, collect)
+        answer = self._pipeline.new_answer(collect)
+        self._submit(command.SerializeToString(), answer)
+        return answer
 
     def ask(self, command: Command) -> Reply:
         """Send a command that has one reply, and wait for that."""
@@ -90,12 +94,14 @@ class Link(_OnServer):
         self._receiver.call.cancel()
         self._receiver.join()
 
-    def _check_process(self) -> None:
+    def _submit(self, command: bytes, answer: Answer[Any] | None = None) -> None:
+        """Every command but a free passes through here, on the thread that issued it."""
         if os.getpid() != self._pid:
             raise SessionLostError(
                 "this session belongs to the parent process. Start workers with the 'spawn' "
                 "method, and connect in each"
             )
+        self._pipeline.submit(command, answer)
 
 
 class Handle(_OnServer):

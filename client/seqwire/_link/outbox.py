@@ -37,8 +37,10 @@ class Outbox:
                     lambda: self._abandoned or self._queued_bytes <= MAX_QUEUED_BYTES
                 )
 
-    def put(self, command: Command, *, hurry: bool) -> None:
-        encoded = _encode(command)
+    def put(self, command: bytes, number: int, *, hurry: bool) -> None:
+        numbered = Command.FromString(command)
+        numbered.id = number
+        encoded = _encode(numbered)
         with self._room:
             self._queued_bytes += len(encoded)
         self._items.put(encoded)

@@ -32,7 +32,7 @@ class _Caller:
     unheard: Reply | None = None
 
 
-class _Answer(Future[_T]):
+class Answer(Future[_T]):
     """A future that reports when somebody has seen its failure."""
 
     def __init__(self, collect: Collector[_T], on_heard: Callable[[Reply], None]) -> None:
@@ -64,23 +64,21 @@ class Pipeline:
         self._outbox = outbox
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
-        self._waiting: dict[int, _Answer[Any]] = {}
+        self._waiting: dict[int, Answer[Any]] = {}
         self._local = threading.local()
         self._callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
         self._unacknowledged: Reply | None = None
         self._ended: SeqwireError | None = None
 
-    def send(self, command: Command) -> None:
-        self._submit(command, None)
+    def new_answer(self, collect: Collector[_T]) -> Answer[_T]:
+        return Answer(collect, self._heard)
 
-    def ask(self, command: Command, collect: Collector[_T]) -> Future[_T]:
-        answer = _Answer(collect, self._heard)
-        if failure := self._submit(command, answer):
+    def submit(self, command: bytes, answer: Answer[Any] | None) -> None:
+        if (failure := self._queue(command, answer)) and answer is not None:
             answer.fail(failure)
             if failure is not self._unacknowledged:
                 # Another thread has raised it, and may be the one that reads all our futures.
                 answer.result()
-        return answer
 
     def receive(self, reply: Reply) -> None:
         if reply.HasField("failure"):
@@ -105,7 +103,7 @@ class Pipeline:
         while self._waiting:
             self._waiting.popitem()[1].set_exception(reason)
 
-    def _submit(self, command: Command, answer: _Answer[Any] | None) -> Reply | None:
+    def _queue(self, command: bytes, answer: Answer[Any] | None) -> Reply | None:
         """Queue a command, or return the failure because of which it is skipped."""
         self._outbox.wait_for_room()
         with self._lock:
@@ -114,10 +112,10 @@ class Pipeline:
             caller = self._caller()
             caller.unheard = caller.unheard or self._unacknowledged
             if caller.unheard is None:
-                command.id = caller.last_id = next(self._ids)
+                number = caller.last_id = next(self._ids)
                 if answer is not None:
-                    self._waiting[command.id] = answer
-                self._outbox.put(command, hurry=answer is not None)
+                    self._waiting[number] = answer
+                self._outbox.put(command, number, hurry=answer is not None)
             return caller.unheard
 
     def _heard(self, failure: Reply) -> None:
@@ -125,7 +123,9 @@ class Pipeline:
             if self._unacknowledged is failure:
                 self._unacknowledged = None
                 acknowledge = Acknowledge(command_id=failure.command_id)
-                self._outbox.put(Command(acknowledge=acknowledge), hurry=False)
+                self._outbox.put(
+                    Command(acknowledge=acknowledge).SerializeToString(), 0, hurry=False
+                )
             if (caller := self._caller()).unheard is failure:
                 caller.unheard = None
 
