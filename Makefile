@@ -43,6 +43,7 @@ lint: $(DEV)/ready $(PROTOC_HOME)
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+	$(DEV)/bin/python docs/members.py --check
 	$(DEV)/bin/buf lint protos
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(call PROTOC,build/stubs)
@@ -50,6 +51,7 @@ lint: $(DEV)/ready $(PROTOC_HOME)
 		|| { echo "The stubs are stale: run 'make stubs'."; exit 1; }
 
 stubs: $(PROTOC_HOME)
+	$(DEV)/bin/python docs/members.py
 	rm -f client/seqwire/v1/*_pb2.py*
 	$(call PROTOC,client)
 

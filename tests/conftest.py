@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-pytest.register_assert_rewrite("compare", "paths", "processes", "recurrent", "wire")
+pytest.register_assert_rewrite(
+    "compare", "layouts", "staging", "paths", "processes", "recurrent", "wire"
+)
 
 import seqwire  # noqa: E402
 from processes import Server  # noqa: E402

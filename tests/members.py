@@ -1,4 +1,4 @@
-"""Each member of Matrix: which arguments to draw for it, and what Kaldi's documentation says it does.
+"""Each member of Matrix: the arguments to draw for it, and what Kaldi documents it to do.
 
 A formula takes the target `t` and the member's arguments, by their names and in float64. It gives
 the new target, or an `Outcome`. None of them shares code with the server.

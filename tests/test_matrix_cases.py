@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 
 import seqwire
 from compare import TOLERANCE, rounded
@@ -140,6 +141,11 @@ def run(gpu, case, dtype, views):
     else:
         result = getattr(m, name)(*arguments, **call.keywords)
 
+    if "LogSoftMax" in case["op"] and case["case"] == "large" and dtype == "float32":
+        # Near 1000, storing an input as float32 moves it by 3e-5, and the recorded result as much.
+        # So this one is held to SciPy's result on the inputs as they were stored.
+        stored = rounded(matrix(case["args"][0]["value"] if case["args"] else case["this"]), dtype)
+        case = case | {"after": scipy.special.log_softmax(stored, axis=1).tolist()}
     if "after" in case:
         check(target.read(), case["after"], dtype, "the target")
     else:

@@ -82,8 +82,7 @@ def test_a_range_that_is_neither_ascending_nor_empty(gpu, rng, label, pair, layo
     values["indexes"][3] = pair
     stage = Stage(gpu, values, "float32", ["inner", "inner", layout])
     with pytest.raises(seqwire.InvalidArgumentError, match=r"indexes\[3\]"):
-        MEMBERS[label].call(stage.target, stage.arguments)
-        gpu.sync()
+        MEMBERS[label].call(stage.target, stage.arguments).numpy()
     assert_unchanged(*stage.written.values())
 
 
@@ -147,7 +146,11 @@ def test_a_wrong_shape_raises_at_the_call(gpu, rng, label):
         if isinstance(value := values[name], Structured):
             wrongs = [Stage(gpu, larger, "float32").arguments[name]]
         else:
-            wrongs = [np.pad(value, (0, 1)), stage.arguments[name][None]]
+            larger_array = np.pad(value, (0, 1))
+            wrongs = [
+                gpu.tensor(larger_array, "float32") if name == "dst" else larger_array,
+                stage.arguments[name][None],
+            ]
         for wrong in wrongs:
             with case(name, wrong.shape), refused(f"{name}.shape") as caught:
                 member.call(stage.target, stage.arguments | {name: wrong})
@@ -163,7 +166,8 @@ def test_a_wrong_type_raises_at_the_call(gpu, rng, label):
     member = MEMBERS[label]
     values = member.draw(rng, SHAPE, "float32")
     stage = Stage(gpu, values, "float32")
-    doubles = Stage(gpu, values, "float64", index_dtype="float32")
+    is_sparse = any(isinstance(value, Structured) for value in values.values())
+    doubles = Stage(gpu, values, "float64", index_dtype="int32" if is_sparse else "float32")
     with refused("self.dtype"):
         member.call(stage.target.astype("float16"), stage.arguments)
     for name in [] if member.name in CONVERTING else operands(values):
@@ -182,7 +186,7 @@ def test_a_wrong_type_raises_at_the_call(gpu, rng, label):
         ("self.shape", lambda m: m.trace()),
         ("self.shape", lambda m: m[:0].max()),
         ("self.shape", lambda m: m[:, :0].min()),
-        ("indexes.dtype", lambda m: m.copy_rows(m, [0.5] * 6)),
+        ("indexes[0]", lambda m: m.copy_rows(m, [0.5] * 6)),
         ("col", lambda m: m.copy_col_from_vec(np.ones(6), 9)),
         ("power", lambda m: m.group_pnorm(np.ones((6, 18)), -1)),
         ("alpha", lambda m: m.add_mat(m, alpha="2")),

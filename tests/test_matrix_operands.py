@@ -101,7 +101,7 @@ def test_a_bad_reference_changes_nothing(gpu, name):
         with case(rest), pytest.raises(seqwire.InvalidArgumentError, match=r"\[2\]"):
             getattr(m.tensor, name)(good + rest).numpy()
     for refs in [good, [*good, None, None]]:
-        with pytest.raises(seqwire.InvalidArgumentError, match="expected.* \\(?3"):
+        with pytest.raises(seqwire.InvalidArgumentError, match=r"expected.* \(?3"):
             getattr(m.tensor, name)(refs)
     assert_unchanged(m, other)
 

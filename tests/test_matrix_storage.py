@@ -1,7 +1,5 @@
 """Where a matrix's values lie: pitch, views, reshaping, precisions, files and great sizes."""
 
-import itertools
-
 import numpy as np
 import pytest
 import scipy.special
@@ -195,7 +193,7 @@ def test_assign_takes_a_view_of_itself(gpu):
     equal(m.assign(m.T[1:]), A.T[1:])
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.permutations(PRECISIONS))
+@pytest.mark.parametrize(("source", "target"), [PRECISIONS, PRECISIONS[::-1]])
 @pytest.mark.parametrize("name", ["copy_from_mat", "copy_from_general_mat", "assign"])
 def test_copies_convert_between_precisions(gpu, rng, name, source, target):
     values = rng.standard_normal((17, 33))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
 from seqwire._link import Link
+from seqwire._matrix import Matrix, StructuredMatrix, structured
+from seqwire._matrix.matrix import densify, new_matrix
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import operation
 from seqwire._tensor import Tensor, TensorLike, as_sizes, new_tensor, resident
@@ -58,12 +60,18 @@ class Session:
         self.close()
 
     @operation("upload")
-    def tensor(self, array: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
-        """Copy an array-like or a tensor into a new tensor, by default of the same type.
+    def tensor(
+        self, array: "TensorLike | StructuredMatrix", dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """Copy an array-like, a tensor or a structured matrix into a new, dense tensor, by default
+        of the same type.
 
         Booleans and small integers become int32, and unsigned 32- and 64-bit ones int64.
         """
         name = None if dtype is None else checks.dtype_name(dtype)
+        if isinstance(array, StructuredMatrix):
+            dense = densify(self._link, array)
+            return dense.astype(name) if name and name != dense.dtype else dense
         tensor = resident(self._link, "array", array, name)
         return tensor.astype(name or tensor.dtype) if tensor is array else tensor
 
@@ -74,6 +82,41 @@ class Session:
         zeros = Zeros(result=result._id, dtype=DTYPES.number(result.dtype), shape=sizes)
         self._link.send(Command(zeros=zeros))
         return result
+
+    @operation("matrix")
+    def matrix(
+        self, rows: int, cols: int, dtype: DTypeLike = "float32", pitched: bool = True
+    ) -> Matrix:
+        """A matrix of zeros, in float32 or float64. If `pitched`, its rows are padded to align."""
+        return new_matrix(self._link, rows, cols, dtype, checks.flag("pitched", pitched))
+
+    @operation("sparse")
+    def sparse(
+        self,
+        rows: "TensorLike | Any",
+        cols: "TensorLike | None" = None,
+        values: "TensorLike | None" = None,
+        shape: Sequence[int] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> StructuredMatrix:
+        """A sparse operand with `values[k]` at `(rows[k], cols[k])`, or from a SciPy matrix as the
+        only argument. Values in one cell add up. The type is by default that of the values."""
+        return structured.sparse(self._link, rows, cols, values, shape, dtype)
+
+    @operation("block_diagonal")
+    def block_diagonal(self, blocks: Iterable[TensorLike]) -> StructuredMatrix:
+        """An operand with copies of these matrices along its diagonal. They need not be square."""
+        return structured.block_diagonal(self._link, blocks)
+
+    @operation("symmetric")
+    def symmetric(self, a: TensorLike) -> StructuredMatrix:
+        """A symmetric operand, from a copy of the lower triangle of `a`."""
+        return structured.from_lower_triangle(self._link, "symmetric", a)
+
+    @operation("triangular")
+    def triangular(self, a: TensorLike) -> StructuredMatrix:
+        """A triangular operand, from a copy of the lower triangle of `a`."""
+        return structured.from_lower_triangle(self._link, "triangular", a)
 
     @operation("concatenate")
     def concatenate(self, parts: Iterable[TensorLike], axis: int = 0) -> Tensor:
@@ -92,7 +135,7 @@ class Session:
 
     @operation("seed")
     def seed(self, n: int) -> None:
-        """Make what follows repeatable: new layers' parameters, and every layer's dropout."""
+        """Make what follows repeatable: new layers' parameters, dropout, and random fills."""
         self._link.send(Command(seed=Seed(seed=checks.integer("n", n, 0, 2**64 - 1))))
 
     def sync(self) -> None:

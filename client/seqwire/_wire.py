@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 
 from seqwire import errors
 from seqwire._rules.checks import invalid, unsupported
-from seqwire.v1 import ctc_pb2, error_pb2, optimizer_pb2, tensor_pb2
+from seqwire.v1 import ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
 
 REVISION = 1
 SERVICE = "seqwire.v1.Compute"
@@ -56,6 +56,7 @@ DTYPES = Names(tensor_pb2.DataType.DESCRIPTOR, "float32")
 OPERATORS = Names(tensor_pb2.Operator.DESCRIPTOR)
 REDUCTIONS = Names(ctc_pb2.Reduction.DESCRIPTOR, "none")
 ALGORITHMS = Names(optimizer_pb2.Algorithm.DESCRIPTOR, "adam")
+MEMBERS = Names(matrix_member_pb2.MatrixMember.DESCRIPTOR)
 _CODES = Names(error_pb2.ErrorCode.DESCRIPTOR)
 
 _ERRORS: dict[int, type[errors.SeqwireError]] = {
@@ -96,7 +97,7 @@ def _enum_fields(descriptor: Any) -> dict[str, Names]:
 def encode_error(error: errors.SeqwireError, operation: str) -> error_pb2.Error:
     return error_pb2.Error(
         code=_CODES.number(error.code.lower()),
-        operation=operation,
+        operation=error.operation or operation,
         argument=error.argument,
         got=error.got,
         expected=error.expected,

@@ -1,6 +1,7 @@
 from seqwire.v1 import ctc_pb2 as _ctc_pb2
 from seqwire.v1 import error_pb2 as _error_pb2
 from seqwire.v1 import layer_pb2 as _layer_pb2
+from seqwire.v1 import matrix_pb2 as _matrix_pb2
 from seqwire.v1 import optimizer_pb2 as _optimizer_pb2
 from seqwire.v1 import rnn_pb2 as _rnn_pb2
 from seqwire.v1 import tensor_pb2 as _tensor_pb2
@@ -36,7 +37,7 @@ class Hello(_message.Message):
     def __init__(self, revision: _Optional[int] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step")
+    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix")
     ID_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +69,8 @@ class Command(_message.Message):
     GET_CTC_WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     CREATE_OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZER_STEP_FIELD_NUMBER: _ClassVar[int]
+    MATRIX_CALL_FIELD_NUMBER: _ClassVar[int]
+    CREATE_STRUCTURED_MATRIX_FIELD_NUMBER: _ClassVar[int]
     id: int
     free: Free
     sync: Sync
@@ -99,7 +102,9 @@ class Command(_message.Message):
     get_ctc_workspace: _ctc_pb2.GetCtcWorkspace
     create_optimizer: _optimizer_pb2.CreateOptimizer
     optimizer_step: _optimizer_pb2.OptimizerStep
-    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ...) -> None: ...
+    matrix_call: _matrix_pb2.MatrixCall
+    create_structured_matrix: _matrix_pb2.CreateStructuredMatrix
+    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ..., matrix_call: _Optional[_Union[_matrix_pb2.MatrixCall, _Mapping]] = ..., create_structured_matrix: _Optional[_Union[_matrix_pb2.CreateStructuredMatrix, _Mapping]] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("command_id", "failure", "synced", "session_info", "read_chunk", "random_state", "rnn_state", "workspace_bytes")

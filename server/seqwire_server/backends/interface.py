@@ -17,6 +17,7 @@ from seqwire._rules.rnn import RnnSettings
 
 if TYPE_CHECKING:
     from seqwire_server.backends.ctc import Targets
+    from seqwire_server.backends.matrix.engine import MatrixEngine
     from seqwire_server.backends.rnn.engine import Engine, Parameters
     from seqwire_server.backends.rnn.packing import Packing
 
@@ -60,6 +61,7 @@ class Backend(ABC):
     device: str
     memory_bytes: int
     xp: Any  # numpy or cupy, for arithmetic that both spell alike.
+    matrices: "MatrixEngine"
 
     # Arrays
 

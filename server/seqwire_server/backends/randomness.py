@@ -28,6 +28,24 @@ def scramble(bits: Any) -> Any:
     return bits ^ bits >> 31
 
 
+def numbers(key: int, count: int) -> NDArray[np.uint64]:
+    bits: NDArray[np.uint64] = scramble(np.arange(count, dtype=np.uint64) * STRIDE + key)
+    return bits
+
+
+def uniform(bits: NDArray[np.uint64], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """On [0, 1), from as many of the upper bits as the type holds."""
+    digits = np.finfo(dtype).nmant + 1
+    return np.ldexp((bits >> 64 - digits).astype(dtype), -digits)
+
+
+def normal(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """By Box and Muller: the upper half gives a radius and the lower half an angle."""
+    radius = np.sqrt(-2 * np.log(np.ldexp((bits >> 32) + 0.5, -32)))
+    values: NDArray[np.float64] = radius * np.cos(np.ldexp(np.pi, -31) * bits.astype(np.int32))
+    return values
+
+
 def threshold(p: float) -> int:
     return round(p * 2**32)
 

@@ -5,7 +5,16 @@ binds its results last, so that a refused command changes nothing. Importing a m
 enters them in `HANDLERS`.
 """
 
-from seqwire_server.ops import ctc, feedforward, layers, optimizers, rnn, tensors  # noqa: F401
+from seqwire_server.ops import (  # noqa: F401
+    ctc,
+    feedforward,
+    layers,
+    matrices,
+    optimizers,
+    rnn,
+    structures,
+    tensors,
+)
 from seqwire_server.ops.handler import HANDLERS, Answer
 from seqwire_server.ops.scope import Scope
 from seqwire_server.ops.values import Resource

@@ -3,19 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from seqwire._rules.checks import invalid
 from seqwire._rules.optimizers import MOMENTS, AdamSettings, SgdSettings, check_pairs
 from seqwire._wire import ALGORITHMS, decode_settings
 from seqwire.v1 import optimizer_pb2 as pb
 from seqwire_server.backends import Slot, Updater
 from seqwire_server.ops.handler import handler
+from seqwire_server.ops.overlap import overlap
 from seqwire_server.ops.scope import Scope
 from seqwire_server.ops.values import Resident, Resource, Storage
 
 _SETTINGS: dict[str, type[AdamSettings | SgdSettings]] = {"adam": AdamSettings, "sgd": SgdSettings}
-_OVERLAP_WORK = 10_000  # The effort after which two views count as overlapping.
 
 
 class Optimizer(Resource):
@@ -87,19 +85,6 @@ def _check_disjoint(targets: Mapping[str, Resident]) -> None:
         for low, high, name in sorted(spans):
             reaching = [(end, other) for end, other in reaching if end >= low]
             for _, other in reaching:
-                if _overlap(targets[other], targets[name]):
+                if overlap(targets[other], targets[name]):
                     raise invalid(name, f"overlapping {other}", "each element to be given once")
             reaching.append((high, name))
-
-
-def _overlap(*views: Resident) -> bool:
-    """Ask NumPy, with stand-ins that have the views' layouts and are never read."""
-    base, stand_ins = np.empty(1, np.uint8), []
-    for view in views:
-        offset, shape, strides = view.layout
-        start = np.lib.stride_tricks.as_strided(base, (2,), (offset,))[1:]
-        stand_ins.append(np.lib.stride_tricks.as_strided(start, shape, strides))
-    try:
-        return np.shares_memory(stand_ins[0], stand_ins[1], max_work=_OVERLAP_WORK)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True

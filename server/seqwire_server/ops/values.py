@@ -26,6 +26,7 @@ class Storage(Resource):
         self.dtype = dtype
         self.version = 0
         self.missing_bytes = 0  # Of an upload under way.
+        self.as_indexes: dict[object, Any] = {}  # What calls have checked and made of its values.
         self._charge = charge
 
 

@@ -14,6 +14,7 @@ from seqwire._rules.layout import Layout
 from seqwire._rules.rnn import RnnSettings
 from seqwire_server.backends import randomness
 from seqwire_server.backends.cpu import alignment, ctc, search
+from seqwire_server.backends.cpu.matrices import CpuMatrices
 from seqwire_server.backends.cpu.optimizers import CpuUpdater
 from seqwire_server.backends.cpu.recurrence import NumpyRecurrence
 from seqwire_server.backends.ctc import Targets
@@ -40,6 +41,7 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         self.device = f"{platform.machine()} CPU"
         self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.matrices = CpuMatrices(self)
         np.seterr(all="ignore")  # Infinity and NaN are results like any other.
 
     def view(self, array: Array, layout: Layout) -> Array:
@@ -84,8 +86,7 @@ class CpuBackend(Backend):
         np.add.at(target, indexes[wanted], rows[wanted])
 
     def dropout(self, x: Array, p: float, key: int) -> Array:
-        numbers = randomness.scramble(np.arange(x.size, dtype=np.uint64) * randomness.STRIDE + key)
-        kept = (numbers >> 32).reshape(x.shape) >= randomness.threshold(p)
+        kept = (randomness.numbers(key, x.size) >> 32).reshape(x.shape) >= randomness.threshold(p)
         return np.where(kept, x * randomness.kept_scale(p), 0)
 
     def pack(self, packing: Packing, padded: Array) -> Array:

@@ -14,12 +14,14 @@ from seqwire._rules.rnn import RnnSettings
 from seqwire_server.backends import randomness
 from seqwire_server.backends.ctc import Targets
 from seqwire_server.backends.cuda.blas import Blas
-from seqwire_server.backends.cuda.compiler import blocks, kernel
+from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
 from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
+from seqwire_server.backends.cuda.matrix.engine import CudaMatrices
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
 from seqwire_server.backends.cuda.rnn import choice
+from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.cuda.transfers import Transfers
 from seqwire_server.backends.interface import Array, Backend, Pending, Slot, Updater
 from seqwire_server.backends.rnn.engine import Engine, Parameters
@@ -41,6 +43,7 @@ class CudaBackend(Backend):
         self._stream.__enter__()
         self._transfers = Transfers(self._device, self._stream)
         self._blas = Blas(self._stream)
+        self.matrices = CudaMatrices(self, self._stream, properties["sharedMemPerBlockOptin"])
         # A missing compiler should stop the server now, and not fail its first client.
         self.to_host(self.dropout(self.zeros((1,), "float32"), 0.5, 0) + 1)
 

@@ -20,7 +20,3 @@ def kernel(file: str, name: str, dtype: Any = None, **macros: object) -> Any:
     """A kernel, for activations of the NumPy type `dtype` if the file has any."""
     types = {} if dtype is None else type_macros(dtype.name)
     return module(file, **types, **macros).get_function(name)
-
-
-def blocks(items: int, per_block: int) -> int:
-    return -(-items // per_block)

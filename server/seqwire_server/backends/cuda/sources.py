@@ -1,4 +1,4 @@
-"""Kernel source text. It needs no GPU, so that a compiler can be tried on it anywhere."""
+"""Kernel source text and grid sizes. They need no GPU, so a compiler can be tried anywhere."""
 
 import re
 from importlib.resources import files
@@ -12,6 +12,10 @@ _C_TYPES = {"float16": "Half", "bfloat16": "BFloat", "float32": "float", "float6
 def type_macros(dtype: str) -> dict[str, str]:
     """The macros for activations of that type."""
     return {"Store": _C_TYPES[dtype], "Real": _C_TYPES[sum_dtype(dtype)]}
+
+
+def blocks(items: int, per_block: int) -> int:
+    return -(-items // per_block)
 
 
 def source(name: str, **macros: object) -> str:

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from seqwire._rules.ctc import CtcSettings
 from seqwire_server.backends.ctc import Targets
-from seqwire_server.backends.cuda.compiler import blocks, kernel
+from seqwire_server.backends.cuda.compiler import kernel
+from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array, Backend
 
 STRIP = 1024

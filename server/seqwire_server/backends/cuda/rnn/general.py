@@ -4,7 +4,8 @@ import cupy
 
 from seqwire._rules.checks import sum_dtype
 from seqwire._rules.rnn import RnnSettings
-from seqwire_server.backends.cuda.compiler import blocks, kernel
+from seqwire_server.backends.cuda.compiler import kernel
+from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.rnn.engine import Report, States, Weights
 from seqwire_server.backends.rnn.packing import Packing

@@ -3,9 +3,8 @@
 import cupy
 
 from seqwire._rules.rnn import RnnSettings
-from seqwire_server.backends.cuda.compiler import blocks
 from seqwire_server.backends.cuda.rnn.team_kernel import TeamKernel, team_kernel
-from seqwire_server.backends.cuda.sources import type_macros
+from seqwire_server.backends.cuda.sources import blocks, type_macros
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.rnn.engine import Report, States, Weights
 from seqwire_server.backends.rnn.packing import Packing

@@ -1,0 +1,85 @@
+"""Members that reduce a matrix to a number, or to one for each row.
+
+A number is waited for. With `resident=True` it comes at once, as a tensor with no axes.
+"""
+
+from typing import Literal, TypeVar, cast, overload
+
+from seqwire._matrix.call import Members
+from seqwire._tensor import Tensor, TensorLike
+
+_N = TypeVar("_N", float, bool)
+
+
+def _deliver(result: Tensor, resident: bool, kind: type[_N]) -> _N | Tensor:
+    return result if resident else kind(result.item())
+
+
+class Reductions(Members):
+    __slots__ = ()
+
+    @overload
+    def sum(self, *, resident: Literal[False] = False) -> float: ...
+    @overload
+    def sum(self, *, resident: Literal[True]) -> Tensor: ...
+    def sum(self, *, resident: bool = False) -> float | Tensor:
+        """Return the sum of all elements."""
+        return _deliver(self._call("sum"), resident, float)
+
+    @overload
+    def max(self, *, resident: Literal[False] = False) -> float: ...
+    @overload
+    def max(self, *, resident: Literal[True]) -> Tensor: ...
+    def max(self, *, resident: bool = False) -> float | Tensor:
+        """Return the largest element, or NaN if there is one."""
+        return _deliver(self._call("max"), resident, float)
+
+    @overload
+    def min(self, *, resident: Literal[False] = False) -> float: ...
+    @overload
+    def min(self, *, resident: Literal[True]) -> Tensor: ...
+    def min(self, *, resident: bool = False) -> float | Tensor:
+        """Return the smallest element, or NaN if there is one."""
+        return _deliver(self._call("min"), resident, float)
+
+    @overload
+    def frobenius_norm(self, *, resident: Literal[False] = False) -> float: ...
+    @overload
+    def frobenius_norm(self, *, resident: Literal[True]) -> Tensor: ...
+    def frobenius_norm(self, *, resident: bool = False) -> float | Tensor:
+        """Return sqrt(sum(self ** 2))."""
+        return _deliver(self._call("frobenius_norm"), resident, float)
+
+    @overload
+    def trace(self, check_square: bool = True, *, resident: Literal[False] = False) -> float: ...
+    @overload
+    def trace(self, check_square: bool = True, *, resident: Literal[True]) -> Tensor: ...
+    def trace(self, check_square: bool = True, *, resident: bool = False) -> float | Tensor:
+        """Return the sum of self[i, i]."""
+        return _deliver(self._call("trace", check_square), resident, float)
+
+    @overload
+    def is_unit(self, tol: float = 0.001, *, resident: Literal[False] = False) -> bool: ...
+    @overload
+    def is_unit(self, tol: float = 0.001, *, resident: Literal[True]) -> Tensor: ...
+    def is_unit(self, tol: float = 0.001, *, resident: bool = False) -> bool | Tensor:
+        """Return whether sum((self - I) ** 2) <= tol * R."""
+        return _deliver(self._call("is_unit", tol), resident, bool)
+
+    @overload
+    def approx_equal(
+        self, other: TensorLike, tol: float = 0.01, *, resident: Literal[False] = False
+    ) -> bool: ...
+    @overload
+    def approx_equal(
+        self, other: TensorLike, tol: float = 0.01, *, resident: Literal[True]
+    ) -> Tensor: ...
+    def approx_equal(
+        self, other: TensorLike, tol: float = 0.01, *, resident: bool = False
+    ) -> bool | Tensor:
+        """Return whether norm(self - other) <= tol * norm(self), in the Frobenius norm."""
+        return _deliver(self._call("approx_equal", other, tol), resident, bool)
+
+    def find_row_max_id(self) -> Tensor:
+        """Return each row's first largest column, ignoring NaN; -1 if none is over -1e21."""
+        return cast("Tensor", self._call("find_row_max_id"))

@@ -1,0 +1,96 @@
+"""The matrix primitives in NumPy."""
+
+import numpy as np
+
+from seqwire_server.backends import randomness
+from seqwire_server.backends.matrix.engine import (
+    Array,
+    Folded,
+    Formula,
+    Input,
+    MatrixEngine,
+    Noise,
+    Picked,
+    Reduction,
+)
+from seqwire_server.backends.matrix.selection import Selection
+
+
+class CpuMatrices(MatrixEngine):
+    def map(
+        self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False
+    ) -> None:
+        if out.size:
+            values = formula(*(np.asarray(_spell_out(each, out), out.dtype) for each in inputs))
+            written = ~np.tri(*out.shape, dtype=bool) if above_diagonal else True
+            np.copyto(out, values, "unsafe", written)
+
+    def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
+        return getattr(formula(*_doubles(inputs)), reduction)(keepdims=True)
+
+    def lines(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
+        out[...] = formula(*_doubles(inputs))
+
+    def mix(
+        self,
+        formula: Formula,
+        target: Array,
+        source: Array,
+        selection: Selection,
+        *scalars: float,
+        nothing: float = 0.0,
+    ) -> None:
+        rows = slice(None) if selection.targets is None else selection.targets
+        factors = map(target.dtype.type, scalars)
+        target[rows] = formula(target[rows], _mixtures(source, selection, nothing), *factors)
+
+    def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
+        c[...] = alpha * (a @ b) + (beta * c if beta else 0)
+
+    def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float, fast: bool) -> None:
+        whole = c.copy()
+        self.multiply(whole, a, a.T, alpha, beta, fast)
+        np.copyto(c, whole, where=np.tri(len(c), dtype=bool))
+
+    def cholesky(self, a: Array) -> Array:
+        return np.linalg.cholesky(a)
+
+    def invert_lower(self, lower: Array, out: Array) -> None:
+        out[...] = np.linalg.inv(lower.T).T  # On an upper triangle, pivoting moves no row.
+
+
+def _spell_out(value: Input, out: Array) -> "Array | float":
+    rows, cols = out.shape
+    match value:
+        case Picked(array, down, across):
+            array = array if down is None else array[down]
+            return array if across is None else array[:, across]
+        case Folded(array):
+            return array.reshape(-1, rows, array.shape[1] // cols, cols).sum((0, 2), np.float64)
+        case Noise(law, key):
+            bits = randomness.numbers(key, out.size).reshape(out.shape)
+            return (
+                randomness.normal(bits) if law == "normal" else randomness.uniform(bits, out.dtype)
+            )
+    return value
+
+
+def _doubles(inputs: "tuple[Array | float, ...]") -> list[Array]:
+    return [np.asarray(each, np.float64) for each in inputs]
+
+
+def _mixtures(source: Array, selection: Selection, nothing: float) -> Array:
+    starts, sources, weights = selection.starts, selection.sources, selection.weights
+    mixtures = np.full((selection.count, source.shape[1]), nothing, source.dtype)
+    if starts is None:
+        assert sources is not None
+        mixtures[sources >= 0] = source[sources[sources >= 0]]
+        return mixtures
+    # One turn adds the next term of every entry that has one.
+    entries, terms, stops = np.arange(selection.count), starts, selection.stops
+    while (unfinished := terms < stops).any():
+        entries, terms, stops = entries[unfinished], terms[unfinished], stops[unfinished]  # type: ignore[index]
+        rows = source[terms if sources is None else sources[terms]]
+        mixtures[entries] += rows if weights is None else weights[terms, None] * rows
+        terms = terms + 1
+    return mixtures

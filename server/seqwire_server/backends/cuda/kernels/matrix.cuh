@@ -1,0 +1,45 @@
+// What the matrix kernels share. Oracle: backends/cpu/matrices.py.
+//
+// A kernel is a way through memory. What it computes comes in macros, from matrix/tracing.py:
+// INPUTS declares the inputs x0, x1, ... among the arguments, LOADS fetches each for the thread,
+// and FORMULA is an expression in x0[at], x1[at], ... Arguments come as one struct, whose fields
+// all take eight bytes. Strides count elements.
+#pragma once
+#include "common.cuh"
+
+#define INFINITY __longlong_as_double(0x7ff0000000000000ll)
+#define UNROLL _Pragma("unroll")
+
+// NumPy's, which keep a NaN.
+INLINE Real maximum(Real a, Real b) { return a > b || a != a ? a : b; }
+INLINE Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
+INLINE Real sign(Real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+
+// Reductions. `none` is the value that changes no result.
+struct Total : Sum {
+  template <class T> INLINE static T none(T) { return 0; }
+};
+struct Largest {
+  template <class T> INLINE T operator()(T a, T b) const { return a > b || a != a ? a : b; }
+  template <class T> INLINE static T none(T) { return -INFINITY; }
+};
+struct Smallest {
+  template <class T> INLINE T operator()(T a, T b) const { return a < b || a != a ? a : b; }
+  template <class T> INLINE static T none(T) { return INFINITY; }
+  INLINE static int none(int) { return 0x7fffffff; }
+};
+
+template <class T> struct Strided {
+  T* data;
+  i64 row_stride, col_stride;
+  INLINE T* address(i64 row, i64 col) const { return data + row * row_stride + col * col_stride; }
+};
+
+struct Constant {
+  Real value;
+  template <class At> INLINE Real operator[](At) const { return value; }
+};
+struct Scalar {
+  double value;
+  template <class Place> INLINE Constant load(const Place&) const { return {Real(value)}; }
+};

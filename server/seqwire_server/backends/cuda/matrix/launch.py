@@ -1,0 +1,86 @@
+"""A planned launch of a matrix kernel, and its arguments."""
+
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from seqwire_server.backends.cuda.matrix.tracing import trace
+from seqwire_server.backends.cuda.sources import source
+from seqwire_server.backends.matrix.engine import Array, Formula
+
+C_TYPES = {"f4": "float", "f8": "double", "i4": "int", "i8": "i64"}
+
+
+class Variant(NamedTuple):
+    """All that decides a kernel's code.
+
+    Attributes:
+        inputs: the C++ type of each of the formula's arguments, or None for one that the kernel
+            provides itself.
+    """
+
+    file: str
+    formula: Formula
+    inputs: tuple[str | None, ...]
+    macros: tuple[tuple[str, object], ...]
+
+    def source(self) -> str:
+        code = trace(self.formula, len(self.inputs))
+        given = [(f"x{index}", kind) for index, kind in enumerate(self.inputs) if kind]
+        load = "[[maybe_unused]] const auto {0} = arguments.{0}.load(place);"
+        return source(
+            self.file,
+            **dict(self.macros),
+            INPUTS=" ".join(f"{kind} {name};" for name, kind in given),
+            LOADS=" ".join(load.format(name) for name, _ in given),
+            REDUCTIONS=code.reductions,
+            FORMULA=code.formula,
+        )
+
+
+class Launch(NamedTuple):
+    """
+    Attributes:
+        fields: those of the kernel's struct: ints, floats, arrays, and None for a null pointer.
+    """
+
+    variant: Variant
+    blocks: int
+    threads: int
+    fields: list[Any]
+    shared_bytes: int = 0
+
+    def packed(self, address: Callable[[Array], int]) -> bytes:
+        codes, values = "", []
+        for field in self.fields:
+            kind = type(field)
+            codes += "d" if kind is float else "q"
+            values.append(field if kind in (int, float) else 0 if field is None else address(field))
+        return struct.pack(codes, *values)
+
+
+def variant(file: str, formula: Formula, inputs: list[Any], **macros: object) -> Variant:
+    return Variant(file, formula, tuple(inputs), tuple(macros.items()))
+
+
+def c_type(array: Array) -> str:
+    return C_TYPES[array.dtype.str[1:]]
+
+
+def steps(array: Array) -> list[int]:
+    """Strides in elements. That of an axis of size 1 is 0, so that it broadcasts."""
+    item = array.itemsize
+    return [
+        stride // item if size > 1 else 0
+        for size, stride in zip(array.shape, array.strides, strict=True)
+    ]
+
+
+def is_finer(stride: int, other: int) -> bool:
+    """Whether an axis moves through memory in smaller steps than another, which may not move."""
+    return stride != 0 and (other == 0 or abs(stride) < abs(other))
+
+
+def log2_above(count: int) -> int:
+    """The exponent of the least power of two that is at least `count`."""
+    return max(count - 1, 0).bit_length()

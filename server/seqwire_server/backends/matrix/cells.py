@@ -1,0 +1,57 @@
+"""Single cells of a matrix, reached as the rows of a view that is one element wide."""
+
+import numpy as np
+
+from seqwire_server.backends.matrix.engine import (
+    Array,
+    Formula,
+    MatrixEngine,
+)
+from seqwire_server.backends.matrix.members import (
+    added,
+)
+from seqwire_server.backends.matrix.selection import (
+    Indexes,
+    Integers,
+    Selection,
+    gathering,
+    scattering,
+)
+
+
+def read(engine: MatrixEngine, formula: Formula, out: Array, t: Array, cells: Indexes) -> None:
+    """out[k] = formula(out[k], t at cells[k]). The cells are pairs, or a column for each row."""
+    if t.size:
+        column, *steps = _as_column(engine, t)
+        engine.mix(formula, out[:, None], column, cells.selection(engine, _from_cells, *steps))
+
+
+def add(engine: MatrixEngine, t: Array, cells: Indexes, weights: Array, alpha: float) -> None:
+    """t at cells[k] += alpha * weights[k]. Repeated cells add up, and the column -1 skips."""
+    if t.size:
+        column, *steps = _as_column(engine, t)
+        selection = cells.selection(engine, _to_cells, *steps)
+        engine.mix(added, column, weights[:, None], selection, alpha)
+
+
+def _as_column(engine: MatrixEngine, t: Array) -> tuple[Array, int, int, int]:
+    """All memory from t's lowest element to its highest, where t[0, 0] is, and t's strides."""
+    item = t.itemsize
+    down, across = (stride // item for stride in t.strides)
+    row, col = (len(t) - 1) * (down < 0), (t.shape[1] - 1) * (across < 0)
+    span = (len(t) - 1) * abs(down) + (t.shape[1] - 1) * abs(across) + 1
+    column = engine.restride(t[row:, col:], (span, 1), (item, item))
+    return column, -row * down - col * across, down, across
+
+
+def _offsets(cells: Integers, origin: int, down: int, across: int) -> Integers:
+    rows, cols = cells.T if cells.ndim == 2 else (np.arange(len(cells)), cells)
+    return np.where(cols < 0, -1, origin + rows * down + cols * across)
+
+
+def _from_cells(engine: MatrixEngine, cells: Integers, *steps: int) -> Selection:
+    return gathering(engine, _offsets(cells, *steps))
+
+
+def _to_cells(engine: MatrixEngine, cells: Integers, *steps: int) -> Selection:
+    return scattering(engine, _offsets(cells, *steps))

@@ -1,0 +1,106 @@
+"""The primitives that a backend provides for matrices.
+
+Arrays may be any views. An input shares no memory with the output, unless each element of the
+output is computed from the same place of that input.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from seqwire._rules.checks import Shape
+
+if TYPE_CHECKING:
+    from seqwire_server.backends.interface import Backend
+    from seqwire_server.backends.matrix.selection import Selection
+
+Array: TypeAlias = Any
+
+# A function of arrays that is defined once, at the top of a module, since a GPU keeps a kernel for
+# each. It may use what cuda/matrix/tracing.py knows of NumPy, and no branch on its arguments.
+Formula: TypeAlias = Callable[..., Any]
+Reduction: TypeAlias = Literal["sum", "max", "min"]
+
+
+class Picked(NamedTuple):
+    """array[rows[i], cols[j]], where None stands for i or j itself."""
+
+    array: Array
+    rows: "Array | None" = None
+    cols: "Array | None" = None
+
+
+class Folded(NamedTuple):
+    """The sum of the array's tiles, each of the output's shape."""
+
+    array: Array
+
+
+class Noise(NamedTuple):
+    """The numbers that `randomness` defines for that key, in row-major order."""
+
+    law: Literal["uniform", "normal"]
+    key: int
+
+
+Input: TypeAlias = "Array | float | Picked | Folded | Noise"
+
+
+class MatrixEngine(ABC):
+    def __init__(self, backend: "Backend") -> None:
+        self.backend = backend
+
+    def restride(self, array: Array, shape: Shape, strides: Shape) -> Array:
+        """Another view from the array's first element on. These strides count bytes."""
+        return self.backend.xp.lib.stride_tricks.as_strided(array, shape, strides)
+
+    def diagonal(self, array: Array) -> Array:
+        """A writable view, as one row."""
+        return self.restride(array, (1, min(array.shape)), (0, sum(array.strides)))
+
+    @abstractmethod
+    def map(
+        self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False
+    ) -> None:
+        """out = formula(*inputs), in the type of `out`. Arrays have two axes, and broadcast."""
+
+    @abstractmethod
+    def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
+        """Partly reduce formula(*inputs), in float64: to one short row, for `lines` to finish."""
+
+    @abstractmethod
+    def lines(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
+        """out = formula(*inputs), where the formula may reduce the last axis and keep it as 1.
+
+        Arrays have two or three axes, and broadcast to the first input. Its last axis is not
+        empty, and its type is the least in which to compute.
+        """
+
+    @abstractmethod
+    def mix(
+        self,
+        formula: Formula,
+        target: Array,
+        source: Array,
+        selection: "Selection",
+        *scalars: float,
+        nothing: float = 0.0,
+    ) -> None:
+        """For each entry of the selection: its row of the target = formula(that row, its mixture
+        of the source's rows, *scalars). A skipped row of the source counts as `nothing`."""
+
+    @abstractmethod
+    def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
+        """c = beta * c + alpha * a @ b. No axis is empty, and with beta 0, c is not read."""
+
+    @abstractmethod
+    def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float, fast: bool) -> None:
+        """The same with a.T for b, on and below the diagonal only."""
+
+    @abstractmethod
+    def cholesky(self, a: Array) -> Array:
+        """A new factor from the lower triangle. Without one: LinAlgError, or a bad pivot."""
+
+    @abstractmethod
+    def invert_lower(self, lower: Array, out: Array) -> None:
+        """Write the inverse of a dense, lower triangular matrix to another."""

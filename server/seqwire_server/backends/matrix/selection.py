@@ -1,0 +1,92 @@
+"""Which rows of a source go into which rows of a target, worked out on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._rules.checks import MAX_SIZE
+from seqwire_server.backends.matrix.engine import Array, MatrixEngine
+
+Integers: TypeAlias = NDArray[np.int64]
+
+
+@dataclass
+class Selection:
+    """Entry n is for the row targets[n], and no two entries have one row. Its mixture is the sum,
+    in order, of weights[k] * source[sources[k]] for k from starts[n] to stops[n].
+
+    Without `starts` and `stops`, k is n alone, and the source -1 skips. Without `targets` or
+    `sources` the row is n or k itself, and without `weights` they are 1.
+
+    Attributes:
+        terms: the number of rows in all mixtures together.
+    """
+
+    count: int
+    terms: int
+    starts: "Array | None" = None
+    stops: "Array | None" = None
+    sources: "Array | None" = None
+    targets: "Array | None" = None
+    weights: "Array | None" = None
+
+
+def select(engine: MatrixEngine, **tables: Integers) -> Selection:
+    """Put a selection's tables on the device in one copy, as narrow as they allow."""
+    joined = np.concatenate(list(tables.values()))
+    if joined.max(initial=0) <= MAX_SIZE:
+        joined = joined.astype(np.int32)
+    rest, parts = engine.backend.from_host(joined), {}
+    for name, table in tables.items():
+        parts[name], rest = rest[: len(table)], rest[len(table) :]
+    if "starts" in tables:
+        count, terms = len(tables["starts"]), int((tables["stops"] - tables["starts"]).sum())
+    else:
+        count = terms = len(next(iter(tables.values())))
+    return Selection(count, terms, **parts)
+
+
+def gathering(engine: MatrixEngine, sources: Integers) -> Selection:
+    return select(engine, sources=sources)
+
+
+def summing(engine: MatrixEngine, ranges: Integers) -> Selection:
+    return select(engine, starts=ranges[:, 0], stops=ranges[:, 1])
+
+
+def scattering(
+    engine: MatrixEngine, targets: Integers, sources: "Integers | None" = None
+) -> Selection:
+    """Row k, or row sources[k], goes to targets[k]. Rows that meet add up, and -1 skips."""
+    order = targets.argsort(kind="stable")
+    order = order[np.count_nonzero(targets < 0) :]
+    ordered = targets[order]
+    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+    rows = order if sources is None else sources[order]
+    if len(starts) == len(order):
+        return select(engine, sources=rows, targets=ordered)
+    stops = np.append(starts[1:], len(order))
+    return select(engine, starts=starts, stops=stops, sources=rows, targets=ordered[starts])
+
+
+class Indexes:
+    """Checked integers on the host. They keep their latest selections, for the next call."""
+
+    KEPT = 4
+
+    def __init__(self, values: Integers) -> None:
+        self.values = values
+        self._made: dict[object, Selection] = {}
+
+    def selection(
+        self, engine: MatrixEngine, make: Callable[..., Selection], *details: Any
+    ) -> Selection:
+        """make(engine, values, *details)."""
+        if (made := self._made.get((make, details))) is None:
+            if len(self._made) == self.KEPT:
+                self._made.clear()
+            made = self._made[make, details] = make(engine, self.values, *details)
+        return made

@@ -1,0 +1,147 @@
+"""Reading a member's arguments from the wire, and checking the indexes among them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._rules.checks import integer, invalid
+from seqwire._rules.signatures import (
+    STRUCTURES,
+    Elements,
+    Parameter,
+    References,
+    Sizes,
+    check_referred,
+)
+from seqwire._rules.tensors import MAX_PARTS
+from seqwire.v1 import matrix_pb2 as pb
+from seqwire_server.backends.matrix.selection import Indexes, Integers
+from seqwire_server.ops.scope import Scope
+from seqwire_server.ops.structures import Structure
+from seqwire_server.ops.values import Literal, Resident, Value
+
+_KEPT_VIEWS = 8  # Of one index tensor, with their checks and selections.
+
+
+def decode(
+    scope: Scope,
+    target: Resident,
+    name: str,
+    parameter: Parameter,
+    message: pb.MatrixArgument,
+    written: bool,
+) -> Any:
+    operand = scope.target if written else scope.operand
+    match parameter.kind, form := message.WhichOneof("value"):
+        case "dense" | "general" | "indexes" | "ranges", "tensor":
+            return operand(name, message.tensor)
+        case ("real", "real") | ("integer", "integer") | ("flag", "flag"):
+            return getattr(message, parameter.kind)
+        case "indexes" | "ranges", "pairs":
+            return _pairs(scope, [(pair.first, pair.second) for pair in message.pairs.pairs])
+        case "elements", "elements":
+            elements = message.elements.elements
+            weights = np.array([element.weight for element in elements], target.dtype)
+            cells = _pairs(scope, [(element.row, element.column) for element in elements])
+            return Elements(cells, Literal(scope.backend, weights, target.dtype))
+        case "elements", "element_tensors":
+            tensors = message.element_tensors
+            return Elements(operand(name, tensors.cells), operand(name, tensors.weights))
+        case "references", "references":
+            given, matrices = message.references.matrices, []
+            integer(f"len({name}.matrices)", len(given), 0, MAX_PARTS)
+            for index, each in enumerate(given):
+                matrices.append(operand(f"{name}.matrices[{index}]", each))
+                check_referred(f"{name}.matrices[{index}]", matrices[-1], target)
+            return References(matrices, scope.operand(name, message.references.places))
+        case kind, "structured" if kind in STRUCTURES or kind == "general":
+            wanted = "sparse" if kind == "general" else kind
+            structure = scope.handles.get(name, message.structured.handle, Structure)
+            if structure.kind != wanted:
+                raise invalid(name, f"a {structure.kind} matrix", STRUCTURES[wanted])
+            return structure.transposed() if message.structured.transposed else structure
+    raise invalid(name, f"given as {form}" if form else "missing", f"one for {parameter.kind}")
+
+
+def indexes(name: str, value: Value, parameter: Parameter, sizes: Sizes) -> Indexes:
+    """Check indexes on the host. Resident ones wait for the device once after each write."""
+    bounds = tuple(sizes[axis] for axis in parameter.below)
+    if not isinstance(value, Resident):
+        return _check_indexes(name, value, parameter, bounds)
+    kept, key = value.storage.as_indexes, (value.storage.version, value.layout, parameter, bounds)
+    if key not in kept:
+        if len(kept) == _KEPT_VIEWS:
+            kept.clear()
+        kept[key] = _check_indexes(name, value, parameter, bounds)
+    checked: Indexes = kept[key]
+    return checked
+
+
+def places(name: str, references: References, distinct: bool) -> Integers:
+    """Check the pairs of row references. If `distinct`, no two may name one row."""
+    pairs: Integers = references.places.host().astype(np.int64)
+    which, rows = pairs.T
+    count = len(references.matrices)
+    _refuse(name, pairs, _at(0, (which < -1) | (which >= count)), f"-1 to {count - 1}, a matrix")
+    heights = np.array([matrix.shape[0] for matrix in references.matrices] + [0])[which]
+    _refuse(name, pairs, _at(1, (which >= 0) & ((rows < 0) | (rows >= heights))), "a row of it")
+    if distinct:
+        _check_distinct(name, references.matrices, pairs)
+    return pairs
+
+
+def _pairs(scope: Scope, pairs: list[tuple[int, int]]) -> Literal:
+    return Literal(scope.backend, np.array(pairs, np.int32).reshape(-1, 2), "int32")
+
+
+def _check_indexes(
+    name: str, value: Value, parameter: Parameter, bounds: tuple[int, ...]
+) -> Indexes:
+    numbers = value.host().astype(np.int64)
+    if parameter.kind == "ranges":
+        expected = f"0 to {bounds[0]}, or -1 in both"
+        wrong = (numbers < 0) & (numbers != -1).any(axis=1, keepdims=True) | (numbers > bounds[0])
+        _refuse(name, numbers, wrong, expected)
+        _refuse(name, numbers, _at(1, numbers[:, 1] < numbers[:, 0]), "an end not before its start")
+    else:
+        lowest = -1 if parameter.skips else 0
+        expected = " and ".join(f"{lowest} to {bound - 1}" for bound in bounds)
+        expected += " for a row and a column" * (len(bounds) - 1)
+        _refuse(name, numbers, (numbers < lowest) | (numbers >= bounds), expected)
+    return Indexes(numbers)
+
+
+def _check_distinct(name: str, matrices: list[Resident], pairs: Integers) -> None:
+    """Rows are the same if they start at one element and step alike, under whatever view."""
+    if not matrices or not matrices[0].shape[1]:
+        return
+    storages: dict[object, int] = {}
+    table = np.array(
+        [
+            (
+                storages.setdefault(each.storage, len(storages)),
+                each.layout.offset,
+                *each.layout.strides,
+            )
+            for each in matrices
+        ]
+    )
+    given = np.flatnonzero(pairs[:, 0] >= 0)
+    storage, offset, down, across = table[pairs[given, 0]].T
+    keys = storage, offset + down * pairs[given, 1], across * (matrices[0].shape[1] > 1)
+    order = np.lexsort(keys)
+    repeats = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
+    if repeats.any():
+        index = given[order[1:][repeats].min()]
+        raise invalid(f"{name}[{index}]", "a row that came before", "each row at most once")
+
+
+def _at(column: int, wrong: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.outer(wrong, np.arange(2) == column)
+
+
+def _refuse(name: str, numbers: Integers, wrong: NDArray[np.bool_], expected: str) -> None:
+    if wrong.any():
+        place = np.unravel_index(wrong.argmax(), wrong.shape)
+        raise invalid(name + "".join(f"[{index}]" for index in place), numbers[place], expected)
