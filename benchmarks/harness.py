@@ -10,8 +10,6 @@ import torch
 
 import seqwire
 
-QUEUE_MS = 80  # About how much work is queued before each wait.
-
 
 def median_ms(work: Callable[[], object], wait: Callable[[], object], repeats: int = 3) -> float:
     """The wall time of one call and the wait for it. A first call warms up."""
@@ -25,17 +23,19 @@ def median_ms(work: Callable[[], object], wait: Callable[[], object], repeats: i
     return 1e3 * statistics.median(times[1:])
 
 
-def queued_ms(work: Callable[[], object], wait: Callable[[], object]) -> float:
-    """The wall time of a call, when many come before each wait, as in training."""
+def queued_ms(
+    work: Callable[[], object], wait: Callable[[], object], queue_ms: float = 80, rounds: int = 3
+) -> float:
+    """The wall time of a call, when about `queue_ms` of them come before each wait."""
     calls, times = 1, []
     wait()
-    for _ in range(3 + 3):  # The first three rounds warm up, and find the number of calls.
+    for _ in range(3 + rounds):  # The first three rounds warm up, and find the number of calls.
         started = time.perf_counter()
         for _ in range(calls):
             work()
         wait()
         times.append(1e3 * (time.perf_counter() - started) / calls)
-        calls = math.ceil(QUEUE_MS / times[-1])
+        calls = math.ceil(queue_ms / times[-1])
     return statistics.median(times[3:])
 
 

@@ -9,8 +9,10 @@ import cpu
 import ctc
 import ctc_cpu
 import engines
+import matrices
 import memory
 import paths
+import products
 import rnn
 import seqwire
 
@@ -23,6 +25,8 @@ ON_THE_GPU = {
     "ctc": ctc.run,
     "align": paths.run_align,
     "search": paths.run_search,
+    "matrices": matrices.run,
+    "products": products.run,
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run}
 

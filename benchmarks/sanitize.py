@@ -12,6 +12,10 @@ from seqwire._rules.ctc import CtcSettings
 from seqwire._rules.optimizers import AdamSettings
 from seqwire._rules.rnn import RnnSettings
 from seqwire_server.backends import Slot, ctc, open_backend
+from seqwire_server.backends.matrix import activations, groups, indexed, members, products
+from seqwire_server.backends.matrix.engine import Folded, Noise
+from seqwire_server.backends.matrix.selection import Indexes
+from seqwire_server.backends.matrix.structures import Sparse
 from seqwire_server.backends.randomness import RandomSequence, initial_parameters
 from seqwire_server.backends.rnn.engine import States
 from seqwire_server.backends.rnn.model import Rnn
@@ -70,6 +74,29 @@ def others() -> None:
     print("adam", updater.step(AdamSettings()).get())
 
 
+def matrices() -> None:
+    """Each way through memory, on shapes that fill no tile, and on their transposes."""
+    engine = backend.matrices
+    for rows, cols in [(1, 1), (67, 33), (3, 9001), (5, 70001)]:
+        for turn in (lambda m: m, lambda m: m.T):
+            t, a = (turn(normal("float32", rows, cols)) for _ in range(2))
+            turned, (height, width) = turn(normal("float32", cols, rows).T), t.shape
+            picks = random.integers(-1, height, height)
+            cells = random.integers(0, t.shape, (50 * min(height, 70), 2)).T
+            sparse = Sparse.build(engine, (height,) * 2, *cells % height, np.float32(cells[0]))
+            engine.map(members.blended, t, a, turned, 0.5, 0.5)
+            engine.map(members.identity, t, Noise("normal", 1), above_diagonal=True)
+            engine.map(members.added, t[:1], t[:1], Folded(a), 1.0)
+            engine.lines(activations.softmax_per_row, t, turned)
+            groups.group_pnorm(engine, t[:, :1], a, 2.0)
+            groups.mul_rows_group_mat(engine, t, a[:, :1])
+            indexed.copy_rows(engine, t, a, Indexes(picks))
+            indexed.add_to_rows(engine, a, Indexes(picks), t, 1.0)
+            indexed.add_to_elements(engine, t, Indexes(picks % width), 1.0)
+            products.add_smat_mat(engine, t, sparse, a, 1.0, 1.0)
+            print("matrix", t.shape, engine.total("max", members.identity, t).max(), flush=True)
+
+
 if __name__ == "__main__":
     cupy.cuda.set_allocator(allocate)
     for model in MODELS:
@@ -77,3 +104,4 @@ if __name__ == "__main__":
     os.environ["SEQWIRE_NO_CLUSTERS"] = "1"
     train(*MODELS[0])
     others()
+    matrices()

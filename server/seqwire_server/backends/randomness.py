@@ -36,7 +36,8 @@ def numbers(key: int, count: int) -> NDArray[np.uint64]:
 def uniform(bits: NDArray[np.uint64], dtype: np.dtype[Any]) -> NDArray[Any]:
     """On [0, 1), from as many of the upper bits as the type holds."""
     digits = np.finfo(dtype).nmant + 1
-    return np.ldexp((bits >> 64 - digits).astype(dtype), -digits)
+    values: NDArray[Any] = np.ldexp((bits >> 64 - digits).astype(dtype), -digits)
+    return values
 
 
 def normal(bits: NDArray[np.uint64]) -> NDArray[np.float64]:

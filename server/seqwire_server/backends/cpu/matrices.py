@@ -22,7 +22,7 @@ class CpuMatrices(MatrixEngine):
     ) -> None:
         if out.size:
             values = formula(*(np.asarray(_spell_out(each, out), out.dtype) for each in inputs))
-            written = ~np.tri(*out.shape, dtype=bool) if above_diagonal else True
+            written = np.triu(np.ones(out.shape, bool), 1) if above_diagonal else True
             np.copyto(out, values, "unsafe", written)
 
     def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:

@@ -9,7 +9,7 @@
 // if REDUCED the only one of its line.
 #include "matrix.cuh"
 
-constexpr int LINES = THREADS / TEAM;  // In a block.
+constexpr int LINES = BLOCK / TEAM;  // In a block.
 
 struct Extent {
   i64 count, inner, length;  // Line n is [n / inner, n % inner, :].
@@ -114,8 +114,8 @@ struct Arguments {
   INPUTS
 };
 
-// Launch: a block of THREADS for each LINES lines.
-KERNEL void __launch_bounds__(THREADS) run(const Arguments arguments) {
+// Launch: a block of BLOCK for each LINES lines.
+KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
   const Line place(arguments.extent);
   LOADS
   REDUCTIONS

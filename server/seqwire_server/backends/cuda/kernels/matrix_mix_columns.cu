@@ -19,7 +19,7 @@ INLINE Slice read(const Strided<Real>& matrix, i64 row, i64 col, int count) {
 }
 
 // Launch: a block of whole warps for each slice. Unless STAGED, any number of such sets.
-KERNEL void __launch_bounds__(THREADS) run(const Arguments arguments) {
+KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
   extern __shared__ Slice staged[];
   const Selection& selection = arguments.selection;
   const unsigned slices = (arguments.width + SLICE - 1) / SLICE, set = blockIdx.x / slices;

@@ -19,15 +19,15 @@ _MAX_HELD_BYTES = 128  # Of all inputs, in a thread's registers.
 
 def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) -> Launch:
     first: Array = inputs[0]
-    *_, outer, inner, length = 1, *first.shape
-    *_, outer_step, inner_step, step = 0, *steps(first)
+    outer, inner, length = [1, *first.shape][-3:]
+    outer_step, inner_step, step = [0, *steps(first)][-3:]
     order = -1 if is_finer(outer_step, inner_step) else 1
     across = is_finer((outer_step, inner_step)[::order][1], step) and length > 1
 
     def described(value: "Array | float") -> tuple[Any, ...]:
         if isinstance(value, float):
             return "Scalar", value
-        *_, down, along, step = 0, *steps(value)
+        down, along, step = [0, *steps(value)][-3:]
         return f"Lined<{c_type(value)}, {int(step == 1)}>", value, *(down, along)[::order], step
 
     (out_kind, *out_fields), *given = map(described, [out, *inputs])
@@ -37,7 +37,7 @@ def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) 
     macros = {
         "Real": c_type(first),
         "OUT": out_kind,
-        "THREADS": threads,
+        "BLOCK": threads,
         "TEAM": team,
         "BATCH": batch,
         "HELD": int(team * batch >= length),

@@ -68,7 +68,7 @@ def plan_mix(
         formula,
         inputs,
         **macros,
-        THREADS=most,
+        BLOCK=most,
         TEAM=team,
         SLICE=size,
         STAGED=int(staged),

@@ -6,7 +6,8 @@ from typing import Any
 import cupy
 from cuda.bindings import driver
 
-from seqwire_server.backends.cuda.compiler import MAX_MODULES, blocks, module
+from seqwire_server.backends.cuda.compiler import MAX_MODULES, module
+from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.rnn.packing import Packing
 
