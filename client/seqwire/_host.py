@@ -45,9 +45,9 @@ class Download:
         self._array = np.empty(shape, _WIRE[dtype])
         self._bytes = self._array.reshape(-1).view(np.uint8)
 
-    def __call__(self, reply: Reply) -> NDArray[Any] | None:
+    def __call__(self, reply: Reply, tail: memoryview | None = None) -> NDArray[Any] | None:
         chunk = reply.read_chunk
-        data = np.frombuffer(chunk.data, np.uint8)
+        data = np.frombuffer(tail or chunk.data, np.uint8)
         self._bytes[chunk.offset_bytes : chunk.offset_bytes + len(data)] = data
         if not chunk.last:
             return None

@@ -1,5 +1,6 @@
 """Tensors that live on the server."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from numbers import Number
@@ -8,12 +9,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from seqwire._framing import BULK_BYTES, opening
 from seqwire._host import Download, HostArray
 from seqwire._link import Handle, Link
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import MAX_ELEMENTS, Shape, invalid, operation
 from seqwire._rules.layout import Layout
-from seqwire._wire import CHUNK_BYTES, DTYPES, OPERATORS
+from seqwire._wire import CHUNK_BYTES, DTYPES, OPERATORS, UPLOAD_PATH
 from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
@@ -92,7 +94,7 @@ class Tensor:
     @operation("read")
     def item(self) -> Any:
         """Wait for the only element, and return it as a Python number."""
-        if self.size != 1:
+        if math.prod(self._shape) != 1:
             raise invalid("tensor.shape", self._shape, "exactly one element")
         return self.numpy().item()
 
@@ -285,13 +287,15 @@ def new_tensor(link: Link, shape: Shape, dtype: str) -> Tensor:
 
 def upload(link: Link, array: HostArray) -> Tensor:
     tensor = new_tensor(link, array.shape, array.dtype)
-    dtype, first = DTYPES.number(array.dtype), array.bytes[:CHUNK_BYTES].tobytes()
-    start = pb.Upload(result=tensor._id, dtype=dtype, shape=array.shape, data=first)
+    data = array.bytes.data
+    start = pb.Upload(result=tensor._id, dtype=DTYPES.number(array.dtype), shape=array.shape)
+    if len(data) < BULK_BYTES:
+        start.data, data = bytes(data), data[:0]
     link.send(Command(upload=start))
-    for offset in range(CHUNK_BYTES, len(array.bytes), CHUNK_BYTES):
-        data = array.bytes[offset : offset + CHUNK_BYTES].tobytes()
-        chunk = pb.UploadChunk(handle=tensor._id, offset_bytes=offset, data=data)
-        link.send(Command(upload_chunk=chunk))
+    for offset in range(0, len(data), CHUNK_BYTES):
+        piece = data[offset : offset + CHUNK_BYTES]
+        chunk = pb.UploadChunk(handle=tensor._id, offset_bytes=offset).SerializeToString()
+        link.send_encoded(opening(UPLOAD_PATH[1:], (b"", chunk), len(piece)), piece)
     return tensor
 
 

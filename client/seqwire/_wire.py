@@ -1,20 +1,34 @@
 """What both ends of the wire agree on: constants, and how enums, settings and errors travel."""
 
 import functools
+import os
 from typing import Any, TypeVar
 
+import numpy as np
 from google.protobuf.message import Message
 
 from seqwire import errors
 from seqwire._rules.checks import invalid, unsupported
-from seqwire.v1 import ctc_pb2, error_pb2, optimizer_pb2, tensor_pb2
+from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, optimizer_pb2, tensor_pb2
 
 REVISION = 1
 SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = int(os.environ.get("X_CHUNK", 1 << 20))
+
+# The fields that lead to a chunk's bytes, from a request and from a response.
+UPLOAD_PATH = (
+    compute_pb2.SessionRequest.COMMANDS_FIELD_NUMBER,
+    compute_pb2.Command.UPLOAD_CHUNK_FIELD_NUMBER,
+    tensor_pb2.UploadChunk.DATA_FIELD_NUMBER,
+)
+READ_PATH = (
+    compute_pb2.SessionResponse.REPLIES_FIELD_NUMBER,
+    compute_pb2.Reply.READ_CHUNK_FIELD_NUMBER,
+    tensor_pb2.ReadChunk.DATA_FIELD_NUMBER,
+)
 
 # Each end pings a silent peer, to notice one that vanished. A server drops a client that pings
 # more often than it allows, so the two ends take their settings from this one place.
@@ -29,6 +43,14 @@ KEEPALIVE = (
 
 _M = TypeVar("_M", bound=Message)
 _S = TypeVar("_S")
+
+
+def keep_chunks_on_the_heap() -> None:
+    """Stop glibc from mapping, and so faulting in, fresh pages for every chunk.
+
+    It raises its thresholds for that to the largest block freed so far, up to 32 MiB.
+    """
+    np.empty(int(os.environ.get("X_HEAP", 16 << 20)), np.uint8)
 
 
 class Names:

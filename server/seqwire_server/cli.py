@@ -1,6 +1,5 @@
 """The options of the `seqwire` command."""
 
-import asyncio
 import enum
 import logging
 import sys
@@ -52,7 +51,7 @@ def serve(
                 f"seqwire: anyone who can reach {listen} could use the device and read the "
                 "traffic. Add --insecure to accept that, or use an SSH tunnel."
             )
-        asyncio.run(run_server(listen, backend.value, device, _announce, asyncio.Event()))
+        run_server(listen, backend.value, device, _announce)
     except SeqwireError as error:
         sys.exit(f"seqwire: {error}")
 

@@ -4,7 +4,6 @@ It prints one line of JSON, with an "address" or an "error", and serves until it
 closes. That happens however the parent ends.
 """
 
-import asyncio
 import json
 import logging
 import sys
@@ -17,19 +16,18 @@ def _report(**fields: str) -> None:
     print(json.dumps(fields), flush=True)
 
 
-async def _serve(backend: str) -> None:
+def _serve(backend: str) -> None:
     from seqwire_server.transport import serve
 
-    stop = asyncio.Event()
-    asyncio.get_running_loop().add_reader(sys.stdin, stop.set)
     with tempfile.TemporaryDirectory(prefix="seqwire-") as folder:  # Closed to other users.
-        await serve(f"unix:{folder}/socket", backend, 0, lambda at: _report(address=at), stop)
+        address = f"unix:{folder}/socket"
+        serve(address, backend, 0, lambda at: _report(address=at), sys.stdin.fileno())
 
 
 if __name__ == "__main__":
     logging.basicConfig(format="seqwire: %(message)s")
     try:
-        asyncio.run(_serve(sys.argv[1]))
+        _serve(sys.argv[1])
     except ModuleNotFoundError as error:
         _report(error=f"{error}: seqwire was installed without its `server` extra")
     except SeqwireError as error:

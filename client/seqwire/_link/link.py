@@ -2,18 +2,18 @@
 
 import itertools
 import os
-import secrets
 import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import grpc
 
+from seqwire._framing import detach
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline
-from seqwire._wire import KEEPALIVE, SERVICE
+from seqwire._wire import KEEPALIVE, READ_PATH, SERVICE, keep_chunks_on_the_heap
 from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse, Sync
 
@@ -27,6 +27,14 @@ _OPTIONS = (
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 _T = TypeVar("_T")
+
+
+class Traffic(NamedTuple):
+    """A link's totals so far. Every command that asks for a reply counts as a round trip."""
+
+    sent_bytes: int
+    received_bytes: int
+    round_trips: int
 
 
 class _OnServer:
@@ -43,6 +51,7 @@ class Link(_OnServer):
     """An open session. It ends with `close`, or when nothing refers to it any longer."""
 
     def __init__(self, address: str, timeout: float) -> None:
+        keep_chunks_on_the_heap()
         self.address = address
         self.outbox = Outbox()
         self._pipeline = Pipeline(self.outbox)
@@ -57,6 +66,11 @@ class Link(_OnServer):
             self._receiver.call.cancel()
             raise UnavailableError("no answer") from None
 
+    @property
+    def traffic(self) -> Traffic:
+        received = self._receiver.received_bytes
+        return Traffic(self.outbox.sent_bytes, received, self._pipeline.round_trips)
+
     def new_handle(self) -> "Handle":
         return Handle(self, next(self._handles))
 
@@ -64,9 +78,9 @@ class Link(_OnServer):
         """Queue a command that has no reply."""
         self._submit(command.SerializeToString())
 
-    def send_encoded(self, command: bytes) -> None:
-        """As `send`, for a serialised Command without its id."""
-        self._submit(command)
+    def send_encoded(self, command: bytes, tail: memoryview | None = None) -> None:
+        """As `send`, for a serialised Command without its id. Its last bytes may come apart."""
+        self._submit(command, None, tail)
 
     def request(self, command: Command, collect: Collector[_T]) -> Future[_T]:
         """Send a command now, and return the future of what `collect` makes of its replies."""
@@ -94,14 +108,16 @@ class Link(_OnServer):
         self._receiver.call.cancel()
         self._receiver.join()
 
-    def _submit(self, command: bytes, answer: Answer[Any] | None = None) -> None:
+    def _submit(
+        self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None
+    ) -> None:
         """Every command but a free passes through here, on the thread that issued it."""
         if os.getpid() != self._pid:
             raise SessionLostError(
                 "this session belongs to the parent process. Start workers with the 'spawn' "
                 "method, and connect in each"
             )
-        self._pipeline.submit(command, answer)
+        self._pipeline.submit(command, answer, tail)
 
 
 class Handle(_OnServer):
@@ -124,23 +140,21 @@ class _Receiver(threading.Thread):
         super().__init__(name="seqwire-receiver", daemon=True)
         self.welcome: Future[None] = Future()
         self.ended: Future[None] = Future()
+        self.received_bytes = 0
         self._address = address
         self._outbox = outbox
         self._pipeline = pipeline
         self._channel = grpc.insecure_channel(address, _OPTIONS)
-        method: Any = self._channel.stream_stream(
-            f"/{SERVICE}/Session", None, SessionResponse.FromString
-        )
-        self.call = method(outbox.requests(), metadata=[("seqwire-session", secrets.token_hex(16))])
+        self._early = bool(os.environ.get("X_EARLY"))
+        method: Any = self._channel.stream_stream(f"/{SERVICE}/Session", None, self._receive if self._early else None)
+        self.call = method(outbox.requests(), metadata=[("seqwire-session", os.urandom(16).hex())])
 
     def run(self) -> None:
         cause: Exception | None = None
         try:
-            for response in self.call:
-                if response.HasField("welcome"):
-                    self.welcome.set_result(None)
-                for reply in response.replies:
-                    self._pipeline.receive(reply)
+            for message in self.call:
+                if not self._early:
+                    self._receive(message)
         except Exception as error:
             cause = error
         reason = self._explain(cause)
@@ -151,6 +165,18 @@ class _Receiver(threading.Thread):
         if not self.welcome.done():
             self.welcome.set_exception(reason)
         self.ended.set_result(None)
+
+    def _receive(self, message: bytes) -> bool:
+        self.received_bytes += len(message)
+        message, tail = detach(message, READ_PATH)
+        response = SessionResponse.FromString(message)
+        if response.HasField("welcome"):
+            self.welcome.set_result(None)
+        for reply in response.replies if tail is None else response.replies[:-1]:
+            self._pipeline.receive(reply)
+        if tail is not None:
+            self._pipeline.receive(response.replies[-1], tail)
+        return True
 
     def _explain(self, cause: Exception | None) -> SeqwireError:
         details = "the server ended the stream" if cause is None else repr(cause)

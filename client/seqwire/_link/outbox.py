@@ -1,59 +1,79 @@
 """The queue of commands that wait to be sent."""
 
+import contextlib
 import itertools
+import os
 import threading
+from collections import deque
 from collections.abc import Iterator
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
-from seqwire._wire import CHUNK_BYTES, REVISION
+from seqwire._framing import header, integer_tag, varint
+from seqwire._wire import REVISION
 from seqwire.v1.compute_pb2 import Command, Free, Hello, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
-MAX_QUEUED_BYTES = 16 << 20
+BATCH_BYTES = 256 << 10  # A batch passes this by one command at most.
+MAX_QUEUED_BYTES = int(os.environ.get("X_QUEUE", 4 << 20))
+MAX_FREES = 10_000  # In one command.
 
-
-def _encode(command: Command) -> bytes:
-    # Encoded messages merge when joined, so a batch is its commands' bytes end to end.
-    return SessionRequest(commands=[command]).SerializeToString()
+_BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
+_COMMANDS = SessionRequest.COMMANDS_FIELD_NUMBER
+_ID = integer_tag(Command.ID_FIELD_NUMBER)
 
 
 class Outbox:
-    """Takes commands from any thread, and gives them in batches to gRPC's sending thread."""
+    """Takes commands from any thread, and gives them in batches to gRPC's sending thread.
+
+    Commands gather in the open batch until it is sealed: numbered, and joined into a request.
+    """
 
     def __init__(self) -> None:
-        # An encoded command, a handle to free, or None for the end. A finaliser can interrupt
-        # any code, even while that holds a lock, and SimpleQueue is made to be called from one.
-        self._items: SimpleQueue[bytes | int | None] = SimpleQueue()
-        self._hurry = threading.Event()
-        self._room = threading.Condition()
-        self._queued_bytes = 0
-        self._abandoned = False
+        self.sent_bytes = 0
+        self._lock = threading.Lock()
+        self._room = threading.Condition(self._lock)
+        self._open: list[bytes | memoryview] = []
+        self._open_bytes = 0
+        self._sealed: deque[bytes] = deque()
+        self._sealed_bytes = 0
+        self._numbers = itertools.count(1)
+        self._urgent = self._asleep = self._ended = self._abandoned = False
+        # A finaliser can interrupt any code, even while that holds the lock. These two need none.
+        self._frees: deque[int] = deque()
+        self._bell: SimpleQueue[None] = SimpleQueue()
 
     def wait_for_room(self) -> None:
         """Hold back a caller who is faster than the network or the server."""
-        if self._queued_bytes > MAX_QUEUED_BYTES:
+        if self._sealed_bytes >= MAX_QUEUED_BYTES:
             with self._room:
                 self._room.wait_for(
-                    lambda: self._abandoned or self._queued_bytes <= MAX_QUEUED_BYTES
+                    lambda: self._abandoned or self._sealed_bytes < MAX_QUEUED_BYTES
                 )
 
-    def put(self, command: bytes, number: int, *, hurry: bool) -> None:
-        numbered = Command.FromString(command)
-        numbered.id = number
-        encoded = _encode(numbered)
-        with self._room:
-            self._queued_bytes += len(encoded)
-        self._items.put(encoded)
-        if hurry or self._queued_bytes >= CHUNK_BYTES:
-            self._hurry.set()
+    def put(
+        self, command: bytes, number: int, tail: memoryview | None = None, hurry: bool = False
+    ) -> None:
+        """Queue a command under that id. Its `tail`, if any, is copied before this returns."""
+        with self._lock:
+            if self._frees:
+                self._add_frees()
+            self._add(_ID + varint(number) + command, tail)
+            if not self._urgent and (hurry or self._sealed):
+                self._urgent = True
+                self._ring()
+            elif self._asleep:
+                self._ring()
 
     def free(self, handle: int) -> None:
         """Safe in a finaliser."""
-        self._items.put(handle)
+        self._frees.append(handle)
+        if self._asleep:
+            self._ring()
 
     def end(self) -> None:
         """End the stream after what is queued. Safe in a finaliser."""
-        self._items.put(None)
+        self._ended = True
+        self._ring()
 
     def abandon(self) -> None:
         """The stream is gone: release every thread that waits here."""
@@ -64,31 +84,61 @@ class Outbox:
 
     def requests(self) -> Iterator[bytes]:
         yield SessionRequest(hello=Hello(revision=REVISION)).SerializeToString()
-        for number in itertools.count(1):
-            items = self._take()
-            parts = [SessionRequest(batch_number=number).SerializeToString()]
-            for _, run in itertools.groupby(items, type):
-                alike = list(run)
-                parts += [item for item in alike if isinstance(item, bytes)]
-                if handles := [item for item in alike if isinstance(item, int)]:
-                    parts.append(_encode(Command(free=Free(handles=handles))))
-            yield b"".join(parts)
-            if items[-1] is None:
+        while True:
+            ended = self._ended
+            if not (ended or self._urgent):
+                with contextlib.suppress(Empty):
+                    self._bell.get(timeout=LINGER_SECONDS)
+            if request := self._take():
+                self.sent_bytes += len(request)
+                yield request
+            elif ended:
                 return
+            else:
+                self._sleep()
 
-    def _take(self) -> list[bytes | int | None]:
-        """Wait for the next batch. It passes CHUNK_BYTES by one command at most."""
-        items = [self._items.get()]
-        self._hurry.wait(LINGER_SECONDS)
-        self._hurry.clear()
-        size = 0
-        while (item := items[-1]) is not None and not self._items.empty():
-            size += len(item) if isinstance(item, bytes) else 16
-            if size >= CHUNK_BYTES:
-                self._hurry.set()
-                break
-            items.append(self._items.get())
-        with self._room:
-            self._queued_bytes -= sum(len(item) for item in items if isinstance(item, bytes))
+    def _add(self, command: bytes, tail: memoryview | None = None) -> None:
+        if tail is not None:
+            self._open += header(_COMMANDS, len(command) + len(tail)), command, tail
+            self._seal()
+            return
+        self._open += header(_COMMANDS, len(command)), command
+        self._open_bytes += len(command)
+        if self._open_bytes >= BATCH_BYTES:
+            self._seal()
+
+    def _add_frees(self) -> None:
+        while count := min(len(self._frees), MAX_FREES):
+            handles = b"".join([varint(self._frees.popleft()) for _ in range(count)])
+            free = header(Free.HANDLES_FIELD_NUMBER, len(handles)) + handles
+            self._add(header(Command.FREE_FIELD_NUMBER, len(free)) + free)
+
+    def _seal(self) -> None:
+        request = b"".join([_BATCH_NUMBER, varint(next(self._numbers)), *self._open])
+        self._open, self._open_bytes = [], 0
+        self._sealed.append(request)
+        self._sealed_bytes += len(request)
+
+    def _take(self) -> bytes:
+        with self._lock:
+            while not self._bell.empty():
+                self._bell.get()
+            self._add_frees()
+            if self._open and not self._sealed:
+                self._seal()
+            request = self._sealed.popleft() if self._sealed else b""
+            self._urgent = bool(self._sealed or self._open)
+            self._sealed_bytes -= len(request)
             self._room.notify_all()
-        return items
+            return request
+
+    def _sleep(self) -> None:
+        """Wait for a command. While they keep coming, the sender looks for them unasked."""
+        self._asleep = True
+        if not (self._open or self._sealed or self._frees or self._ended):
+            self._bell.get()
+        self._asleep = False
+
+    def _ring(self) -> None:
+        self._asleep = False
+        self._bell.put(None)

@@ -21,8 +21,9 @@ from seqwire.v1.compute_pb2 import Acknowledge, Command, Reply
 
 _T = TypeVar("_T")
 
-# Takes each reply to a command in turn, and returns the result once that is whole.
-Collector = Callable[[Reply], _T | None]
+# Takes each reply to a command in turn, and returns the result once that is whole. The bytes of a
+# long read chunk come beside their reply, as a second argument.
+Collector = Callable[..., _T | None]
 
 
 class _Caller:
@@ -30,6 +31,10 @@ class _Caller:
 
     last_id = 0
     unheard: Reply | None = None
+
+
+class _Local(threading.local):
+    caller: _Caller | None = None
 
 
 class Answer(Future[_T]):
@@ -61,11 +66,12 @@ class Answer(Future[_T]):
 
 class Pipeline:
     def __init__(self, outbox: Outbox) -> None:
+        self.round_trips = 0
         self._outbox = outbox
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
         self._waiting: dict[int, Answer[Any]] = {}
-        self._local = threading.local()
+        self._local = _Local()
         self._callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
         self._unacknowledged: Reply | None = None
         self._ended: SeqwireError | None = None
@@ -73,14 +79,28 @@ class Pipeline:
     def new_answer(self, collect: Collector[_T]) -> Answer[_T]:
         return Answer(collect, self._heard)
 
-    def submit(self, command: bytes, answer: Answer[Any] | None) -> None:
-        if (failure := self._queue(command, answer)) and answer is not None:
+    def submit(self, command: bytes, answer: Answer[Any] | None, tail: memoryview | None) -> None:
+        """Queue a command, unless it is skipped because of a failure."""
+        self._outbox.wait_for_room()
+        with self._lock:
+            if self._ended is not None:
+                raise copy.copy(self._ended) from self._ended.__cause__
+            caller = self._local.caller or self._new_caller()
+            failure = caller.unheard = caller.unheard or self._unacknowledged
+            if failure is None:
+                number = caller.last_id = next(self._ids)
+                if answer is not None:
+                    self._waiting[number] = answer
+                    self.round_trips += 1
+                self._outbox.put(command, number, tail, answer is not None)
+                return
+        if answer is not None:
             answer.fail(failure)
             if failure is not self._unacknowledged:
                 # Another thread has raised it, and may be the one that reads all our futures.
                 answer.result()
 
-    def receive(self, reply: Reply) -> None:
+    def receive(self, reply: Reply, *tail: memoryview) -> None:
         if reply.HasField("failure"):
             with self._lock:
                 self._unacknowledged = reply
@@ -90,7 +110,7 @@ class Pipeline:
                 skipped, self._waiting = self._waiting, {}
             for answer in skipped.values():
                 answer.fail(reply)
-        elif (result := self._waiting[reply.command_id].collect(reply)) is not None:
+        elif (result := self._waiting[reply.command_id].collect(reply, *tail)) is not None:
             self._waiting.pop(reply.command_id).set_result(result)
 
     def refuse_more(self, reason: SeqwireError) -> None:
@@ -103,35 +123,16 @@ class Pipeline:
         while self._waiting:
             self._waiting.popitem()[1].set_exception(reason)
 
-    def _queue(self, command: bytes, answer: Answer[Any] | None) -> Reply | None:
-        """Queue a command, or return the failure because of which it is skipped."""
-        self._outbox.wait_for_room()
-        with self._lock:
-            if self._ended is not None:
-                raise copy.copy(self._ended) from self._ended.__cause__
-            caller = self._caller()
-            caller.unheard = caller.unheard or self._unacknowledged
-            if caller.unheard is None:
-                number = caller.last_id = next(self._ids)
-                if answer is not None:
-                    self._waiting[number] = answer
-                self._outbox.put(command, number, hurry=answer is not None)
-            return caller.unheard
-
     def _heard(self, failure: Reply) -> None:
         with self._lock:
             if self._unacknowledged is failure:
                 self._unacknowledged = None
-                acknowledge = Acknowledge(command_id=failure.command_id)
-                self._outbox.put(
-                    Command(acknowledge=acknowledge).SerializeToString(), 0, hurry=False
-                )
-            if (caller := self._caller()).unheard is failure:
+                acknowledge = Command(acknowledge=Acknowledge(command_id=failure.command_id))
+                self._outbox.put(acknowledge.SerializeToString(), 0)
+            if (caller := self._local.caller) and caller.unheard is failure:
                 caller.unheard = None
 
-    def _caller(self) -> _Caller:
-        caller: _Caller | None = getattr(self._local, "caller", None)
-        if caller is None:
-            caller = self._local.caller = _Caller()
-            self._callers.add(caller)
+    def _new_caller(self) -> _Caller:
+        caller = self._local.caller = _Caller()
+        self._callers.add(caller)
         return caller

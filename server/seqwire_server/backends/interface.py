@@ -33,10 +33,10 @@ def wide_dtype(array: Array) -> str:
 
 
 class Pending(Protocol):
-    """Bytes on their way from the device. Any thread may wait for them."""
+    """Bytes on their way from the device. Any thread may ask after them, and take them once done."""
 
     def done(self) -> bool: ...
-    def result(self) -> bytes: ...
+    def result(self) -> bytes | memoryview: ...
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Backend(ABC):
         """Dense values on the device. Neither they nor the result may be written to afterwards."""
 
     @abstractmethod
-    def write(self, array: Array, offset_bytes: int, data: bytes) -> None:
+    def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
         """Overwrite some bytes of a dense array."""
 
     @abstractmethod

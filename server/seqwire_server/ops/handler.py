@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from seqwire._framing import header, opening
+from seqwire._wire import READ_PATH
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends import Pending
 from seqwire_server.ops.scope import Scope
@@ -11,7 +13,7 @@ from seqwire_server.ops.scope import Scope
 
 @dataclass
 class Answer:
-    """A reply that may still wait for the device. Any thread may finish it."""
+    """A reply that may still wait for the device. What is `pending` is a read chunk's data."""
 
     reply: Reply
     pending: Pending | None = None
@@ -20,10 +22,14 @@ class Answer:
     def ready(self) -> bool:
         return self.pending is None or self.pending.done()
 
-    def finish(self) -> Reply:
-        if self.pending is not None and (data := self.pending.result()):
-            self.reply.read_chunk.data = data
-        return self.reply
+    def encode(self) -> tuple[bytes | memoryview, ...]:
+        """The pieces of a SessionResponse with this reply alone. Call it once ready."""
+        if self.pending is None or not (data := self.pending.result()):
+            reply = self.reply.SerializeToString()
+            return header(READ_PATH[0], len(reply)), reply
+        command_id = Reply(command_id=self.reply.command_id).SerializeToString()
+        chunk = self.reply.read_chunk.SerializeToString()
+        return opening(READ_PATH, (b"", command_id, chunk), len(data)), data
 
 
 Handler = Callable[[Scope, Any], Iterable[Answer] | None]

@@ -30,12 +30,13 @@ def upload(scope: Scope, command: pb.Upload) -> None:
 
 
 @handler
-def upload_chunk(scope: Scope, command: pb.UploadChunk) -> None:
+def upload_chunk(scope: Scope, command: pb.UploadChunk, tail: memoryview | None = None) -> None:
+    """`tail` is the chunk's data, if the transport has kept that out of the message."""
     storage = scope.handles.get("handle", command.handle, Storage)
-    _append(scope, storage, command.offset_bytes, command.data)
+    _append(scope, storage, command.offset_bytes, tail or command.data)
 
 
-def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes) -> None:
+def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes | memoryview) -> None:
     if offset_bytes != (received := storage.array.nbytes - storage.missing_bytes):
         raise invalid("offset_bytes", offset_bytes, f"{received}, the bytes received so far")
     if len(data) > storage.missing_bytes:
@@ -53,7 +54,8 @@ def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
     dtype, item_bytes = DTYPES.number(source.dtype), ITEM_BYTES[source.dtype]
     step = CHUNK_BYTES // item_bytes
     for start in range(0, max(flat.size, 1), step):
-        piece, last = flat[start : start + step], start + step >= flat.size
+        piece = flat if flat.size <= step else flat[start : start + step]
+        last = start + step >= flat.size
         chunk = pb.ReadChunk(
             dtype=dtype, shape=source.shape, offset_bytes=start * item_bytes, last=last
         )

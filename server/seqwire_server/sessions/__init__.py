@@ -3,5 +3,6 @@
 from seqwire_server.ops import Answer
 from seqwire_server.sessions.executor import Executor
 from seqwire_server.sessions.session import Session
+from seqwire_server.sessions.thread import DeviceThread
 
-__all__ = ["Answer", "Executor", "Session"]
+__all__ = ["Answer", "DeviceThread", "Executor", "Session"]

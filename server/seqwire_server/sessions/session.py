@@ -1,11 +1,13 @@
 """One client's commands, in order, and what happens when one fails."""
 
+import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from seqwire._wire import encode_error
+from seqwire._wire import CHUNK_BYTES, encode_error
 from seqwire.errors import OutOfMemoryError, SeqwireError, UnsupportedError
-from seqwire.v1.compute_pb2 import Command, Reply, ServerInfo, SessionInfo, Synced
+from seqwire.v1 import compute_pb2 as pb
 from seqwire_server.backends import Backend
 from seqwire_server.ops import HANDLERS, Answer, Scope
 from seqwire_server.sessions.handles import Handles
@@ -13,65 +15,100 @@ from seqwire_server.sessions.memory import Account
 
 log = logging.getLogger(__name__)
 
+_NEVER_SKIPPED = ("free", "acknowledge")
+
 
 class Session:
-    """Its work runs on the executor's thread alone.
+    """Its work runs on the device's thread alone."""
 
-    Attributes:
-        work: what is left of the present batch. It yields answers, and None wherever it can
-            pause. Nothing else may keep it: paused within a read, it holds a tensor.
-    """
-
-    def __init__(self, backend: Backend, memory: Account, info: Callable[[], ServerInfo]) -> None:
-        self._backend = backend
+    def __init__(
+        self, backend: Backend, memory: Account, info: Callable[[], pb.ServerInfo]
+    ) -> None:
         self._memory = memory
         self._info = info
         self._handles = Handles()
         self._scope = Scope(backend, self._handles, memory)
         self._failed_id: int | None = None
-        self.work: Iterator[Answer | None] = iter(())
+        self._deadline = 0.0
+        # What is left of the present batch. It yields answers, and None once past the deadline.
+        # Nothing else may keep it: paused within a read, it holds a tensor.
+        self._work: Iterator[Answer | None] = iter(())
+        self._handlers: dict[str | None, Callable[..., Iterable[Answer] | None]] = {
+            None: _unknown,
+            "free": self._free,
+            "acknowledge": self._acknowledge,
+            "sync": _sync,
+            "get_session_info": self._get_session_info,
+        }
+        self._handlers.update(HANDLERS.items())
 
-    def begin(self, commands: Iterable[Command]) -> None:
-        self.work = self._run(commands)
+    def begin(self, commands: Sequence[pb.Command], tail: memoryview | None = None) -> None:
+        """Take a batch. `tail` is the data of its last command, if that came apart from it."""
+        if tail is None:
+            self._work = self._run(commands)
+        else:
+            self._work = itertools.chain(self._run(commands[:-1]), self._run(commands[-1:], tail))
+
+    def advance(self, seconds: float) -> tuple[list[Answer], bool]:
+        """Work for about that long. Return answers, which fit one message, and whether the batch
+        is done."""
+        self._deadline = time.monotonic() + seconds
+        answers, size = [], 0
+        for answer in self._work:
+            if answer is None:
+                return answers, False
+            answers.append(answer)
+            if (size := size + answer.size_bytes) >= CHUNK_BYTES:
+                return answers, False
+        return answers, True
 
     def close(self) -> None:
-        self.work = iter(())  # On Python 3.12.3, a generator's `close` would keep its locals.
+        self._work = iter(())  # On Python 3.12.3, a generator's `close` would keep its locals.
         self._handles.clear()
+        self._handlers.clear()  # They refer to this session.
 
-    def _run(self, commands: Iterable[Command]) -> Iterator[Answer | None]:
+    def _run(self, commands: Iterable[pb.Command], *tail: memoryview) -> Iterator[Answer | None]:
         for command in commands:
-            name = command.WhichOneof("operation")
-            if name == "free":
-                self._handles.free(command.free.handles)
-            elif name == "acknowledge":
-                if command.acknowledge.command_id == self._failed_id:
-                    self._failed_id = None
-            elif self._failed_id is None:
+            if time.monotonic() > self._deadline:
                 yield None
-                for answer in self._attempt(name, command):
+            name = command.WhichOneof("operation")
+            if self._failed_id is not None and name not in _NEVER_SKIPPED:
+                continue
+            try:
+                answers = self._handlers[name](self._scope, name and getattr(command, name), *tail)
+                for answer in answers or ():
                     answer.reply.command_id = command.id
                     yield answer
+                continue
+            except Exception as error:
+                failure = encode_error(_explain(error, name), name or "")
+            self._failed_id = command.id
+            yield Answer(pb.Reply(command_id=command.id, failure=failure))
 
-    def _attempt(self, name: str | None, command: Command) -> Iterator[Answer]:
-        try:
-            yield from self._execute(name, command) or ()
-            return
-        except SeqwireError as error:
-            failure = encode_error(error, name or "")
-        except MemoryError as error:
-            failure = encode_error(OutOfMemoryError(f"out of memory: {error}"), name or "")
-        except Exception:
-            log.exception("%s failed", name)
-            failure = encode_error(SeqwireError("a fault in the server; see its log"), name or "")
-        self._failed_id = command.id
-        yield Answer(Reply(failure=failure))
+    def _free(self, _: Scope, command: pb.Free) -> None:
+        self._handles.free(command.handles)
 
-    def _execute(self, name: str | None, command: Command) -> Iterable[Answer] | None:
-        if name is None:
-            raise UnsupportedError("this server does not know the command; is it an older version?")
-        if name == "sync":
-            return [Answer(Reply(synced=Synced()), self._backend.fence())]
-        if name == "get_session_info":
-            info = SessionInfo(server=self._info(), session_bytes=self._memory.used_bytes)
-            return [Answer(Reply(session_info=info))]
-        return HANDLERS[name](self._scope, getattr(command, name))
+    def _acknowledge(self, _: Scope, command: pb.Acknowledge) -> None:
+        if command.command_id == self._failed_id:
+            self._failed_id = None
+
+    def _get_session_info(self, *_: object) -> list[Answer]:
+        info = pb.SessionInfo(server=self._info(), session_bytes=self._memory.used_bytes)
+        return [Answer(pb.Reply(session_info=info))]
+
+
+def _sync(scope: Scope, _: pb.Sync) -> list[Answer]:
+    return [Answer(pb.Reply(synced=pb.Synced()), scope.backend.fence())]
+
+
+def _unknown(*_: object) -> None:
+    raise UnsupportedError("this server does not know the command; is it an older version?")
+
+
+def _explain(error: Exception, name: str | None) -> SeqwireError:
+    if isinstance(error, SeqwireError):
+        return error
+    if isinstance(error, MemoryError):
+        return OutOfMemoryError(f"out of memory: {error}")
+    log.exception("%s failed", name)
+    return SeqwireError("a fault in the server; see its log")

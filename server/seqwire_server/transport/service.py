@@ -5,12 +5,14 @@ from typing import Any, NoReturn
 
 import grpc
 
-from seqwire._wire import SERVICE
+from seqwire._framing import detach
+from seqwire._wire import SERVICE, UPLOAD_PATH
 from seqwire.errors import SeqwireError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.ctc_pb2 import CtcLossRequest, CtcLossResponse
 from seqwire_server.sessions import Answer, Executor, Session
 from seqwire_server.transport import stateless
+from seqwire_server.transport.replies import encode_response
 
 # Turns' worth of answers that may wait for a slow reader before its session pauses.
 MAX_UNSENT_TURNS = 8
@@ -25,9 +27,7 @@ class Compute:
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
-            "Session": grpc.stream_stream_rpc_method_handler(
-                self._session, pb.SessionRequest.FromString, pb.SessionResponse.SerializeToString
-            ),
+            "Session": grpc.stream_stream_rpc_method_handler(self._session, _decode_request),
             "GetInfo": grpc.unary_unary_rpc_method_handler(
                 self._get_info, pb.GetInfoRequest.FromString, pb.GetInfoResponse.SerializeToString
             ),
@@ -47,12 +47,12 @@ class Compute:
             await context.abort(grpc.StatusCode[error.code], error.message)
 
     async def _session(self, _: object, context: _Context) -> None:
-        first = await context.read()
-        if first is grpc.aio.EOF:
+        if (received := await context.read()) is grpc.aio.EOF:
             return
+        first, _ = received
         if first.hello.revision < 1 or first.batch_number or first.commands:
             await _refuse(context, "a session begins with a hello alone, of revision 1 or later")
-        await context.write(pb.SessionResponse(welcome=self._executor.info()))
+        await context.write(pb.SessionResponse(welcome=self._executor.info()).SerializeToString())
 
         session = self._executor.open_session()
         unsent: _Unsent = asyncio.Queue(MAX_UNSENT_TURNS)
@@ -73,11 +73,12 @@ class Compute:
     ) -> str | None:
         """Run requests until the stream ends. Return what is wrong with one that ends it early."""
         expected = 1
-        while (request := await context.read()) is not grpc.aio.EOF:
+        while (received := await context.read()) is not grpc.aio.EOF:
+            request, tail = received
             if request.batch_number != expected or request.HasField("hello"):
                 return f"expected batch {expected} and no hello; got batch {request.batch_number}"
             expected += 1
-            session.begin(request.commands)
+            session.begin(request.commands, tail)
             finished = False
             while not finished:
                 answers, finished = await self._executor.take_turn(session)
@@ -86,18 +87,15 @@ class Compute:
         return None
 
 
+def _decode_request(message: bytes) -> tuple[pb.SessionRequest, memoryview | None]:
+    message, tail = detach(message, UPLOAD_PATH)
+    return pb.SessionRequest.FromString(message), tail
+
+
 async def _send_answers(unsent: _Unsent, context: _Context) -> None:
     """Send answers as the device finishes them, while the session goes on queueing work."""
     while answers := await unsent.get():
-        if all(answer.ready() for answer in answers):
-            response = _response(answers)
-        else:
-            response = await asyncio.to_thread(_response, answers)
-        await context.write(response)
-
-
-def _response(answers: list[Answer]) -> pb.SessionResponse:
-    return pb.SessionResponse(replies=[answer.finish() for answer in answers])
+        await context.write(await encode_response(answers))
 
 
 async def _refuse(context: _Context, details: str) -> NoReturn:

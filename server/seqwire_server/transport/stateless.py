@@ -11,9 +11,10 @@ from seqwire._rules import checks
 from seqwire._wire import DTYPES, MAX_MESSAGE_BYTES, decode_error
 from seqwire.errors import OutOfMemoryError
 from seqwire.v1 import ctc_pb2 as pb
-from seqwire.v1.compute_pb2 import Command, Reply
+from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse
 from seqwire.v1.tensor_pb2 import DATA_TYPE_UNSPECIFIED, Literal, Operand, Read
 from seqwire_server.sessions import Answer, Executor
+from seqwire_server.transport.replies import encode_response
 
 _CTC, _LOSS, _GRAD = 1, 2, 3  # Handles. The read of a result has its handle for an id.
 
@@ -25,7 +26,7 @@ async def ctc_loss(executor: Executor, request: pb.CtcLossRequest) -> pb.CtcLoss
     """Raises the `SeqwireError` of the first check or command that fails."""
     commands = await asyncio.to_thread(_commands, request)
     answers = await _run(executor, commands)
-    return await asyncio.to_thread(_response, answers)
+    return await asyncio.to_thread(_response, await encode_response(answers))
 
 
 def _commands(request: pb.CtcLossRequest) -> list[Command]:
@@ -85,16 +86,15 @@ async def _run(executor: Executor, commands: list[Command]) -> list[Answer]:
         await executor.close_session(session)
 
 
-def _response(answers: list[Answer]) -> pb.CtcLossResponse:
-    """Waits for the device."""
-    replies = [answer.finish() for answer in answers]
+def _response(message: bytes) -> pb.CtcLossResponse:
+    replies = SessionResponse.FromString(message).replies
     for reply in replies:
         if reply.HasField("failure"):
             raise decode_error(reply.failure)
     return pb.CtcLossResponse(loss=_floats(replies, _LOSS), grad=_floats(replies, _GRAD))
 
 
-def _floats(replies: list[Reply], handle: int) -> list[float]:
+def _floats(replies: Iterable[Reply], handle: int) -> list[float]:
     data = b"".join(reply.read_chunk.data for reply in replies if reply.command_id == handle)
     values: list[float] = np.frombuffer(data, "<f4").tolist()
     return values

@@ -53,7 +53,7 @@ class CpuBackend(Backend):
     def from_host(self, values: NDArray[Any]) -> Array:
         return values
 
-    def write(self, array: Array, offset_bytes: int, data: bytes) -> None:
+    def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
         _bytes(array)[offset_bytes : offset_bytes + len(data)] = np.frombuffer(data, np.uint8)
 
     def to_host(self, array: Array) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Arrays and building blocks on a GPU. All work goes to one stream, in order."""
+"""Arrays and building blocks on a GPU. All computing goes to one stream, in order."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
 from seqwire_server.backends.cuda.rnn import choice
-from seqwire_server.backends.cuda.transfers import Transfers
+from seqwire_server.backends.cuda.transfers import Downloads, Uploads
 from seqwire_server.backends.interface import Array, Backend, Pending, Slot, Updater
 from seqwire_server.backends.rnn.engine import Engine, Parameters
 from seqwire_server.backends.rnn.packing import Packing
@@ -39,7 +39,8 @@ class CudaBackend(Backend):
         self._stream = cupy.cuda.Stream(non_blocking=True)
         # Entered for good. After `use()`, any `with stream:` inside CuPy would end on the null one.
         self._stream.__enter__()
-        self._transfers = Transfers(self._device, self._stream)
+        self._uploads = Uploads(self._stream)
+        self._downloads = Downloads(self._device, self._stream)
         self._blas = Blas(self._stream)
         # A missing compiler should stop the server now, and not fail its first client.
         self.to_host(self.dropout(self.zeros((1,), "float32"), 0.5, 0) + 1)
@@ -54,21 +55,21 @@ class CudaBackend(Backend):
 
     def from_host(self, values: NDArray[Any]) -> Array:
         array = cupy.empty(values.shape, values.dtype)
-        self._transfers.upload(array, 0, values.reshape(-1).view(np.uint8))
+        self._uploads.start(array, 0, values.reshape(-1).view(np.uint8))
         return array
 
-    def write(self, array: Array, offset_bytes: int, data: bytes) -> None:
-        self._transfers.upload(array, offset_bytes, np.frombuffer(data, np.uint8))
+    def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
+        self._uploads.start(array, offset_bytes, np.frombuffer(data, np.uint8))
 
     def to_host(self, array: Array) -> NDArray[Any]:
         values: NDArray[Any] = array.get()
         return values
 
     def download(self, array: Array) -> Pending:
-        return self._transfers.download(array)
+        return self._downloads.start(array)
 
     def fence(self) -> Pending:
-        return self._transfers.download(None)
+        return self._downloads.start(None)
 
     def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
         return self._blas.multiply(rows, matrix, transpose, fast)

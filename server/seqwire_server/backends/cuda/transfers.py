@@ -1,6 +1,6 @@
-"""Copies between host and device that wait for nothing. Most go through pinned memory."""
+"""Copies between host and device, through pinned memory, that do not wait for the device."""
 
-from collections import deque
+import itertools
 from typing import Any
 
 import cupy
@@ -10,63 +10,81 @@ from numpy.typing import NDArray
 from seqwire_server.backends.interface import Array
 
 DIRECT_BYTES = 64 << 10  # The driver queues this much with the work, from any memory, at once.
-PIECE_BYTES = 4 << 20
-MAX_IN_FLIGHT_BYTES = 64 << 20
+STAGE_BYTES = 1 << 20
+STAGES = 32  # Uploads wait once they are this far ahead of the device.
 
 
-class Transfer:
-    """Pinned memory, and an event that follows the copy to or from it."""
+class _Stage:
+    """A buffer on each side of the bus."""
 
-    def __init__(self, device: Any, nbytes: int) -> None:
-        self._device = device
-        self.pinned = cupy.cuda.alloc_pinned_memory(max(nbytes, 1))
-        self.bytes = np.frombuffer(self.pinned, np.uint8, nbytes)
-        self.event = cupy.cuda.Event(disable_timing=True)
-
-    def done(self) -> bool:
-        self._device.use()  # Another thread would otherwise open a context on GPU 0.
-        return bool(self.event.done)
-
-    def result(self) -> bytes:
-        self._device.use()
-        self.event.synchronize()
-        return self.bytes.tobytes()
+    def __init__(self) -> None:
+        self.pinned = cupy.cuda.alloc_pinned_memory(STAGE_BYTES)
+        self.bytes = np.frombuffer(self.pinned, np.uint8, STAGE_BYTES)
+        self.landing = cupy.cuda.MemoryPointer(cupy.cuda.Memory(STAGE_BYTES), 0)
+        self.landed = cupy.cuda.Event(disable_timing=True)
+        self.emptied = cupy.cuda.Event(disable_timing=True)
 
 
-class Transfers:
-    def __init__(self, device: Any, stream: Any) -> None:
-        self._device = device
+class Uploads:
+    """Bytes cross the bus on a stream of their own, while earlier work computes.
+
+    They land in a stage, since that work may still be using the memory that the pool has just
+    given to their target. The computing stream moves them on when it gets there.
+    """
+
+    def __init__(self, stream: Any) -> None:
         self._stream = stream
-        # Holding a transfer keeps its pinned memory from reuse, even if nobody wants its result.
-        self._in_flight: deque[Transfer] = deque()
-        self._in_flight_bytes = 0
+        self._bus = cupy.cuda.Stream(non_blocking=True)
+        self._stages = itertools.cycle([_Stage() for _ in range(STAGES)])
 
-    def upload(self, array: Array, offset_bytes: int, data: NDArray[np.uint8]) -> None:
+    def start(self, array: Array, offset_bytes: int, data: NDArray[np.uint8]) -> None:
         if 0 < len(data) <= DIRECT_BYTES:
             target = array.data + offset_bytes
             target.copy_from_host_async(data.ctypes.data, len(data), self._stream)
             return
-        for start in range(0, len(data), PIECE_BYTES):
-            piece = data[start : start + PIECE_BYTES]
-            transfer = self._begin(len(piece))
-            transfer.bytes[:] = piece
-            target = array.data + (offset_bytes + start)
-            target.copy_from_host_async(transfer.pinned.ptr, len(piece), self._stream)
-            transfer.event.record(self._stream)
+        for start in range(0, len(data), STAGE_BYTES):
+            self._stage(array.data + (offset_bytes + start), data[start : start + STAGE_BYTES])
 
-    def download(self, array: Array | None) -> Transfer:
-        transfer = self._begin(0 if array is None else array.nbytes)
-        if array is not None and array.nbytes:
-            array.data.copy_to_host_async(transfer.pinned.ptr, array.nbytes, self._stream)
-        transfer.event.record(self._stream)
-        return transfer
+    def _stage(self, target: Any, piece: NDArray[np.uint8]) -> None:
+        stage, size = next(self._stages), len(piece)
+        stage.emptied.synchronize()
+        stage.bytes[:size] = piece
+        stage.landing.copy_from_host_async(stage.pinned.ptr, size, self._bus)
+        stage.landed.record(self._bus)
+        self._stream.wait_event(stage.landed)
+        target.copy_from_device_async(stage.landing, size, self._stream)
+        stage.emptied.record(self._stream)
 
-    def _begin(self, nbytes: int) -> Transfer:
-        queue = self._in_flight
-        while queue and (self._in_flight_bytes > MAX_IN_FLIGHT_BYTES or queue[0].event.done):
-            oldest = queue.popleft()
-            oldest.event.synchronize()
-            self._in_flight_bytes -= len(oldest.bytes)
-        queue.append(Transfer(self._device, nbytes))
-        self._in_flight_bytes += nbytes
-        return queue[-1]
+
+class Download:
+    """Pinned bytes, and an event that follows the copy to them."""
+
+    def __init__(self, device: Any, data: memoryview, event: Any) -> None:
+        self._device = device
+        self._data = data
+        self._event = event
+
+    def done(self) -> bool:
+        self._device.use()  # Another thread would otherwise open a context on GPU 0.
+        return bool(self._event.done)
+
+    def result(self) -> memoryview:
+        return self._data
+
+
+class Downloads:
+    def __init__(self, device: Any, stream: Any) -> None:
+        self._device = device
+        self._stream = stream
+        # Only our stream writes to this pool, so a block that is dropped early is safe to reuse.
+        self._pool = cupy.cuda.PinnedMemoryPool()
+
+    def start(self, array: Array | None) -> Download:
+        data = memoryview(b"")
+        if array is not None and (size := array.nbytes):
+            pinned = self._pool.malloc(size)
+            array.data.copy_to_host_async(pinned.ptr, size, self._stream)
+            data = np.frombuffer(pinned, np.uint8, size).data
+        event = cupy.cuda.Event(disable_timing=True)
+        event.record(self._stream)
+        return Download(self._device, data, event)

@@ -1,0 +1,77 @@
+"""One thread for both the device and the event loop.
+
+Waking another thread costs as much as a small operation, and two busy ones fight over the
+interpreter. So the device's thread runs the event loop itself, between its jobs. When a job is long,
+as one that compiles a kernel is, a relief thread runs the loop until it is over: health checks,
+replies and new connections do not wait for it.
+"""
+
+import asyncio
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
+SPIN = float(os.environ.get("X_SPIN", 0))
+
+_T = TypeVar("_T")
+
+
+class DeviceThread:
+    """Takes over the thread that calls `run`."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._jobs: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self._running: object = None  # The future of the job under way.
+        self._baton = threading.Lock()  # Whoever holds it may run the loop.
+        self._finished = threading.Event()
+
+    def submit(self, job: Callable[[], _T]) -> asyncio.Future[_T]:
+        """Queue a job, from the loop. Jobs run in order, even those that nobody waits for."""
+        future = self.loop.create_future()
+        self._jobs.append((job, future))
+        self.loop.stop()
+        return future
+
+    def run(self, main: Coroutine[Any, Any, None]) -> None:
+        """Run `main` to its end, with the jobs that it submits."""
+        task = self.loop.create_task(main)
+        task.add_done_callback(lambda _: self.loop.stop())
+        threading.Thread(target=self._relieve, name="seqwire-relief", daemon=True).start()
+        until = 0.0
+        with self._baton:
+            while self._jobs or not task.done():
+                if self._jobs:
+                    self._work(*self._jobs.popleft())
+                    until = time.monotonic() + SPIN
+                if self._jobs or task.done() or time.monotonic() < until:
+                    self.loop.stop()  # After one pass.
+                self.loop.run_forever()
+        self._finished.set()
+        task.result()
+
+    def _work(self, job: Callable[[], _T], future: asyncio.Future[_T]) -> None:
+        self._running = future
+        self._baton.release()
+        try:
+            result = job()
+        finally:
+            self._running = None
+            if not self._baton.acquire(blocking=False):
+                self.loop.call_soon_threadsafe(self.loop.stop)
+                self._baton.acquire()
+        if not future.cancelled():
+            future.set_result(result)
+
+    def _relieve(self) -> None:
+        seen = None
+        while not self._finished.wait(RELIEF_SECONDS):
+            if seen is not None and seen is self._running and self._baton.acquire(blocking=False):
+                while self._running is not None:
+                    self.loop.run_forever()
+                self._baton.release()
+            seen = self._running
