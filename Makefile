@@ -28,7 +28,7 @@ test-gpu: $(DEV)/ready
 	$(DEV)/bin/python -m pytest --backend=cuda $(ARGS)
 
 bench: $(DEV)/ready
-	$(DEV)/bin/python -m pip install --quiet --no-deps flashlight-text torchaudio
+	$(DEV)/bin/python -m pip install --quiet --no-deps flashlight-text pyarrow torchaudio
 	PATH="$(abspath $(DEV))/bin:$$PATH" examples/with_server.sh python benchmarks/run.py $(ARGS)
 
 # API errors are left out: cuda-bindings causes some on purpose, as it probes the driver.

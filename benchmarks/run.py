@@ -13,6 +13,8 @@ import memory
 import paths
 import rnn
 import seqwire
+import transfer
+import wire
 
 ON_THE_GPU = {
     "rnn": rnn.run,
@@ -23,6 +25,12 @@ ON_THE_GPU = {
     "ctc": ctc.run,
     "align": paths.run_align,
     "search": paths.run_search,
+    "latency": wire.run_latency,
+    "commands": wire.run_commands,
+    "transfer": transfer.run,
+    "huge": transfer.run_huge,
+    "distance": wire.run_distance,
+    "import": wire.run_import,
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run}
 

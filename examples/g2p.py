@@ -20,8 +20,10 @@ from rich.progress import Progress
 import seqwire
 
 Lexicon = dict[str, list[list[str]]]  # Each word's pronunciations.
+Batch = tuple[np.ndarray, list[list[int]], np.ndarray]  # Frames, labels, and which to take of them.
 
 FRAMES_PER_LETTER = 2  # CTC gives at most one phone a frame, and "x" needs two.
+LOSS_DELAY = 64  # Losses are read so many steps late: then even a distant server never waits.
 
 
 class Recipe(NamedTuple):
@@ -81,7 +83,8 @@ class Model:
         return [[self.phones[label] for label in best.labels] for best, *_ in decoded]
 
 
-def train(model: Model, lexicon: Lexicon, recipe: Recipe) -> None:
+def make_batches(model: Model, lexicon: Lexicon, recipe: Recipe) -> list[Batch]:
+    """Every epoch's batches, shuffled. The words of a batch have one length."""
     numbers = {phone: number for number, phone in enumerate(model.phones)}
     by_length = defaultdict(list)
     for word, spoken in lexicon.items():
@@ -104,17 +107,23 @@ def train(model: Model, lexicon: Lexicon, recipe: Recipe) -> None:
             )
         ]
         batches += [epoch[index] for index in random.permutation(len(epoch))]
+    return batches
 
+
+def train(model: Model, batches: list[Batch], recipe: Recipe) -> float:
+    """Return the last loss."""
     losses = deque()
     with Progress() as progress:
         task = progress.add_task("training", total=len(batches))
         for step, (frames, labels, picks) in enumerate(batches):
             model.adam.lr = recipe.peak_lr * one_cycle(step / len(batches))
             losses.append(model.step(frames[:, picks], [labels[n] for n in picks]).fetch())
-            if len(losses) > 16:  # Read losses late, so that the server never waits for us.
+            if len(losses) > LOSS_DELAY:
                 loss = losses.popleft().result()
                 progress.update(task, completed=step, description=f"loss {loss:.3f}")
-        progress.update(task, completed=len(batches), description=f"loss {losses[-1].result():.3f}")
+        loss = float(losses[-1].result())
+        progress.update(task, completed=len(batches), description=f"loss {loss:.3f}")
+    return loss
 
 
 def one_cycle(done: float) -> float:
@@ -210,7 +219,7 @@ def main() -> None:
         gpu.seed(0)
         started = time.perf_counter()
         model = Model(gpu, recipe, training)
-        train(model, training, recipe)
+        train(model, make_batches(model, training, recipe), recipe)
         print(f"trained in {time.perf_counter() - started:.1f} s")
         evaluate(model, test)
 

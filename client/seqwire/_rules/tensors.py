@@ -56,6 +56,8 @@ def concatenate(parts: Sequence[Typed], axis: int) -> Shape:
 
 
 def _broadcast(a: Shape, b: Shape) -> Shape | None:
+    if a == b:
+        return a
     sizes = []
     for first, second in zip_longest(reversed(a), reversed(b), fillvalue=1):
         if first != second and 1 not in (first, second):

@@ -14,6 +14,9 @@ from seqwire_server.backends import NUMPY_DTYPES, Array, Backend
 from seqwire_server.backends.randomness import RandomSequence
 from seqwire_server.ops.values import Literal, Resident, Resource, Storage, Value
 
+MAX_KNOWN_VIEWS = 64  # Of one storage, which are not checked again.
+MAX_VIEW_BYTES = 256  # A longer encoding is padded with fields that we do not know.
+
 _R = TypeVar("_R", bound=Resource)
 
 
@@ -38,11 +41,10 @@ class Scope:
     # Arguments
 
     def operand(self, name: str, message: Operand) -> Value:
-        source = message.WhichOneof("source")
-        if source is None:
-            raise invalid(name, "missing", "a handle or a literal")
-        if source == "handle":
+        if message.HasField("handle"):
             return self.resident(name, message)
+        if not message.HasField("literal"):
+            raise invalid(name, "missing", "a handle or a literal")
         if message.HasField("view"):
             raise invalid(name, "a literal with a view", "a view of a handle only")
         literal, data = message.literal, message.literal.data
@@ -55,23 +57,28 @@ class Scope:
         return self.operand(name, getattr(command, name)) if command.HasField(name) else None
 
     def resident(self, name: str, message: Operand) -> Resident:
-        if message.HasField("literal"):
+        if not (handle := message.handle) and message.HasField("literal"):
             raise invalid(name, "a literal", "a tensor on the server")
-        storage = self.handles.get(name, message.handle, Storage)
+        storage = self.handles.get(name, handle, Storage)
         if storage.missing_bytes:
             got = f"an upload that lacks {storage.missing_bytes} bytes"
             raise invalid(name, got, "a whole tensor", "FAILED_PRECONDITION")
         if not message.HasField("view"):
             return Resident(self.backend, storage)
+        if known := storage.views.get(key := message.view.SerializeToString()):
+            return Resident(self.backend, storage, *known)
         layout = _layout(f"{name}.view", message.view, storage.array.size)
+        value = Resident(self.backend, storage, layout)
         if layout.size > storage.array.size:  # It repeats, and an operation may spell it out.
             self.require(layout.shape, storage.dtype)
-        return Resident(self.backend, storage, layout)
+        elif len(storage.views) < MAX_KNOWN_VIEWS and len(key) <= MAX_VIEW_BYTES:
+            storage.views[key] = layout, value.array
+        return value
 
     def target(self, name: str, message: Operand) -> Resident:
         """An operand that will be written to."""
         value = self.resident(name, message)
-        if value.layout.overlaps_itself():
+        if value.overlaps_itself():
             got = f"a view with shape {value.shape} and strides {value.layout.strides}"
             raise invalid(name, got, "one that does not overlap itself")
         return value
@@ -82,7 +89,7 @@ class Scope:
         """Check the handles in those fields of a command. The `optional` one may be 0."""
         if optional and getattr(command, optional):
             names += (optional,)
-        self.handles.check_new((name, getattr(command, name)) for name in names)
+        self.handles.check_new([(name, getattr(command, name)) for name in names])
 
     def require(self, shape: Shape, dtype: str) -> None:
         self.memory.require(checks.nbytes(shape, dtype))

@@ -1,5 +1,6 @@
 """Tensors as the server holds them, and as commands name them."""
 
+import functools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 from seqwire._rules.checks import Shape, invalid
 from seqwire._rules.layout import Layout
 from seqwire_server.backends import Array, Backend
+
+_overlaps_itself = functools.lru_cache(1024)(Layout.overlaps_itself)
 
 
 class Resource:
@@ -26,23 +29,32 @@ class Storage(Resource):
         self.dtype = dtype
         self.version = 0
         self.missing_bytes = 0  # Of an upload under way.
+        self.views: dict[bytes, tuple[Layout, Array]] = {}  # Checked ones, by their encoding.
         self._charge = charge
 
 
 class Resident:
     """A checked operand on the device: a storage, or a view within it."""
 
-    def __init__(self, backend: Backend, storage: Storage, layout: Layout | None = None) -> None:
+    def __init__(
+        self, backend: Backend, storage: Storage, layout: Layout | None = None, array: Array = None
+    ) -> None:
+        """`array` is the view of `layout`, if the caller has it already."""
+        if array is None:
+            array = storage.array if layout is None else backend.view(storage.array, layout)
         self._backend = backend
         self.storage = storage
         self.dtype = storage.dtype
-        self.array: Array = storage.array if layout is None else backend.view(storage.array, layout)
-        self.shape: Shape = self.array.shape
+        self.array: Array = array
+        self.shape: Shape = array.shape
         self._layout = layout
 
     @property
     def layout(self) -> Layout:
         return self._layout or Layout.dense(self.shape)
+
+    def overlaps_itself(self) -> bool:
+        return self._layout is not None and _overlaps_itself(self._layout)
 
     def host(self) -> NDArray[Any]:
         """The values in host memory. Waits for the device."""
