@@ -19,6 +19,7 @@ import numpy as np
 import seqwire
 import servers
 from harness import header, row
+from seqwire._wire import CHANNEL_OPTIONS
 from seqwire.v1.compute_pb2 import Command
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -46,7 +47,7 @@ def run_latency(gpu: seqwire.Session) -> list[str]:
     a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
     with (
         servers.peer("echo") as peer,
-        grpc.insecure_channel(peer.address, [("grpc.enable_http_proxy", 0)]) as channel,
+        grpc.insecure_channel(peer.address, [*CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)]) as channel,
     ):
         requests, message = queue.SimpleQueue(), bytes(range(32))
         replies = channel.stream_stream("/Bare/Echo")(iter(requests.get, None))

@@ -3,7 +3,9 @@
 Start with `connect` or `local`. The names listed here are the public API.
 """
 
-from seqwire._checkpoint import load, save
+import importlib
+from typing import TYPE_CHECKING
+
 from seqwire._connect import connect, local
 from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
 from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
@@ -60,3 +62,13 @@ __all__ = [
     "local",
     "save",
 ]
+
+if TYPE_CHECKING:
+    from seqwire._checkpoint import load, save
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load the code for files at its first use, which keeps this import quick."""
+        if name in ("load", "save"):
+            return getattr(importlib.import_module("seqwire._checkpoint"), name)
+        raise AttributeError(f"module 'seqwire' has no attribute {name!r}")

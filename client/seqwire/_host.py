@@ -1,5 +1,6 @@
 """Arrays in the client's memory, on their way to and from the wire."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from seqwire._wire import DTYPES
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Reply
 from seqwire.v1.tensor_pb2 import Literal, Operand
+
+_HELPED_BYTES = 16 << 20
 
 # NumPy has no bfloat16, which is the upper half of a float32.
 _WIRE = {name: np.dtype(name.replace("bfloat", "uint")).newbyteorder("<") for name in ITEM_BYTES}
@@ -44,13 +47,24 @@ class Download:
         self._dtype = dtype
         self._array = np.empty(shape, _WIRE[dtype])
         self._bytes = self._array.reshape(-1).view(np.uint8)
+        # A new array's pages are slow to fill. A helper does it while the next chunk comes in.
+        self._helper = ThreadPoolExecutor(1) if len(self._bytes) > _HELPED_BYTES else None
+        self._copying: Future[None] | None = None
 
     def __call__(self, reply: Reply, tail: memoryview | None = None) -> NDArray[Any] | None:
         chunk = reply.read_chunk
         data = np.frombuffer(tail or chunk.data, np.uint8)
-        self._bytes[chunk.offset_bytes : chunk.offset_bytes + len(data)] = data
-        if not chunk.last:
+        place = self._bytes[chunk.offset_bytes : chunk.offset_bytes + len(data)]
+        if self._copying is not None:
+            self._copying.result()
+        if self._helper is not None and not chunk.last:
+            self._copying = self._helper.submit(np.copyto, place, data)
             return None
+        place[:] = data
+        return self._finish() if chunk.last else None
+
+    def _finish(self) -> NDArray[Any]:
+        self._helper = None  # Which ends its thread.
         if self._dtype != "bfloat16":
             return self._array.astype(self._dtype, copy=False)
         bits = self._array.astype(np.uint32)

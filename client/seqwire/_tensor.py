@@ -15,7 +15,7 @@ from seqwire._link import Handle, Link
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import MAX_ELEMENTS, Shape, invalid, operation
 from seqwire._rules.layout import Layout
-from seqwire._wire import CHUNK_BYTES, DTYPES, OPERATORS, UPLOAD_PATH
+from seqwire._wire import DTYPES, OPERATORS, UPLOAD_PATH, chunk_bytes
 from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
@@ -84,12 +84,15 @@ class Tensor:
 
         The future's callbacks run on the thread that receives replies: they must not wait for one.
         """
-        command = Command(read=pb.Read(source=self._operand()))
-        return self._link.request(command, Download(self._shape, self._dtype))
+        return self._link.request(*self._read())
 
+    @operation("read")
     def numpy(self) -> NDArray[Any]:
         """Wait for the values, and return them as a new array. bfloat16 comes as float32."""
-        return self.fetch().result()
+        return self._link.call(*self._read())
+
+    def _read(self) -> tuple[Command, Download]:
+        return Command(read=pb.Read(source=self._operand())), Download(self._shape, self._dtype)
 
     @operation("read")
     def item(self) -> Any:
@@ -273,8 +276,9 @@ class Tensor:
         return view
 
     def _operand(self) -> pb.Operand:
-        view = pb.View(**self._layout._asdict()) if self._layout else None
-        return pb.Operand(handle=self._id, view=view)
+        if self._layout is None:
+            return pb.Operand(handle=self._held().id)
+        return pb.Operand(handle=self._held().id, view=pb.View(**self._layout._asdict()))
 
 
 _CLASSES: dict[tuple[int, str], type[Tensor]] = {}
@@ -292,8 +296,9 @@ def upload(link: Link, array: HostArray) -> Tensor:
     if len(data) < BULK_BYTES:
         start.data, data = bytes(data), data[:0]
     link.send(Command(upload=start))
-    for offset in range(0, len(data), CHUNK_BYTES):
-        piece = data[offset : offset + CHUNK_BYTES]
+    step = chunk_bytes(len(data))
+    for offset in range(0, len(data), step):
+        piece = data[offset : offset + step]
         chunk = pb.UploadChunk(handle=tensor._id, offset_bytes=offset).SerializeToString()
         link.send_encoded(opening(UPLOAD_PATH[1:], (b"", chunk), len(piece)), piece)
     return tensor

@@ -16,7 +16,7 @@ SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
-CHUNK_BYTES = int(os.environ.get("X_CHUNK", 1 << 20))
+BATCH_BYTES = 256 << 10  # A request or a response passes this by one command or reply at most.
 
 # The fields that lead to a chunk's bytes, from a request and from a response.
 UPLOAD_PATH = (
@@ -33,7 +33,13 @@ READ_PATH = (
 # Each end pings a silent peer, to notice one that vanished. A server drops a client that pings
 # more often than it allows, so the two ends take their settings from this one place.
 _PING_MS = 30_000
-KEEPALIVE = (
+_WINDOW_BYTES = int(os.environ.get("X_WINDOW", 16 << 20))
+CHANNEL_OPTIONS = (
+    # What a peer may send ahead of our reading. Left to gRPC, it starts small and has no bound.
+    ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+    ("grpc.http2.bdp_probe", int(os.environ.get("X_BDP", 0))),
+    ("grpc.http2.max_frame_size", MAX_MESSAGE_BYTES),
+    *eval(os.environ.get("X_OPT", "()")),
     ("grpc.keepalive_time_ms", _PING_MS),
     ("grpc.keepalive_timeout_ms", _PING_MS),
     ("grpc.http2.ping_timeout_ms", _PING_MS),
@@ -45,12 +51,17 @@ _M = TypeVar("_M", bound=Message)
 _S = TypeVar("_S")
 
 
+def chunk_bytes(total: int) -> int:
+    """Short chunks reach the other side sooner, and long ones cost less for each byte."""
+    return int(os.environ.get("X_CHUNK", 1 << 20)) if total <= 16 << 20 else int(os.environ.get("X_BIG", 3 << 20))
+
+
 def keep_chunks_on_the_heap() -> None:
     """Stop glibc from mapping, and so faulting in, fresh pages for every chunk.
 
     It raises its thresholds for that to the largest block freed so far, up to 32 MiB.
     """
-    np.empty(int(os.environ.get("X_HEAP", 16 << 20)), np.uint8)
+    np.empty(31 << 20, np.uint8)
 
 
 class Names:

@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -13,14 +13,14 @@ import grpc
 from seqwire._framing import detach
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline
-from seqwire._wire import KEEPALIVE, READ_PATH, SERVICE, keep_chunks_on_the_heap
+from seqwire._wire import CHANNEL_OPTIONS, READ_PATH, SERVICE, keep_chunks_on_the_heap
 from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse, Sync
 
 CLOSE_SECONDS = 10.0  # How long `close` lets the server finish what is queued.
 
 _OPTIONS = (
-    *KEEPALIVE,
+    *CHANNEL_OPTIONS,
     ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback calls.
     ("grpc.use_local_subchannel_pool", 1),  # No other session's connection, nor its back-off.
 )
@@ -88,9 +88,16 @@ class Link(_OnServer):
         self._submit(command.SerializeToString(), answer)
         return answer
 
+    def call(self, command: Command, collect: Collector[_T]) -> _T:
+        """As `request`, and wait for the result."""
+        answer = self._pipeline.new_answer(collect)
+        answer.private = True
+        self._submit(command.SerializeToString(), answer)
+        return answer.result()
+
     def ask(self, command: Command) -> Reply:
         """Send a command that has one reply, and wait for that."""
-        return self.request(command, lambda reply: reply).result()
+        return self.call(command, lambda reply: reply)
 
     def sync(self) -> None:
         self.ask(Command(sync=Sync()))
@@ -145,16 +152,19 @@ class _Receiver(threading.Thread):
         self._outbox = outbox
         self._pipeline = pipeline
         self._channel = grpc.insecure_channel(address, _OPTIONS)
-        self._early = bool(os.environ.get("X_EARLY"))
-        method: Any = self._channel.stream_stream(f"/{SERVICE}/Session", None, self._receive if self._early else None)
+        method: Any = self._channel.stream_stream(f"/{SERVICE}/Session", None, self._decode)
         self.call = method(outbox.requests(), metadata=[("seqwire-session", os.urandom(16).hex())])
 
     def run(self) -> None:
         cause: Exception | None = None
         try:
-            for message in self.call:
-                if not self._early:
-                    self._receive(message)
+            for replies, tail in self.call:
+                if not self.welcome.done():
+                    self.welcome.set_result(None)
+                for reply in replies if tail is None else replies[:-1]:
+                    self._pipeline.receive(reply)
+                if tail is not None:
+                    self._pipeline.receive(replies[-1], tail)
         except Exception as error:
             cause = error
         reason = self._explain(cause)
@@ -166,17 +176,15 @@ class _Receiver(threading.Thread):
             self.welcome.set_exception(reason)
         self.ended.set_result(None)
 
-    def _receive(self, message: bytes) -> bool:
+    def _decode(self, message: bytes) -> tuple[Sequence[Reply], memoryview | None]:
+        """Runs on a thread of gRPC's, which nothing may hold up, while this one waits for it."""
         self.received_bytes += len(message)
         message, tail = detach(message, READ_PATH)
-        response = SessionResponse.FromString(message)
-        if response.HasField("welcome"):
-            self.welcome.set_result(None)
-        for reply in response.replies if tail is None else response.replies[:-1]:
-            self._pipeline.receive(reply)
-        if tail is not None:
-            self._pipeline.receive(response.replies[-1], tail)
-        return True
+        replies = SessionResponse.FromString(message).replies
+        if tail is None and len(replies) == 1 and self._pipeline.is_private(reply := replies[0]):
+            self._pipeline.receive(reply)  # Its caller is spared the wait for this thread to wake.
+            return (), None
+        return replies, tail
 
     def _explain(self, cause: Exception | None) -> SeqwireError:
         details = "the server ended the stream" if cause is None else repr(cause)

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from queue import Empty, SimpleQueue
 
 from seqwire._framing import header, integer_tag, varint
-from seqwire._wire import REVISION
+from seqwire._wire import BATCH_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Command, Free, Hello, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
-BATCH_BYTES = 256 << 10  # A batch passes this by one command at most.
 MAX_QUEUED_BYTES = int(os.environ.get("X_QUEUE", 4 << 20))
 MAX_FREES = 10_000  # In one command.
 

@@ -44,6 +44,7 @@ class Answer(Future[_T]):
         super().__init__()
         self.set_running_or_notify_cancel()  # A command cannot be called back.
         self.collect = collect
+        self.private = False  # Only its caller has it, so it has no callbacks.
         self._on_heard = on_heard
         self._failure: Reply | None = None
 
@@ -99,6 +100,11 @@ class Pipeline:
             if failure is not self._unacknowledged:
                 # Another thread has raised it, and may be the one that reads all our futures.
                 answer.result()
+
+    def is_private(self, reply: Reply) -> bool:
+        """Whether receiving the reply runs no code of the user's."""
+        answer = self._waiting.get(reply.command_id)
+        return answer is not None and answer.private and not reply.HasField("failure")
 
     def receive(self, reply: Reply, *tail: memoryview) -> None:
         if reply.HasField("failure"):

@@ -103,8 +103,8 @@ class Backend(ABC):
         """Wait for the values, and copy them."""
 
     @abstractmethod
-    def download(self, array: Array) -> Pending:
-        """Start to copy a dense array's present bytes."""
+    def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        """Start to copy some of a dense array's present bytes."""
 
     @abstractmethod
     def fence(self) -> Pending:

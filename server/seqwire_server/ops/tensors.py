@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from seqwire._rules import checks, tensors
-from seqwire._rules.checks import ITEM_BYTES, invalid
-from seqwire._wire import CHUNK_BYTES, DTYPES, OPERATORS
+from seqwire._rules.checks import invalid
+from seqwire._wire import DTYPES, OPERATORS, chunk_bytes
 from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.ops.handler import Answer, handler
@@ -50,16 +50,15 @@ def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes | mem
 def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
     # The session runs nothing else until the last chunk is out, so no write can come between.
     source = scope.operand("source", command.source)
-    flat = scope.backend.dense(source.array, source.dtype).reshape(-1)
-    dtype, item_bytes = DTYPES.number(source.dtype), ITEM_BYTES[source.dtype]
-    step = CHUNK_BYTES // item_bytes
-    for start in range(0, max(flat.size, 1), step):
-        piece = flat if flat.size <= step else flat[start : start + step]
-        last = start + step >= flat.size
-        chunk = pb.ReadChunk(
-            dtype=dtype, shape=source.shape, offset_bytes=start * item_bytes, last=last
-        )
-        yield Answer(Reply(read_chunk=chunk), scope.backend.download(piece), piece.nbytes + 128)
+    array = scope.backend.dense(source.array, source.dtype)
+    dtype, total = DTYPES.number(source.dtype), array.nbytes
+    step = chunk_bytes(total)
+    for offset in range(0, max(total, 1), step):
+        size, reply = min(step, total - offset), Reply()
+        chunk = reply.read_chunk
+        chunk.dtype, chunk.offset_bytes, chunk.last = dtype, offset, offset + size == total
+        chunk.shape.extend(source.shape)
+        yield Answer(reply, scope.backend.download(array, offset, size), size + 128)
 
 
 @handler

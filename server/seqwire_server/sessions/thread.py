@@ -8,6 +8,7 @@ replies and new connections do not wait for it.
 
 import asyncio
 import os
+import selectors
 import threading
 import time
 from collections import deque
@@ -15,16 +16,29 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
-SPIN = float(os.environ.get("X_SPIN", 0))
+# The loop stays awake this long for its next event, where there is a core to spare for that.
+WATCH_SECONDS = float(os.environ.get("X_SPIN", 0.001 if (os.cpu_count() or 1) >= 4 else 0.0))
 
 _T = TypeVar("_T")
+
+
+class _WatchfulSelector(selectors.DefaultSelector):
+    """Polls for a moment before it sleeps, since a busy client's next request is not far off."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        watch = WATCH_SECONDS if timeout is None else min(timeout, WATCH_SECONDS)
+        until = time.monotonic() + watch
+        while time.monotonic() < until:
+            if events := super().select(0):
+                return events
+        return super().select(timeout and timeout - watch)
 
 
 class DeviceThread:
     """Takes over the thread that calls `run`."""
 
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+        self.loop = asyncio.SelectorEventLoop(_WatchfulSelector())
         self._jobs: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
         self._running: object = None  # The future of the job under way.
         self._baton = threading.Lock()  # Whoever holds it may run the loop.
@@ -42,13 +56,11 @@ class DeviceThread:
         task = self.loop.create_task(main)
         task.add_done_callback(lambda _: self.loop.stop())
         threading.Thread(target=self._relieve, name="seqwire-relief", daemon=True).start()
-        until = 0.0
         with self._baton:
             while self._jobs or not task.done():
                 if self._jobs:
                     self._work(*self._jobs.popleft())
-                    until = time.monotonic() + SPIN
-                if self._jobs or task.done() or time.monotonic() < until:
+                if self._jobs or task.done():
                     self.loop.stop()  # After one pass.
                 self.loop.run_forever()
         self._finished.set()

@@ -10,7 +10,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from seqwire._wire import KEEPALIVE, MAX_MESSAGE_BYTES, SERVICE, keep_chunks_on_the_heap
+from seqwire._wire import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, SERVICE, keep_chunks_on_the_heap
 from seqwire_server.sessions import DeviceThread, Executor
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.service import Compute
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 GRACE_SECONDS = 1.0  # For open calls, once the server is asked to stop.
 
 _OPTIONS = (
-    *KEEPALIVE,
+    *CHANNEL_OPTIONS,
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # A second server on the port must fail, not take half the clients.
 )

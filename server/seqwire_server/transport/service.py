@@ -1,6 +1,7 @@
 """The Compute service."""
 
 import asyncio
+import itertools
 from typing import Any, NoReturn
 
 import grpc
@@ -15,7 +16,7 @@ from seqwire_server.transport import stateless
 from seqwire_server.transport.replies import encode_response
 
 # Turns' worth of answers that may wait for a slow reader before its session pauses.
-MAX_UNSENT_TURNS = 8
+MAX_UNSENT_TURNS = 4
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 _Unsent = asyncio.Queue[list[Answer] | None]
@@ -59,7 +60,7 @@ class Compute:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(_send_answers(unsent, context))
-                complaint = await self._run_batches(session, unsent, context)
+                complaint = await self._run_batches(session, unsent, context, tasks)
                 await unsent.put(None)
         except* grpc.aio.InternalError:
             complaint = None  # The client left in the middle of a reply.
@@ -69,22 +70,29 @@ class Compute:
             await _refuse(context, complaint)
 
     async def _run_batches(
-        self, session: Session, unsent: _Unsent, context: _Context
+        self, session: Session, unsent: _Unsent, context: _Context, tasks: asyncio.TaskGroup
     ) -> str | None:
         """Run requests until the stream ends. Return what is wrong with one that ends it early."""
-        expected = 1
-        while (received := await context.read()) is not grpc.aio.EOF:
+        running: asyncio.Task[None] | None = None
+        for expected in itertools.count(1):
+            received = await context.read()  # While the batch before it runs.
+            if running is not None:
+                await running
+            if received is grpc.aio.EOF:
+                break
             request, tail = received
             if request.batch_number != expected or request.HasField("hello"):
                 return f"expected batch {expected} and no hello; got batch {request.batch_number}"
-            expected += 1
             session.begin(request.commands, tail)
-            finished = False
-            while not finished:
-                answers, finished = await self._executor.take_turn(session)
-                if answers:
-                    await unsent.put(answers)
+            running = tasks.create_task(self._finish_batch(session, unsent))
         return None
+
+    async def _finish_batch(self, session: Session, unsent: _Unsent) -> None:
+        finished = False
+        while not finished:
+            answers, finished = await self._executor.take_turn(session)
+            if answers:
+                await unsent.put(answers)
 
 
 def _decode_request(message: bytes) -> tuple[pb.SessionRequest, memoryview | None]:

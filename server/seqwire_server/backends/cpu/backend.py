@@ -59,8 +59,8 @@ class CpuBackend(Backend):
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.array(array, order="C")
 
-    def download(self, array: Array) -> Pending:
-        return _Arrived(array.tobytes())
+    def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        return _Arrived(_bytes(array)[offset_bytes : offset_bytes + size_bytes].tobytes())
 
     def fence(self) -> Pending:
         return _Arrived(b"")

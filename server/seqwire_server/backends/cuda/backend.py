@@ -65,11 +65,11 @@ class CudaBackend(Backend):
         values: NDArray[Any] = array.get()
         return values
 
-    def download(self, array: Array) -> Pending:
-        return self._downloads.start(array)
+    def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        return self._downloads.start(array, offset_bytes, size_bytes)
 
     def fence(self) -> Pending:
-        return self._downloads.start(None)
+        return self._downloads.fence()
 
     def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
         return self._blas.multiply(rows, matrix, transpose, fast)

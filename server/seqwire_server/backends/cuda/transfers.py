@@ -59,7 +59,7 @@ class Uploads:
 class Download:
     """Pinned bytes, and an event that follows the copy to them."""
 
-    def __init__(self, device: Any, data: memoryview, event: Any) -> None:
+    def __init__(self, device: Any, data: bytes | memoryview, event: Any) -> None:
         self._device = device
         self._data = data
         self._event = event
@@ -68,7 +68,7 @@ class Download:
         self._device.use()  # Another thread would otherwise open a context on GPU 0.
         return bool(self._event.done)
 
-    def result(self) -> memoryview:
+    def result(self) -> bytes | memoryview:
         return self._data
 
 
@@ -79,12 +79,14 @@ class Downloads:
         # Only our stream writes to this pool, so a block that is dropped early is safe to reuse.
         self._pool = cupy.cuda.PinnedMemoryPool()
 
-    def start(self, array: Array | None) -> Download:
-        data = memoryview(b"")
-        if array is not None and (size := array.nbytes):
-            pinned = self._pool.malloc(size)
-            array.data.copy_to_host_async(pinned.ptr, size, self._stream)
-            data = np.frombuffer(pinned, np.uint8, size).data
+    def start(self, array: Array, offset_bytes: int, size_bytes: int) -> Download:
+        if not size_bytes:
+            return self.fence()
+        pinned = self._pool.malloc(size_bytes)
+        (array.data + offset_bytes).copy_to_host_async(pinned.ptr, size_bytes, self._stream)
+        return self.fence(memoryview(pinned)[:size_bytes])
+
+    def fence(self, data: bytes | memoryview = b"") -> Download:
         event = cupy.cuda.Event(disable_timing=True)
         event.record(self._stream)
         return Download(self._device, data, event)
