@@ -47,7 +47,9 @@ def run_latency(gpu: seqwire.Session) -> list[str]:
     a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
     with (
         servers.peer("echo") as peer,
-        grpc.insecure_channel(peer.address, [*CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)]) as channel,
+        grpc.insecure_channel(
+            peer.address, [*CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)]
+        ) as channel,
     ):
         requests, message = queue.SimpleQueue(), bytes(range(32))
         replies = channel.stream_stream("/Bare/Echo")(iter(requests.get, None))

@@ -70,7 +70,7 @@ def _last_field(message: bytes, position: int, field: int) -> tuple[int, int] | 
         start = position
         tag, position = _read_varint(message, position)
         value, position = _read_varint(message, position)
-        if tag == field << 3 | _SIZED and position + value == len(message):
+        if position + value == len(message) and message[start:position] == header(field, value):
             return start, position
         if tag & 7 == _SIZED:
             position += value

@@ -53,7 +53,11 @@ _S = TypeVar("_S")
 
 def chunk_bytes(total: int) -> int:
     """Short chunks reach the other side sooner, and long ones cost less for each byte."""
-    return int(os.environ.get("X_CHUNK", 1 << 20)) if total <= 16 << 20 else int(os.environ.get("X_BIG", 3 << 20))
+    return (
+        int(os.environ.get("X_CHUNK", 1 << 20))
+        if total <= 16 << 20
+        else int(os.environ.get("X_BIG", 3 << 20))
+    )
 
 
 def keep_chunks_on_the_heap() -> None:

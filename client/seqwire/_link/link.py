@@ -97,7 +97,7 @@ class Link(_OnServer):
 
     def ask(self, command: Command) -> Reply:
         """Send a command that has one reply, and wait for that."""
-        return self.call(command, lambda reply: reply)
+        return self.call(command, _itself)
 
     def sync(self) -> None:
         self.ask(Command(sync=Sync()))
@@ -125,6 +125,10 @@ class Link(_OnServer):
                 "method, and connect in each"
             )
         self._pipeline.submit(command, answer, tail)
+
+
+def _itself(reply: Reply) -> Reply:
+    return reply
 
 
 class Handle(_OnServer):

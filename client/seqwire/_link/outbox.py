@@ -84,17 +84,16 @@ class Outbox:
     def requests(self) -> Iterator[bytes]:
         yield SessionRequest(hello=Hello(revision=REVISION)).SerializeToString()
         while True:
-            ended = self._ended
-            if not (ended or self._urgent):
+            self._sleep()
+            if not (self._urgent or self._ended):
                 with contextlib.suppress(Empty):
                     self._bell.get(timeout=LINGER_SECONDS)
+            ended = self._ended
             if request := self._take():
                 self.sent_bytes += len(request)
                 yield request
             elif ended:
                 return
-            else:
-                self._sleep()
 
     def _add(self, command: bytes, tail: memoryview | None = None) -> None:
         if tail is not None:
@@ -132,7 +131,7 @@ class Outbox:
             return request
 
     def _sleep(self) -> None:
-        """Wait for a command. While they keep coming, the sender looks for them unasked."""
+        """Wait until there is something to do."""
         self._asleep = True
         if not (self._open or self._sealed or self._frees or self._ended):
             self._bell.get()

@@ -33,7 +33,7 @@ def wide_dtype(array: Array) -> str:
 
 
 class Pending(Protocol):
-    """Bytes on their way from the device. Any thread may ask after them, and take them once done."""
+    """Bytes on their way from the device. Any thread may take them, once they are done."""
 
     def done(self) -> bool: ...
     def result(self) -> bytes | memoryview: ...

@@ -1,8 +1,8 @@
 """Sessions, what they hold, and the executor that runs their commands on the device."""
 
 from seqwire_server.ops import Answer
-from seqwire_server.sessions.executor import Executor
+from seqwire_server.sessions.executor import Executor, Turn
 from seqwire_server.sessions.session import Session
 from seqwire_server.sessions.thread import DeviceThread
 
-__all__ = ["Answer", "DeviceThread", "Executor", "Session"]
+__all__ = ["Answer", "DeviceThread", "Executor", "Session", "Turn"]

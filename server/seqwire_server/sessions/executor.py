@@ -15,6 +15,8 @@ from seqwire_server.sessions.thread import DeviceThread
 
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
 
+Turn = asyncio.Future[tuple[list[Answer], bool]]
+
 
 class Executor:
     """Opens the backend, and runs sessions on it in turns. Make it on the device's thread."""
@@ -46,7 +48,7 @@ class Executor:
         """Free what the session holds, even if the caller is cancelled meanwhile."""
         return self._thread.submit(lambda: self._close(session))
 
-    def take_turn(self, session: Session) -> asyncio.Future[tuple[list[Answer], bool]]:
+    def take_turn(self, session: Session) -> Turn:
         """Advance a batch. Return answers, which fit one message, and whether it is done."""
         return self._thread.submit(lambda: session.advance(TURN_SECONDS))
 

@@ -53,7 +53,8 @@ class Session:
         """Work for about that long. Return answers, which fit one message, and whether the batch
         is done."""
         self._deadline = time.monotonic() + seconds
-        answers, size = [], 0
+        answers: list[Answer] = []
+        size = 0
         for answer in self._work:
             if answer is None:
                 return answers, False

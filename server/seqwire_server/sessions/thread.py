@@ -1,9 +1,9 @@
 """One thread for both the device and the event loop.
 
 Waking another thread costs as much as a small operation, and two busy ones fight over the
-interpreter. So the device's thread runs the event loop itself, between its jobs. When a job is long,
-as one that compiles a kernel is, a relief thread runs the loop until it is over: health checks,
-replies and new connections do not wait for it.
+interpreter. So the device's thread runs the event loop itself, between its jobs. When a job is
+long, as one that compiles a kernel is, a relief thread runs the loop until it is over: health
+checks, replies and new connections do not wait for it.
 """
 
 import asyncio

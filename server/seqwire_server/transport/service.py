@@ -11,7 +11,7 @@ from seqwire._wire import SERVICE, UPLOAD_PATH
 from seqwire.errors import SeqwireError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.ctc_pb2 import CtcLossRequest, CtcLossResponse
-from seqwire_server.sessions import Answer, Executor, Session
+from seqwire_server.sessions import Answer, Executor, Session, Turn
 from seqwire_server.transport import stateless
 from seqwire_server.transport.replies import encode_response
 
@@ -84,15 +84,18 @@ class Compute:
             if request.batch_number != expected or request.HasField("hello"):
                 return f"expected batch {expected} and no hello; got batch {request.batch_number}"
             session.begin(request.commands, tail)
-            running = tasks.create_task(self._finish_batch(session, unsent))
+            first_turn = self._executor.take_turn(session)  # Sooner than the task could ask.
+            running = tasks.create_task(self._finish_batch(session, first_turn, unsent))
         return None
 
-    async def _finish_batch(self, session: Session, unsent: _Unsent) -> None:
-        finished = False
-        while not finished:
-            answers, finished = await self._executor.take_turn(session)
+    async def _finish_batch(self, session: Session, turn: Turn, unsent: _Unsent) -> None:
+        while True:
+            answers, finished = await turn
             if answers:
                 await unsent.put(answers)
+            if finished:
+                return
+            turn = self._executor.take_turn(session)
 
 
 def _decode_request(message: bytes) -> tuple[pb.SessionRequest, memoryview | None]:

@@ -1,6 +1,6 @@
 """Copies between host and device, through pinned memory, that do not wait for the device."""
 
-import itertools
+from collections import deque
 from typing import Any
 
 import cupy
@@ -35,7 +35,8 @@ class Uploads:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._bus = cupy.cuda.Stream(non_blocking=True)
-        self._stages = itertools.cycle([_Stage() for _ in range(STAGES)])
+        self._idle = [_Stage() for _ in range(STAGES)]
+        self._busy: deque[_Stage] = deque()
 
     def start(self, array: Array, offset_bytes: int, data: NDArray[np.uint8]) -> None:
         if 0 < len(data) <= DIRECT_BYTES:
@@ -46,14 +47,22 @@ class Uploads:
             self._stage(array.data + (offset_bytes + start), data[start : start + STAGE_BYTES])
 
     def _stage(self, target: Any, piece: NDArray[np.uint8]) -> None:
-        stage, size = next(self._stages), len(piece)
-        stage.emptied.synchronize()
+        stage, size = self._take_stage(), len(piece)
         stage.bytes[:size] = piece
         stage.landing.copy_from_host_async(stage.pinned.ptr, size, self._bus)
         stage.landed.record(self._bus)
         self._stream.wait_event(stage.landed)
         target.copy_from_device_async(stage.landing, size, self._stream)
         stage.emptied.record(self._stream)
+
+    def _take_stage(self) -> _Stage:
+        """The one that was emptied last, which the processor's cache may still hold."""
+        if not self._idle:
+            self._busy[0].emptied.synchronize()
+        while self._busy and self._busy[0].emptied.done:
+            self._idle.append(self._busy.popleft())
+        self._busy.append(self._idle.pop())
+        return self._busy[-1]
 
 
 class Download:
