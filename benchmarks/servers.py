@@ -10,7 +10,7 @@ from typing import NamedTuple
 import grpc
 import numpy as np
 
-from seqwire._wire import CHANNEL_OPTIONS, keep_chunks_on_the_heap
+from seqwire._wire import UPLOAD_WINDOW_BYTES, channel_options, keep_chunks_on_the_heap
 
 BATCH_BYTES = 1 << 20
 
@@ -44,7 +44,7 @@ async def echo() -> None:
 
     methods = {"Echo": grpc.stream_stream_rpc_method_handler(reflect)}
     service = grpc.method_handlers_generic_handler("Bare", methods)
-    server = grpc.aio.server(handlers=[service], options=CHANNEL_OPTIONS)
+    server = grpc.aio.server(handlers=[service], options=channel_options(UPLOAD_WINDOW_BYTES))
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     print(f"listening on 127.0.0.1:{port}", flush=True)

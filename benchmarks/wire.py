@@ -19,7 +19,7 @@ import numpy as np
 import seqwire
 import servers
 from harness import header, row
-from seqwire._wire import CHANNEL_OPTIONS
+from seqwire._wire import READ_WINDOW_BYTES, channel_options
 from seqwire.v1.compute_pb2 import Command
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -45,11 +45,10 @@ def latencies_us(calls: dict[str, Callable[[], object]]) -> dict[str, list[float
 
 def run_latency(gpu: seqwire.Session) -> list[str]:
     a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
+    options = [*channel_options(READ_WINDOW_BYTES), ("grpc.enable_http_proxy", 0)]
     with (
         servers.peer("echo") as peer,
-        grpc.insecure_channel(
-            peer.address, [*CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)]
-        ) as channel,
+        grpc.insecure_channel(peer.address, options) as channel,
     ):
         requests, message = queue.SimpleQueue(), bytes(range(32))
         replies = channel.stream_stream("/Bare/Echo")(iter(requests.get, None))
@@ -126,13 +125,14 @@ def run_distance(gpu: seqwire.Session) -> list[str]:
 
 def run_import(_: seqwire.Session) -> list[str]:
     script = (
-        "from time import perf_counter as now; first = now(); import grpc, numpy; "
-        "second = now(); import seqwire; print(second - first, now() - second)"
+        "from time import perf_counter as now; start = now(); import grpc, numpy; first = now(); "
+        "import seqwire; second = now(); from seqwire import *; print(start, first, second, now())"
     )
     with tempfile.TemporaryDirectory() as cache:  # The first run compiles, as installing would.
         env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
         runs = [subprocess.check_output([sys.executable, "-c", script], env=env) for _ in range(10)]
-    theirs, ours = 1e3 * np.median(np.array([run.split() for run in runs[1:]], float), axis=0)
-    header("Importing, ms", "grpc and numpy", "then seqwire")
-    row(round(theirs), round(ours))
+    clocks = np.array([run.split() for run in runs[1:]], float)
+    theirs, ours, rest = 1e3 * np.median(np.diff(clocks), axis=0)
+    header("Importing, ms", "grpc and numpy", "then seqwire", "then every name in it")
+    row(round(theirs), round(ours), round(rest))
     return [f"the import: {ours:.0f} ms"] * bool(ours >= MOST_IMPORT_MS)

@@ -92,6 +92,12 @@ def test_the_client_imports_nothing_heavy(server):
     assert not imported & {"seqwire_server", "cupy", "ml_dtypes", "nvmath", "torch", "typer"}
 
 
+def test_every_public_name_loads():
+    assert all(getattr(seqwire, name) for name in seqwire.__all__)
+    assert set(seqwire.__all__) <= set(dir(seqwire))
+    assert not hasattr(seqwire, "Resource")
+
+
 def test_a_session_is_lost_with_its_server():
     with (
         Server("--listen", "127.0.0.1:0", "--backend", "cpu") as server,

@@ -127,6 +127,21 @@ def test_uploads_do_not_overtake_the_work_before_them(gpu):
     assert (total.numpy() == sum(range(100))).all()
 
 
+@pytest.mark.cuda
+def test_uploads_and_fetches_do_not_wait_for_the_device(gpu, server):
+    slow, batch = gpu.zeros((8192, 8192)), np.ones(MIB, np.float32)
+    for products in (1, 100):  # The first round fills the memory pools. The second takes seconds.
+        gpu.sync()
+        for _ in range(products):
+            slow @ slow
+        future = gpu.tensor(batch).fetch()
+    marker = gpu.zeros(3)
+    with seqwire.connect(server.address) as other:
+        assert eventually(lambda: other.info().server_bytes == 4 * (slow.size + marker.size))
+    assert not future.done()
+    assert np.array_equal(future.result(), batch)
+
+
 def test_a_long_chunk_is_checked_like_a_short_one(server):
     upload = {"upload": {"result": 1, "shape": [MIB // 8]}}
     with RawSession(server.address) as raw:
@@ -154,6 +169,8 @@ def test_the_loop_runs_during_a_long_job_and_jobs_keep_their_thread():
             released.set()
             assert await long
             assert await queued is caller
+        with pytest.raises(ZeroDivisionError):
+            await device.submit(lambda: 1 / 0)
 
     caller = threading.current_thread()
     with contextlib.closing(device.loop):

@@ -7,11 +7,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 from seqwire._connect import connect, local
-from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
-from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
-from seqwire._layer import Layer
-from seqwire._optimizers import Adam, Optimizer, Sgd
-from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
 from seqwire._session import Info, Limits, Session
 from seqwire._tensor import Tensor
 from seqwire._version import __version__
@@ -24,6 +19,17 @@ from seqwire.errors import (
     UnavailableError,
     UnsupportedError,
 )
+
+if TYPE_CHECKING:
+    from seqwire._checkpoint import load, save
+    from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
+    from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
+    from seqwire._layer import Layer
+    from seqwire._optimizers import Adam, Optimizer, Sgd
+    from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
+
+# These load when one of their names is first used, which keeps this import quick.
+_DEFERRED = ("_layer", "_ctc", "_feedforward", "_optimizers", "_rnn", "_checkpoint")
 
 __all__ = [
     "Adam",
@@ -63,12 +69,15 @@ __all__ = [
     "save",
 ]
 
-if TYPE_CHECKING:
-    from seqwire._checkpoint import load, save
-else:
+
+def __dir__() -> list[str]:
+    return list({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
 
     def __getattr__(name: str) -> object:
-        """Load the code for files at its first use, which keeps this import quick."""
-        if name in ("load", "save"):
-            return getattr(importlib.import_module("seqwire._checkpoint"), name)
+        for module in _DEFERRED if name in __all__ else ():
+            if name in (names := vars(importlib.import_module(f"seqwire.{module}"))):
+                return globals().setdefault(name, names[name])
         raise AttributeError(f"module 'seqwire' has no attribute {name!r}")

@@ -1,6 +1,5 @@
 """The two ways to get a session."""
 
-import json
 import os
 import subprocess
 import sys
@@ -58,10 +57,10 @@ def local(backend: str = "auto") -> Session:
     )
     try:
         assert server.stdout is not None
-        report = json.loads(server.stdout.readline() or '{"error": "see its output above"}')
-        if "error" in report:
-            raise UnavailableError(f"the server did not start: {report['error']}")
-        session = connect(report["address"])
+        report = server.stdout.readline().decode().strip() or "see its output above"
+        if not report.startswith("unix:"):
+            raise UnavailableError(f"the server did not start: {report}")
+        session = connect(report)
     except BaseException:
         _stop(server)
         raise

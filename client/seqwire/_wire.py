@@ -1,7 +1,6 @@
 """What both ends of the wire agree on: constants, and how enums, settings and errors travel."""
 
 import functools
-import os
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +16,8 @@ DEFAULT_ADDRESS = "localhost:50051"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
 BATCH_BYTES = 256 << 10  # A request or a response passes this by one command or reply at most.
+UPLOAD_WINDOW_BYTES = 16 << 20
+READ_WINDOW_BYTES = 4 << 20  # Each of gRPC's threads may come to keep this much in its heap.
 
 # The fields that lead to a chunk's bytes, from a request and from a response.
 UPLOAD_PATH = (
@@ -33,13 +34,7 @@ READ_PATH = (
 # Each end pings a silent peer, to notice one that vanished. A server drops a client that pings
 # more often than it allows, so the two ends take their settings from this one place.
 _PING_MS = 30_000
-_WINDOW_BYTES = int(os.environ.get("X_WINDOW", 16 << 20))
-CHANNEL_OPTIONS = (
-    # What a peer may send ahead of our reading. Left to gRPC, it starts small and has no bound.
-    ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
-    ("grpc.http2.bdp_probe", int(os.environ.get("X_BDP", 0))),
-    ("grpc.http2.max_frame_size", MAX_MESSAGE_BYTES),
-    *eval(os.environ.get("X_OPT", "()")),
+_KEEPALIVE = (
     ("grpc.keepalive_time_ms", _PING_MS),
     ("grpc.keepalive_timeout_ms", _PING_MS),
     ("grpc.http2.ping_timeout_ms", _PING_MS),
@@ -51,13 +46,20 @@ _M = TypeVar("_M", bound=Message)
 _S = TypeVar("_S")
 
 
+def channel_options(window_bytes: int) -> list[tuple[str, int]]:
+    """The window is what the peer may send ahead of our reading. Left to gRPC, it starts small
+    and has no bound."""
+    return [
+        *_KEEPALIVE,
+        ("grpc.http2.lookahead_bytes", window_bytes),
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.max_frame_size", MAX_MESSAGE_BYTES),
+    ]
+
+
 def chunk_bytes(total: int) -> int:
     """Short chunks reach the other side sooner, and long ones cost less for each byte."""
-    return (
-        int(os.environ.get("X_CHUNK", 1 << 20))
-        if total <= 16 << 20
-        else int(os.environ.get("X_BIG", 3 << 20))
-    )
+    return 1 << 20 if total <= 16 << 20 else 2 << 20
 
 
 def keep_chunks_on_the_heap() -> None:
@@ -65,7 +67,7 @@ def keep_chunks_on_the_heap() -> None:
 
     It raises its thresholds for that to the largest block freed so far, up to 32 MiB.
     """
-    np.empty(31 << 20, np.uint8)
+    np.empty(16 << 20, np.uint8)
 
 
 class Names:

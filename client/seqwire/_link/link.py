@@ -13,14 +13,20 @@ import grpc
 from seqwire._framing import detach
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline
-from seqwire._wire import CHANNEL_OPTIONS, READ_PATH, SERVICE, keep_chunks_on_the_heap
+from seqwire._wire import (
+    READ_PATH,
+    READ_WINDOW_BYTES,
+    SERVICE,
+    channel_options,
+    keep_chunks_on_the_heap,
+)
 from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse, Sync
 
 CLOSE_SECONDS = 10.0  # How long `close` lets the server finish what is queued.
 
 _OPTIONS = (
-    *CHANNEL_OPTIONS,
+    *channel_options(READ_WINDOW_BYTES),
     ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback calls.
     ("grpc.use_local_subchannel_pool", 1),  # No other session's connection, nor its back-off.
 )

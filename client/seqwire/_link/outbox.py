@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from seqwire._wire import BATCH_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Command, Free, Hello, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
-MAX_QUEUED_BYTES = int(os.environ.get("X_QUEUE", 4 << 20))
 MAX_FREES = 10_000  # In one command.
 
 _BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
@@ -34,7 +32,6 @@ class Outbox:
         self._open: list[bytes | memoryview] = []
         self._open_bytes = 0
         self._sealed: deque[bytes] = deque()
-        self._sealed_bytes = 0
         self._numbers = itertools.count(1)
         self._urgent = self._asleep = self._ended = self._abandoned = False
         # A finaliser can interrupt any code, even while that holds the lock. These two need none.
@@ -42,12 +39,14 @@ class Outbox:
         self._bell: SimpleQueue[None] = SimpleQueue()
 
     def wait_for_room(self) -> None:
-        """Hold back a caller who is faster than the network or the server."""
-        if self._sealed_bytes >= MAX_QUEUED_BYTES:
+        """Hold a caller back until the sender has taken what is sealed.
+
+        That bounds the queue, and leaves the interpreter to the sender, so that a tensor's first
+        chunk is on its way while the next is cut.
+        """
+        if self._sealed:
             with self._room:
-                self._room.wait_for(
-                    lambda: self._abandoned or self._sealed_bytes < MAX_QUEUED_BYTES
-                )
+                self._room.wait_for(lambda: self._abandoned or not self._sealed)
 
     def put(
         self, command: bytes, number: int, tail: memoryview | None = None, hurry: bool = False
@@ -115,7 +114,6 @@ class Outbox:
         request = b"".join([_BATCH_NUMBER, varint(next(self._numbers)), *self._open])
         self._open, self._open_bytes = [], 0
         self._sealed.append(request)
-        self._sealed_bytes += len(request)
 
     def _take(self) -> bytes:
         with self._lock:
@@ -126,7 +124,6 @@ class Outbox:
                 self._seal()
             request = self._sealed.popleft() if self._sealed else b""
             self._urgent = bool(self._sealed or self._open)
-            self._sealed_bytes -= len(request)
             self._room.notify_all()
             return request
 

@@ -7,6 +7,7 @@ checks, replies and new connections do not wait for it.
 """
 
 import asyncio
+import functools
 import os
 import selectors
 import threading
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 
 RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
 # The loop stays awake this long for its next event, where there is a core to spare for that.
-WATCH_SECONDS = float(os.environ.get("X_SPIN", 0.001 if (os.cpu_count() or 1) >= 4 else 0.0))
+WATCH_SECONDS = 0.001 if (os.cpu_count() or 1) >= 4 else 0.0
 
 _T = TypeVar("_T")
 
@@ -56,13 +57,13 @@ class DeviceThread:
         task = self.loop.create_task(main)
         task.add_done_callback(lambda _: self.loop.stop())
         threading.Thread(target=self._relieve, name="seqwire-relief", daemon=True).start()
-        with self._baton:
-            while self._jobs or not task.done():
-                if self._jobs:
-                    self._work(*self._jobs.popleft())
-                if self._jobs or task.done():
-                    self.loop.stop()  # After one pass.
-                self.loop.run_forever()
+        self._baton.acquire()
+        while self._jobs or not task.done():
+            if self._jobs:
+                self._work(*self._jobs.popleft())
+            if self._jobs or task.done():
+                self.loop.stop()  # After one pass.
+            self.loop.run_forever()
         self._finished.set()
         task.result()
 
@@ -70,14 +71,15 @@ class DeviceThread:
         self._running = future
         self._baton.release()
         try:
-            result = job()
-        finally:
-            self._running = None
-            if not self._baton.acquire(blocking=False):
-                self.loop.call_soon_threadsafe(self.loop.stop)
-                self._baton.acquire()
+            settle = functools.partial(future.set_result, job())
+        except Exception as error:
+            settle = functools.partial(future.set_exception, error)
+        self._running = None
+        if not self._baton.acquire(blocking=False):
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            self._baton.acquire()
         if not future.cancelled():
-            future.set_result(result)
+            settle()
 
     def _relieve(self) -> None:
         seen = None

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import ctypes
 import logging
+import platform
 import signal
 from collections.abc import Callable
 
@@ -10,7 +12,13 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from seqwire._wire import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, SERVICE, keep_chunks_on_the_heap
+from seqwire._wire import (
+    MAX_MESSAGE_BYTES,
+    SERVICE,
+    UPLOAD_WINDOW_BYTES,
+    channel_options,
+    keep_chunks_on_the_heap,
+)
 from seqwire_server.sessions import DeviceThread, Executor
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.service import Compute
@@ -19,8 +27,9 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 1.0  # For open calls, once the server is asked to stop.
 
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 _OPTIONS = (
-    *CHANNEL_OPTIONS,
+    *channel_options(UPLOAD_WINDOW_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # A second server on the port must fail, not take half the clients.
 )
@@ -35,6 +44,7 @@ def serve(
 ) -> None:
     """Serve on this thread until SIGINT or SIGTERM, or until the file `lifeline` closes."""
     keep_chunks_on_the_heap()
+    _share_heaps()
     thread, stop = DeviceThread(), asyncio.Event()
     with contextlib.closing(thread.loop) as loop:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -42,6 +52,12 @@ def serve(
         if lifeline is not None:
             loop.add_reader(lifeline, stop.set)
         thread.run(_serve(Executor(thread, backend, device), listen, on_ready, stop))
+
+
+def _share_heaps() -> None:
+    """glibc would give each of gRPC's threads a heap, and each would grow to hold a window."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 async def _serve(
