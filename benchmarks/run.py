@@ -15,6 +15,8 @@ import paths
 import products
 import rnn
 import seqwire
+import transfer
+import wire
 
 ON_THE_GPU = {
     "rnn": rnn.run,
@@ -27,6 +29,12 @@ ON_THE_GPU = {
     "search": paths.run_search,
     "matrices": matrices.run,
     "products": products.run,
+    "latency": wire.run_latency,
+    "commands": wire.run_commands,
+    "transfer": transfer.run,
+    "huge": transfer.run_huge,
+    "distance": wire.run_distance,
+    "import": wire.run_import,
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run}
 

@@ -4,16 +4,10 @@ Start with `connect` or `local`. The names listed here are the public API.
 """
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING
 
-from seqwire._checkpoint import load, save
 from seqwire._connect import connect, local
-from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
-from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
-from seqwire._layer import Layer
 from seqwire._matrix import Int32Pair, Matrix, MatrixDim, MatrixElement, StructuredMatrix, Vector
-from seqwire._optimizers import Adam, Optimizer, Sgd
-from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
 from seqwire._session import Info, Limits, Session
 from seqwire._tensor import Tensor
 from seqwire._version import __version__
@@ -26,6 +20,17 @@ from seqwire.errors import (
     UnavailableError,
     UnsupportedError,
 )
+
+if TYPE_CHECKING:
+    from seqwire._checkpoint import load, save
+    from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
+    from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
+    from seqwire._layer import Layer
+    from seqwire._optimizers import Adam, Optimizer, Sgd
+    from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
+
+# These load when one of their names is first used, which keeps this import quick.
+_DEFERRED = ("_layer", "_ctc", "_feedforward", "_optimizers", "_rnn", "_checkpoint")
 
 __all__ = [
     "Adam",
@@ -72,8 +77,16 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Load `seqwire.kaldi` at its first use, which keeps this import quick."""
-    if name == "kaldi":
-        return importlib.import_module("seqwire.kaldi")
-    raise AttributeError(f"module 'seqwire' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return list({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
+
+    def __getattr__(name: str) -> object:
+        if name == "kaldi":
+            return importlib.import_module("seqwire.kaldi")
+        for module in _DEFERRED if name in __all__ else ():
+            if name in (names := vars(importlib.import_module(f"seqwire.{module}"))):
+                return globals().setdefault(name, names[name])
+        raise AttributeError(f"module 'seqwire' has no attribute {name!r}")

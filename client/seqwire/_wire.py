@@ -3,23 +3,38 @@
 import functools
 from typing import Any, TypeVar
 
+import numpy as np
 from google.protobuf.message import Message
 
 from seqwire import errors
 from seqwire._rules.checks import invalid, unsupported
-from seqwire.v1 import ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
+from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
 
 REVISION = 1
 SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
-CHUNK_BYTES = 1 << 20
+BATCH_BYTES = 256 << 10  # A request or a response passes this by one command or reply at most.
+UPLOAD_WINDOW_BYTES = 16 << 20
+READ_WINDOW_BYTES = 4 << 20  # Each of gRPC's threads may come to keep this much in its heap.
+
+# The fields that lead to a chunk's bytes, from a request and from a response.
+UPLOAD_PATH = (
+    compute_pb2.SessionRequest.COMMANDS_FIELD_NUMBER,
+    compute_pb2.Command.UPLOAD_CHUNK_FIELD_NUMBER,
+    tensor_pb2.UploadChunk.DATA_FIELD_NUMBER,
+)
+READ_PATH = (
+    compute_pb2.SessionResponse.REPLIES_FIELD_NUMBER,
+    compute_pb2.Reply.READ_CHUNK_FIELD_NUMBER,
+    tensor_pb2.ReadChunk.DATA_FIELD_NUMBER,
+)
 
 # Each end pings a silent peer, to notice one that vanished. A server drops a client that pings
 # more often than it allows, so the two ends take their settings from this one place.
 _PING_MS = 30_000
-KEEPALIVE = (
+_KEEPALIVE = (
     ("grpc.keepalive_time_ms", _PING_MS),
     ("grpc.keepalive_timeout_ms", _PING_MS),
     ("grpc.http2.ping_timeout_ms", _PING_MS),
@@ -29,6 +44,30 @@ KEEPALIVE = (
 
 _M = TypeVar("_M", bound=Message)
 _S = TypeVar("_S")
+
+
+def channel_options(window_bytes: int) -> list[tuple[str, int]]:
+    """The window is what the peer may send ahead of our reading. Left to gRPC, it starts small
+    and has no bound."""
+    return [
+        *_KEEPALIVE,
+        ("grpc.http2.lookahead_bytes", window_bytes),
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.max_frame_size", MAX_MESSAGE_BYTES),
+    ]
+
+
+def chunk_bytes(total: int) -> int:
+    """Short chunks reach the other side sooner, and long ones cost less for each byte."""
+    return 1 << 20 if total <= 16 << 20 else 2 << 20
+
+
+def keep_chunks_on_the_heap() -> None:
+    """Stop glibc from mapping, and so faulting in, fresh pages for every chunk.
+
+    It raises its thresholds for that to the largest block freed so far, up to 32 MiB.
+    """
+    np.empty(16 << 20, np.uint8)
 
 
 class Names:

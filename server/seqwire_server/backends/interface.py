@@ -34,10 +34,10 @@ def wide_dtype(array: Array) -> str:
 
 
 class Pending(Protocol):
-    """Bytes on their way from the device. Any thread may wait for them."""
+    """Bytes on their way from the device. Any thread may take them, once they are done."""
 
     def done(self) -> bool: ...
-    def result(self) -> bytes: ...
+    def result(self) -> bytes | memoryview: ...
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Backend(ABC):
         """Dense values on the device. Neither they nor the result may be written to afterwards."""
 
     @abstractmethod
-    def write(self, array: Array, offset_bytes: int, data: bytes) -> None:
+    def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
         """Overwrite some bytes of a dense array."""
 
     @abstractmethod
@@ -105,8 +105,8 @@ class Backend(ABC):
         """Wait for the values, and copy them."""
 
     @abstractmethod
-    def download(self, array: Array) -> Pending:
-        """Start to copy a dense array's present bytes."""
+    def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        """Start to copy some of a dense array's present bytes."""
 
     @abstractmethod
     def fence(self) -> Pending:

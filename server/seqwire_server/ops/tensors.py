@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from seqwire._rules import checks, tensors
-from seqwire._rules.checks import ITEM_BYTES, invalid
-from seqwire._wire import CHUNK_BYTES, DTYPES, OPERATORS
+from seqwire._rules.checks import invalid
+from seqwire._wire import DTYPES, OPERATORS, chunk_bytes
 from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.ops.handler import Answer, handler
@@ -30,12 +30,13 @@ def upload(scope: Scope, command: pb.Upload) -> None:
 
 
 @handler
-def upload_chunk(scope: Scope, command: pb.UploadChunk) -> None:
+def upload_chunk(scope: Scope, command: pb.UploadChunk, tail: memoryview | None = None) -> None:
+    """`tail` is the chunk's data, if the transport has kept that out of the message."""
     storage = scope.handles.get("handle", command.handle, Storage)
-    _append(scope, storage, command.offset_bytes, command.data)
+    _append(scope, storage, command.offset_bytes, tail or command.data)
 
 
-def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes) -> None:
+def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes | memoryview) -> None:
     if offset_bytes != (received := storage.array.nbytes - storage.missing_bytes):
         raise invalid("offset_bytes", offset_bytes, f"{received}, the bytes received so far")
     if len(data) > storage.missing_bytes:
@@ -49,15 +50,15 @@ def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes) -> N
 def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
     # The session runs nothing else until the last chunk is out, so no write can come between.
     source = scope.operand("source", command.source)
-    flat = scope.backend.dense(source.array, source.dtype).reshape(-1)
-    dtype, item_bytes = DTYPES.number(source.dtype), ITEM_BYTES[source.dtype]
-    step = CHUNK_BYTES // item_bytes
-    for start in range(0, max(flat.size, 1), step):
-        piece, last = flat[start : start + step], start + step >= flat.size
-        chunk = pb.ReadChunk(
-            dtype=dtype, shape=source.shape, offset_bytes=start * item_bytes, last=last
-        )
-        yield Answer(Reply(read_chunk=chunk), scope.backend.download(piece), piece.nbytes + 128)
+    array = scope.backend.dense(source.array, source.dtype)
+    dtype, total = DTYPES.number(source.dtype), array.nbytes
+    step = chunk_bytes(total)
+    for offset in range(0, max(total, 1), step):
+        size, reply = min(step, total - offset), Reply()
+        chunk = reply.read_chunk
+        chunk.dtype, chunk.offset_bytes, chunk.last = dtype, offset, offset + size == total
+        chunk.shape.extend(source.shape)
+        yield Answer(reply, scope.backend.download(array, offset, size), size + 128)
 
 
 @handler

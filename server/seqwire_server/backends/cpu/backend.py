@@ -55,14 +55,14 @@ class CpuBackend(Backend):
     def from_host(self, values: NDArray[Any]) -> Array:
         return values
 
-    def write(self, array: Array, offset_bytes: int, data: bytes) -> None:
+    def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
         _bytes(array)[offset_bytes : offset_bytes + len(data)] = np.frombuffer(data, np.uint8)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.array(array, order="C")
 
-    def download(self, array: Array) -> Pending:
-        return _Arrived(array.tobytes())
+    def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        return _Arrived(_bytes(array)[offset_bytes : offset_bytes + size_bytes].tobytes())
 
     def fence(self) -> Pending:
         return _Arrived(b"")

@@ -1,4 +1,4 @@
-"""Arrays and building blocks on a GPU. All work goes to one stream, in order."""
+"""Arrays and building blocks on a GPU. All computing goes to one stream, in order."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ from seqwire_server.backends.cuda.matrix.engine import CudaMatrices
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
 from seqwire_server.backends.cuda.rnn import choice
 from seqwire_server.backends.cuda.sources import blocks
-from seqwire_server.backends.cuda.transfers import Transfers
+from seqwire_server.backends.cuda.transfers import Downloads, Uploads
 from seqwire_server.backends.interface import Array, Backend, Pending, Slot, Updater
 from seqwire_server.backends.rnn.engine import Engine, Parameters
 from seqwire_server.backends.rnn.packing import Packing
@@ -41,7 +41,8 @@ class CudaBackend(Backend):
         self._stream = cupy.cuda.Stream(non_blocking=True)
         # Entered for good. After `use()`, any `with stream:` inside CuPy would end on the null one.
         self._stream.__enter__()
-        self._transfers = Transfers(self._device, self._stream)
+        self._uploads = Uploads(self._stream)
+        self._downloads = Downloads(self._device, self._stream)
         self._blas = Blas(self._stream)
         self.matrices = CudaMatrices(self, self._stream, properties["sharedMemPerBlockOptin"])
         # A missing compiler should stop the server now, and not fail its first client.
@@ -57,21 +58,21 @@ class CudaBackend(Backend):
 
     def from_host(self, values: NDArray[Any]) -> Array:
         array = cupy.empty(values.shape, values.dtype)
-        self._transfers.upload(array, 0, values.reshape(-1).view(np.uint8))
+        self._uploads.start(array, 0, values.reshape(-1).view(np.uint8))
         return array
 
-    def write(self, array: Array, offset_bytes: int, data: bytes) -> None:
-        self._transfers.upload(array, offset_bytes, np.frombuffer(data, np.uint8))
+    def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
+        self._uploads.start(array, offset_bytes, np.frombuffer(data, np.uint8))
 
     def to_host(self, array: Array) -> NDArray[Any]:
         values: NDArray[Any] = array.get()
         return values
 
-    def download(self, array: Array) -> Pending:
-        return self._transfers.download(array)
+    def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        return self._downloads.start(array, offset_bytes, size_bytes)
 
     def fence(self) -> Pending:
-        return self._transfers.download(None)
+        return self._downloads.fence()
 
     def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
         return self._blas.multiply(rows, matrix, transpose, fast)

@@ -1,0 +1,91 @@
+"""One thread for both the device and the event loop.
+
+Waking another thread costs as much as a small operation, and two busy ones fight over the
+interpreter. So the device's thread runs the event loop itself, between its jobs. When a job is
+long, as one that compiles a kernel is, a relief thread runs the loop until it is over: health
+checks, replies and new connections do not wait for it.
+"""
+
+import asyncio
+import functools
+import os
+import selectors
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
+# The loop stays awake this long for its next event, where there is a core to spare for that.
+WATCH_SECONDS = 0.001 if (os.cpu_count() or 1) >= 4 else 0.0
+
+_T = TypeVar("_T")
+
+
+class _WatchfulSelector(selectors.DefaultSelector):
+    """Polls for a moment before it sleeps, since a busy client's next request is not far off."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        watch = WATCH_SECONDS if timeout is None else min(timeout, WATCH_SECONDS)
+        until = time.monotonic() + watch
+        while time.monotonic() < until:
+            if events := super().select(0):
+                return events
+        return super().select(timeout and timeout - watch)
+
+
+class DeviceThread:
+    """Takes over the thread that calls `run`."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.SelectorEventLoop(_WatchfulSelector())
+        self._jobs: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self._running: object = None  # The future of the job under way.
+        self._baton = threading.Lock()  # Whoever holds it may run the loop.
+        self._finished = threading.Event()
+
+    def submit(self, job: Callable[[], _T]) -> asyncio.Future[_T]:
+        """Queue a job, from the loop. Jobs run in order, even those that nobody waits for."""
+        future = self.loop.create_future()
+        self._jobs.append((job, future))
+        self.loop.stop()
+        return future
+
+    def run(self, main: Coroutine[Any, Any, None]) -> None:
+        """Run `main` to its end, with the jobs that it submits."""
+        task = self.loop.create_task(main)
+        task.add_done_callback(lambda _: self.loop.stop())
+        threading.Thread(target=self._relieve, name="seqwire-relief", daemon=True).start()
+        self._baton.acquire()
+        while self._jobs or not task.done():
+            if self._jobs:
+                self._work(*self._jobs.popleft())
+            if self._jobs or task.done():
+                self.loop.stop()  # After one pass.
+            self.loop.run_forever()
+        self._finished.set()
+        task.result()
+
+    def _work(self, job: Callable[[], _T], future: asyncio.Future[_T]) -> None:
+        self._running = future
+        self._baton.release()
+        try:
+            settle = functools.partial(future.set_result, job())
+        except Exception as error:
+            settle = functools.partial(future.set_exception, error)
+        self._running = None
+        if not self._baton.acquire(blocking=False):
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            self._baton.acquire()
+        if not future.cancelled():
+            settle()
+
+    def _relieve(self) -> None:
+        seen = None
+        while not self._finished.wait(RELIEF_SECONDS):
+            if seen is not None and seen is self._running and self._baton.acquire(blocking=False):
+                while self._running is not None:
+                    self.loop.run_forever()
+                self._baton.release()
+            seen = self._running
