@@ -50,9 +50,11 @@ lint: $(DEV)/ready $(PROTOC_HOME)
 	diff -rq -x __init__.py -x __pycache__ build/stubs/seqwire/v1 client/seqwire/v1 \
 		|| { echo "The stubs are stale: run 'make stubs'."; exit 1; }
 
+# The list of members is written by code that needs the other stubs, so they are made twice.
 stubs: $(PROTOC_HOME)
-	$(DEV)/bin/python docs/members.py
 	rm -f client/seqwire/v1/*_pb2.py*
+	$(call PROTOC,client)
+	$(DEV)/bin/python docs/members.py
 	$(call PROTOC,client)
 
 $(DEMO)/ready: EXTRAS := server,examples$(CUDA)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from seqwire._connect import connect, local
 from seqwire._matrix import Int32Pair, Matrix, MatrixDim, MatrixElement, StructuredMatrix, Vector
+from seqwire._profile import OperationProfile, Profile
+from seqwire._program import Program
 from seqwire._session import Info, Limits, Session
 from seqwire._tensor import Tensor
 from seqwire._version import __version__
@@ -51,8 +53,11 @@ __all__ = [
     "Matrix",
     "MatrixDim",
     "MatrixElement",
+    "OperationProfile",
     "Optimizer",
     "OutOfMemoryError",
+    "Profile",
+    "Program",
     "Rnn",
     "RnnBackendState",
     "RnnGradients",

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from seqwire._layer import Layer
@@ -82,10 +83,17 @@ class Optimizer(Part):
         finite, the gradients are zeroed and nothing else changes.
         """
         norm = new_tensor(self._link, (), "float64")
-        settings = {self._kind: encode_settings(self._settings, self._message)}
-        step = pb.OptimizerStep(optimizer=self._id, result_norm=norm._id, **settings)
+        present = partial(self._step_command, self._id)
+        step = present()
+        step.result_norm = norm._id
         self._link.send(Command(optimizer_step=step))
+        if recorder := self._link.recorder:
+            recorder.optimizers[self._id] = present
         return norm
+
+    def _step_command(self, handle: int) -> pb.OptimizerStep:
+        settings = {self._kind: encode_settings(self._settings, self._message)}
+        return pb.OptimizerStep(optimizer=handle, **settings)
 
 
 class Adam(Optimizer):

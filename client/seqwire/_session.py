@@ -1,6 +1,7 @@
 """A session with a server."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,6 +10,8 @@ from numpy.typing import DTypeLike
 from seqwire._link import Link
 from seqwire._matrix import Matrix, StructuredMatrix, structured
 from seqwire._matrix.matrix import densify, new_matrix
+from seqwire._profile import Profile, profiling
+from seqwire._program import Program, recording
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import operation
 from seqwire._tensor import Tensor, TensorLike, as_sizes, new_tensor, resident
@@ -73,7 +76,9 @@ class Session:
             dense = densify(self._link, array)
             return dense.astype(name) if name and name != dense.dtype else dense
         tensor = resident(self._link, "array", array, name)
-        return tensor.astype(name or tensor.dtype) if tensor is array else tensor
+        if tensor is array or self._link.recorder:  # Each run of a program starts from the values.
+            return tensor.astype(name or tensor.dtype)
+        return tensor
 
     @operation("zeros")
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Tensor:
@@ -137,6 +142,18 @@ class Session:
     def seed(self, n: int) -> None:
         """Make what follows repeatable: new layers' parameters, dropout, and random fills."""
         self._link.send(Command(seed=Seed(seed=checks.integer("n", n, 0, 2**64 - 1))))
+
+    def record(self) -> AbstractContextManager[Program]:
+        """Record this thread's commands in a `with` block, and run none of them.
+
+        Host values become constants, and tensors are pinned: refill them with `copy_from` between
+        runs. What waits for the server, or makes a layer or changes its state, is refused.
+        """
+        return recording(self._link)
+
+    def profile(self) -> AbstractContextManager[Profile]:
+        """Measure each operation of the session during a `with` block, whose end waits."""
+        return profiling(self._link)
 
     def sync(self) -> None:
         """Wait until the device has finished all that was queued, and raise any failure."""

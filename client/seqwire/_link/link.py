@@ -13,6 +13,7 @@ import grpc
 from seqwire._framing import detach
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline
+from seqwire._link.recorder import Recorder
 from seqwire._wire import (
     READ_PATH,
     READ_WINDOW_BYTES,
@@ -63,6 +64,8 @@ class Link(_OnServer):
         self._pipeline = Pipeline(self.outbox)
         self._handles = itertools.count(1)
         self._pid = os.getpid()
+        self.recorders: dict[int, Recorder] = {}  # By the thread that records.
+        self.encoded_calls: dict[object, Any] = {}  # Matrix calls that were checked before.
         self._receiver = _Receiver(address, self.outbox, self._pipeline)
         self._receiver.start()
         weakref.finalize(self, self.outbox.end)
@@ -76,6 +79,11 @@ class Link(_OnServer):
     def traffic(self) -> Traffic:
         received = self._receiver.received_bytes
         return Traffic(self.outbox.sent_bytes, received, self._pipeline.round_trips)
+
+    @property
+    def recorder(self) -> Recorder | None:
+        """What records this thread's commands, if anything does."""
+        return self.recorders.get(threading.get_ident())
 
     def new_handle(self) -> "Handle":
         return Handle(self, next(self._handles))
@@ -130,6 +138,8 @@ class Link(_OnServer):
                 "this session belongs to the parent process. Start workers with the 'spawn' "
                 "method, and connect in each"
             )
+        if self.recorders and tail is None and (recorder := self.recorder):
+            command = recorder.divert(command)
         self._pipeline.submit(command, answer, tail)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from seqwire._host import numeric
 from seqwire._matrix import structured
 from seqwire._matrix.structured import StructuredMatrix, integers
+from seqwire._program import unrecorded
 from seqwire._rules import checks
 from seqwire._rules.checks import MAX_SIZE, invalid
 from seqwire._rules.signatures import STRUCTURES, Elements, Parameter, References, check_referred
@@ -101,7 +102,8 @@ def _on_server(target: Tensor, name: str, value: object) -> Tensor:
 
 def _structured(target: Tensor, name: str, kind: str, value: object) -> StructuredMatrix:
     if kind == "sparse" and structured.is_scipy(value):
-        return structured.sparse(target._link, value, None, None, None, target.dtype)
+        with unrecorded(target._link):  # It is a host value, and so a program's constant.
+            return structured.sparse(target._link, value, None, None, None, target.dtype)
     if not isinstance(value, StructuredMatrix):
         raise invalid(name, f"a {type(value).__name__}", STRUCTURES[kind])
     if value.kind != kind:

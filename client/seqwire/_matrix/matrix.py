@@ -15,6 +15,7 @@ from seqwire._matrix.vector import Vector
 from seqwire._rules import checks
 from seqwire._rules.checks import ITEM_BYTES, has_dtype, integer, invalid, operation
 from seqwire._rules.layout import Layout
+from seqwire._rules.programs import check_recordable
 from seqwire._rules.signatures import PRECISIONS, fit
 from seqwire._tensor import Tensor, TensorLike, resident
 from seqwire._wire import DTYPES
@@ -150,6 +151,8 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions, ran
         has_dtype(name, self, *PRECISIONS)
         if self._is_view:
             raise invalid(name, "a view", "a matrix that has its own storage")
+        if self._link.recorder:
+            check_recordable("a change of storage")
 
     def _successor(self, rows: int, cols: int) -> "Matrix":
         self._check_whole("self")

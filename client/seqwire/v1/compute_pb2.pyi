@@ -3,6 +3,7 @@ from seqwire.v1 import error_pb2 as _error_pb2
 from seqwire.v1 import layer_pb2 as _layer_pb2
 from seqwire.v1 import matrix_pb2 as _matrix_pb2
 from seqwire.v1 import optimizer_pb2 as _optimizer_pb2
+from seqwire.v1 import profile_pb2 as _profile_pb2
 from seqwire.v1 import rnn_pb2 as _rnn_pb2
 from seqwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
@@ -37,7 +38,7 @@ class Hello(_message.Message):
     def __init__(self, revision: _Optional[int] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix")
+    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile")
     ID_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -71,6 +72,12 @@ class Command(_message.Message):
     OPTIMIZER_STEP_FIELD_NUMBER: _ClassVar[int]
     MATRIX_CALL_FIELD_NUMBER: _ClassVar[int]
     CREATE_STRUCTURED_MATRIX_FIELD_NUMBER: _ClassVar[int]
+    CREATE_PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    FINISH_PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    RUN_PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    START_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    STOP_PROFILE_FIELD_NUMBER: _ClassVar[int]
     id: int
     free: Free
     sync: Sync
@@ -104,10 +111,16 @@ class Command(_message.Message):
     optimizer_step: _optimizer_pb2.OptimizerStep
     matrix_call: _matrix_pb2.MatrixCall
     create_structured_matrix: _matrix_pb2.CreateStructuredMatrix
-    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ..., matrix_call: _Optional[_Union[_matrix_pb2.MatrixCall, _Mapping]] = ..., create_structured_matrix: _Optional[_Union[_matrix_pb2.CreateStructuredMatrix, _Mapping]] = ...) -> None: ...
+    create_program: CreateProgram
+    record: Record
+    finish_program: FinishProgram
+    run_program: RunProgram
+    start_profile: _profile_pb2.StartProfile
+    stop_profile: _profile_pb2.StopProfile
+    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ..., matrix_call: _Optional[_Union[_matrix_pb2.MatrixCall, _Mapping]] = ..., create_structured_matrix: _Optional[_Union[_matrix_pb2.CreateStructuredMatrix, _Mapping]] = ..., create_program: _Optional[_Union[CreateProgram, _Mapping]] = ..., record: _Optional[_Union[Record, _Mapping]] = ..., finish_program: _Optional[_Union[FinishProgram, _Mapping]] = ..., run_program: _Optional[_Union[RunProgram, _Mapping]] = ..., start_profile: _Optional[_Union[_profile_pb2.StartProfile, _Mapping]] = ..., stop_profile: _Optional[_Union[_profile_pb2.StopProfile, _Mapping]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("command_id", "failure", "synced", "session_info", "read_chunk", "random_state", "rnn_state", "workspace_bytes")
+    __slots__ = ("command_id", "failure", "synced", "session_info", "read_chunk", "random_state", "rnn_state", "workspace_bytes", "profile")
     COMMAND_ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     SYNCED_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +129,7 @@ class Reply(_message.Message):
     RANDOM_STATE_FIELD_NUMBER: _ClassVar[int]
     RNN_STATE_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     command_id: int
     failure: _error_pb2.Error
     synced: Synced
@@ -124,7 +138,8 @@ class Reply(_message.Message):
     random_state: int
     rnn_state: _rnn_pb2.RnnState
     workspace_bytes: int
-    def __init__(self, command_id: _Optional[int] = ..., failure: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., synced: _Optional[_Union[Synced, _Mapping]] = ..., session_info: _Optional[_Union[SessionInfo, _Mapping]] = ..., read_chunk: _Optional[_Union[_tensor_pb2.ReadChunk, _Mapping]] = ..., random_state: _Optional[int] = ..., rnn_state: _Optional[_Union[_rnn_pb2.RnnState, _Mapping]] = ..., workspace_bytes: _Optional[int] = ...) -> None: ...
+    profile: _profile_pb2.Profile
+    def __init__(self, command_id: _Optional[int] = ..., failure: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., synced: _Optional[_Union[Synced, _Mapping]] = ..., session_info: _Optional[_Union[SessionInfo, _Mapping]] = ..., read_chunk: _Optional[_Union[_tensor_pb2.ReadChunk, _Mapping]] = ..., random_state: _Optional[int] = ..., rnn_state: _Optional[_Union[_rnn_pb2.RnnState, _Mapping]] = ..., workspace_bytes: _Optional[int] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ...) -> None: ...
 
 class Free(_message.Message):
     __slots__ = ("handles",)
@@ -157,6 +172,36 @@ class SessionInfo(_message.Message):
     server: ServerInfo
     session_bytes: int
     def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ..., session_bytes: _Optional[int] = ...) -> None: ...
+
+class CreateProgram(_message.Message):
+    __slots__ = ("result",)
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: int
+    def __init__(self, result: _Optional[int] = ...) -> None: ...
+
+class Record(_message.Message):
+    __slots__ = ("program", "command")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    program: int
+    command: Command
+    def __init__(self, program: _Optional[int] = ..., command: _Optional[_Union[Command, _Mapping]] = ...) -> None: ...
+
+class FinishProgram(_message.Message):
+    __slots__ = ("program", "commands")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    program: int
+    commands: int
+    def __init__(self, program: _Optional[int] = ..., commands: _Optional[int] = ...) -> None: ...
+
+class RunProgram(_message.Message):
+    __slots__ = ("program", "optimizer_settings")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZER_SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    program: int
+    optimizer_settings: _containers.RepeatedCompositeFieldContainer[_optimizer_pb2.OptimizerStep]
+    def __init__(self, program: _Optional[int] = ..., optimizer_settings: _Optional[_Iterable[_Union[_optimizer_pb2.OptimizerStep, _Mapping]]] = ...) -> None: ...
 
 class GetInfoRequest(_message.Message):
     __slots__ = ()

@@ -1,9 +1,10 @@
 """What a backend provides."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -47,6 +48,14 @@ class Slot:
     value: Array
     gradient: Array
     moments: Sequence[Array]
+
+
+class Replay(NamedTuple):
+    """Captured work, with the memory that it needs and what keeps that."""
+
+    run: Callable[[], None]
+    size_bytes: int = 0
+    kept: object = None
 
 
 class Updater(Protocol):
@@ -111,6 +120,24 @@ class Backend(ABC):
     @abstractmethod
     def fence(self) -> Pending:
         """No bytes, which arrive when all earlier work is done."""
+
+    # Replaying and timing
+
+    def capture(self, work: Callable[[], None]) -> Replay:
+        """Change no array yet, but return what does that work each time it runs.
+
+        `work` may be called just once, now. So it waits for no value, does the same every time,
+        and uses only `xp`'s elementwise functions, `matrices` and constants from the host.
+        """
+        return Replay(work)
+
+    def mark(self) -> Any:
+        """The moment at which the device has done all earlier work."""
+        return time.perf_counter()
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Wait for two marks."""
+        return float(end - start)
 
     # Building blocks. Arrays are dense unless stated, and floating ones are float32 or float64,
     # or whatever else the backend's own engines use.

@@ -11,6 +11,7 @@ from seqwire_server.ops import (  # noqa: F401
     layers,
     matrices,
     optimizers,
+    programs,
     rnn,
     structures,
     tensors,

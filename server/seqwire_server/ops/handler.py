@@ -32,7 +32,8 @@ class Answer:
         return opening(READ_PATH, (b"", command_id, chunk), len(data)), data
 
 
-Handler = Callable[[Scope, Any], Iterable[Answer] | None]
+# Among its answers, a long handler yields None where it can pause.
+Handler = Callable[[Scope, Any], Iterable[Answer | None] | None]
 HANDLERS: dict[str, Handler] = {}
 
 _H = TypeVar("_H", bound=Handler)

@@ -13,21 +13,46 @@ from seqwire_server.backends.matrix import MEMBERS
 from seqwire_server.ops import matrix_arguments
 from seqwire_server.ops.handler import handler
 from seqwire_server.ops.overlap import overlap
+from seqwire_server.ops.repeats import MAX_CALL_BYTES, MAX_REPEATS, Repeat
 from seqwire_server.ops.scope import Scope
-from seqwire_server.ops.values import Resident
+from seqwire_server.ops.values import Resident, Storage
+
+# What these do depends on a random draw, or on values that the host must wait for.
+_NEVER_THE_SAME = ("set_randn", "set_rand_uniform", "cholesky", "sym_invert_pos_def")
+_INDEX_KINDS = ("indexes", "ranges", "elements", "references")
 
 
 @handler
 def matrix_call(scope: Scope, command: pb.MatrixCall) -> None:
+    encoded = command.SerializeToString()
+    if (repeat := scope.repeats.get(encoded)) and repeat.run(scope.handles.find):
+        return
     member = MEMBER_NAMES.name(command.member, "member")
     try:
-        _call(scope, member, command)
+        repeat = _call(scope, member, command)
     except SeqwireError as error:
         error.operation = member
         raise
+    if repeat and len(encoded) <= MAX_CALL_BYTES:
+        if len(scope.repeats) == MAX_REPEATS:
+            scope.repeats.clear()
+        scope.repeats[encoded] = repeat
 
 
-def _call(scope: Scope, member: str, command: pb.MatrixCall) -> None:
+def is_fixed(command: pb.MatrixCall) -> bool:
+    """Whether a valid call makes the same launches, whatever its tensors hold."""
+    member = MEMBER_NAMES.name(command.member, "member")
+    signature = SIGNATURES.get((member, len(command.arguments)))
+    if signature is None or member in _NEVER_THE_SAME:
+        return False
+    return not any(
+        each.tensor.handle or each.element_tensors.cells.handle or each.references.places.handle
+        for each, parameter in zip(command.arguments, signature.parameters.values(), strict=True)
+        if parameter.kind in _INDEX_KINDS
+    )
+
+
+def _call(scope: Scope, member: str, command: pb.MatrixCall) -> Repeat | None:
     key = member, len(command.arguments)
     if (signature := SIGNATURES.get(key)) is None:
         counts = " or ".join(str(count) for name, count in SIGNATURES if name == member)
@@ -53,14 +78,38 @@ def _call(scope: Scope, member: str, command: pb.MatrixCall) -> None:
     else:
         written = [target] if writes else []
     call |= _Reader(scope, signature, target, written).arrays(member, arguments, sizes)
-    result = scope.backend.empty(*made) if made else None
-    MEMBERS[key](
-        call | {"engine": scope.backend.matrices, "random": scope.random, "result": result}
-    )
+    engine, result = scope.backend.matrices, scope.backend.empty(*made) if made else None
+    call |= {"engine": engine, "random": scope.random, "result": result}
+
+    repeat = None
+    if (
+        made
+        or member in _NEVER_THE_SAME
+        or not (tensors := _plain(command, target, arguments, call))
+    ):
+        MEMBERS[key](call)
+    elif steps := engine.repeatable(
+        lambda: MEMBERS[key](call), [storage.array for storage in tensors.values()]
+    ):
+        repeat = Repeat(tensors, steps)
     for each in written:
         each.storage.version += 1
     if made:
         scope.bind(made[1], (command.result, result))
+    return repeat
+
+
+def _plain(
+    command: pb.MatrixCall, target: Resident, arguments: dict[str, Any], call: dict[str, Any]
+) -> dict[int, Storage] | None:
+    """A call's tensors by handle, if it has nothing but those, read as they lie, and scalars."""
+    tensors = {command.target.handle: target.storage}
+    for (name, value), message in zip(arguments.items(), command.arguments, strict=True):
+        if isinstance(value, Resident) and call[name] is value.array:
+            tensors[message.tensor.handle] = value.storage
+        elif not isinstance(value, int | float):
+            return None
+    return tensors
 
 
 def _options(signature: Signature, command: pb.MatrixCall) -> dict[str, Any]:

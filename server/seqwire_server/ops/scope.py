@@ -12,6 +12,7 @@ from seqwire._wire import DTYPES
 from seqwire.v1.tensor_pb2 import Operand, View
 from seqwire_server.backends import NUMPY_DTYPES, Array, Backend
 from seqwire_server.backends.randomness import RandomSequence
+from seqwire_server.ops.repeats import Repeat
 from seqwire_server.ops.values import Literal, Resident, Resource, Storage, Value
 
 MAX_KNOWN_VIEWS = 64  # Of one storage, which are not checked again.
@@ -22,6 +23,7 @@ _R = TypeVar("_R", bound=Resource)
 
 class Handles(Protocol):
     def get(self, argument: str, handle: int, kind: type[_R]) -> _R: ...
+    def find(self, handle: int) -> Resource | None: ...
     def check_new(self, handles: Iterable[tuple[str, int]]) -> None: ...
     def bind(self, handle: int, resource: Resource) -> None: ...
 
@@ -37,6 +39,7 @@ class Scope:
         self.handles = handles
         self.memory = memory
         self.random = RandomSequence.unseeded()
+        self.repeats: dict[bytes, Repeat] = {}  # By the encoding of a matrix call.
 
     # Arguments
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import invalid
 from seqwire._wire import DTYPES, OPERATORS, chunk_bytes
@@ -9,7 +11,7 @@ from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.ops.handler import Answer, handler
 from seqwire_server.ops.scope import Scope, declared
-from seqwire_server.ops.values import Storage
+from seqwire_server.ops.values import Literal, Storage
 
 
 @handler
@@ -25,7 +27,9 @@ def upload(scope: Scope, command: pb.Upload) -> None:
     scope.require(shape, dtype)
     storage = scope.storage(scope.backend.empty(shape, dtype), dtype)
     storage.missing_bytes = checks.nbytes(shape, dtype)
-    _append(scope, storage, 0, command.data)
+    _append(scope, storage, 0, data := command.data)
+    if storage.is_mirrored() and not storage.missing_bytes:
+        storage.remember(np.frombuffer(data, dtype).reshape(shape))
     scope.handles.bind(command.result, storage)
 
 
@@ -68,6 +72,8 @@ def copy(scope: Scope, command: pb.Copy) -> None:
     values = source.array.copy() if source.storage is target.storage else source.array
     scope.backend.xp.copyto(target.array, values)
     target.storage.version += 1
+    if isinstance(source, Literal) and not command.target.HasField("view"):
+        target.storage.remember(source.host())
 
 
 @handler

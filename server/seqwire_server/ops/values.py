@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import Shape, invalid
+from seqwire._rules.checks import INTEGERS, Shape, invalid
 from seqwire._rules.layout import Layout
 from seqwire_server.backends import Array, Backend
+
+MAX_MIRROR_BYTES = 256 << 10
 
 _overlaps_itself = functools.lru_cache(1024)(Layout.overlaps_itself)
 
@@ -16,7 +18,7 @@ _overlaps_itself = functools.lru_cache(1024)(Layout.overlaps_itself)
 class Resource:
     """Anything that a handle can name."""
 
-    noun: ClassVar[str]  # For errors: "a tensor".
+    noun: ClassVar[str] = "a tensor or another object"  # For errors.
 
 
 class Storage(Resource):
@@ -32,6 +34,21 @@ class Storage(Resource):
         self.views: dict[bytes, tuple[Layout, Array]] = {}  # Checked ones, by their encoding.
         self.as_indexes: dict[object, Any] = {}  # What calls have checked and made of its values.
         self._charge = charge
+        self._mirror: tuple[int, NDArray[Any]] | None = None  # A version, and its values.
+
+    def is_mirrored(self) -> bool:
+        """Small integer tensors are lengths, labels and indexes, which the host has to check. It
+        keeps their values where it can, so as not to wait for the device."""
+        return self.dtype in INTEGERS and self.array.nbytes <= MAX_MIRROR_BYTES
+
+    def remember(self, values: NDArray[Any]) -> None:
+        """These, or what they broadcast to, are the present values."""
+        if self.is_mirrored():
+            self._mirror = self.version, np.broadcast_to(values, self.array.shape).flatten()
+
+    def recall(self) -> NDArray[Any] | None:
+        """The present values, flat, if the host knows them."""
+        return self._mirror[1] if self._mirror and self._mirror[0] == self.version else None
 
 
 class Resident:
@@ -58,8 +75,15 @@ class Resident:
         return self._layout is not None and _overlaps_itself(self._layout)
 
     def host(self) -> NDArray[Any]:
-        """The values in host memory. Waits for the device."""
-        return self._backend.to_host(self.array)
+        """The values in host memory. Waits for the device, unless the storage recalls them."""
+        storage = self.storage
+        if storage.is_mirrored() and storage.recall() is None:
+            storage.remember(self._backend.to_host(storage.array))
+        if (flat := storage.recall()) is None:
+            return self._backend.to_host(self.array)
+        offset, shape, strides = self.layout
+        steps = [stride * flat.itemsize for stride in strides]
+        return np.ndarray(shape, flat.dtype, flat, offset * flat.itemsize, steps).copy()
 
 
 class Literal:

@@ -27,6 +27,9 @@ class Handles:
             "NOT_FOUND",
         )
 
+    def find(self, handle: int) -> Resource | None:
+        return self._held.get(handle)
+
     def check_new(self, handles: Iterable[tuple[str, int]]) -> None:
         """Check the handles for a command's results, before it changes anything."""
         taken = {0}

@@ -12,6 +12,7 @@ from seqwire_server.backends import Backend
 from seqwire_server.ops import HANDLERS, Answer, Scope
 from seqwire_server.sessions.handles import Handles
 from seqwire_server.sessions.memory import Account
+from seqwire_server.sessions.profile import Handler, Profiler
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +34,18 @@ class Session:
         # What is left of the present batch. It yields answers, and None once past the deadline.
         # Nothing else may keep it: paused within a read, it holds a tensor.
         self._work: Iterator[Answer | None] = iter(())
-        self._handlers: dict[str | None, Callable[..., Iterable[Answer] | None]] = {
+        self._profiler: Profiler | None = None
+        self._plain_handlers: dict[str | None, Handler] = {
             None: _unknown,
             "free": self._free,
             "acknowledge": self._acknowledge,
             "sync": _sync,
             "get_session_info": self._get_session_info,
+            "start_profile": self._start_profile,
+            "stop_profile": self._stop_profile,
         }
-        self._handlers.update(HANDLERS.items())
+        self._plain_handlers.update(HANDLERS.items())
+        self._handlers = self._plain_handlers
 
     def begin(self, commands: Sequence[pb.Command], tail: memoryview | None = None) -> None:
         """Take a batch. `tail` is the data of its last command, if that came apart from it."""
@@ -66,7 +71,7 @@ class Session:
     def close(self) -> None:
         self._work = iter(())  # On Python 3.12.3, a generator's `close` would keep its locals.
         self._handles.clear()
-        self._handlers.clear()  # They refer to this session.
+        self._handlers = self._plain_handlers = {}  # They refer to this session.
 
     def _run(self, commands: Iterable[pb.Command], *tail: memoryview) -> Iterator[Answer | None]:
         for command in commands:
@@ -78,8 +83,11 @@ class Session:
             try:
                 answers = self._handlers[name](self._scope, name and getattr(command, name), *tail)
                 for answer in answers or ():
-                    answer.reply.command_id = command.id
-                    yield answer
+                    if answer is not None:
+                        answer.reply.command_id = command.id
+                        yield answer
+                    elif time.monotonic() > self._deadline:
+                        yield None
                 continue
             except Exception as error:
                 failure = encode_error(_explain(error, name), name or "")
@@ -96,6 +104,18 @@ class Session:
     def _get_session_info(self, *_: object) -> list[Answer]:
         info = pb.SessionInfo(server=self._info(), session_bytes=self._memory.used_bytes)
         return [Answer(pb.Reply(session_info=info))]
+
+    def _start_profile(self, scope: Scope, _: object) -> None:
+        profiler = self._profiler = Profiler(scope.backend)
+        self._handlers = {
+            name: profiler.watch(name, handler) if name in (*HANDLERS, "sync") else handler
+            for name, handler in self._plain_handlers.items()
+        }
+
+    def _stop_profile(self, scope: Scope, _: object) -> list[Answer]:
+        profile = (self._profiler or Profiler(scope.backend)).report()
+        self._profiler, self._handlers = None, self._plain_handlers
+        return [Answer(pb.Reply(profile=profile), size_bytes=profile.ByteSize() + 32)]
 
 
 def _sync(scope: Scope, _: pb.Sync) -> list[Answer]:

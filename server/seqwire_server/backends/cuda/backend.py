@@ -18,12 +18,13 @@ from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
 from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
+from seqwire_server.backends.cuda.graphs import Graphs
 from seqwire_server.backends.cuda.matrix.engine import CudaMatrices
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
 from seqwire_server.backends.cuda.rnn import choice
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.cuda.transfers import Downloads, Uploads
-from seqwire_server.backends.interface import Array, Backend, Pending, Slot, Updater
+from seqwire_server.backends.interface import Array, Backend, Pending, Replay, Slot, Updater
 from seqwire_server.backends.rnn.engine import Engine, Parameters
 from seqwire_server.backends.rnn.packing import Packing
 
@@ -44,7 +45,8 @@ class CudaBackend(Backend):
         self._uploads = Uploads(self._stream)
         self._downloads = Downloads(self._device, self._stream)
         self._blas = Blas(self._stream)
-        self.matrices = CudaMatrices(self, self._stream, properties["sharedMemPerBlockOptin"])
+        self._graphs = Graphs(self._stream)
+        self.matrices = CudaMatrices(self, self._graphs, properties["sharedMemPerBlockOptin"])
         # A missing compiler should stop the server now, and not fail its first client.
         self.to_host(self.dropout(self.zeros((1,), "float32"), 0.5, 0) + 1)
 
@@ -57,7 +59,7 @@ class CudaBackend(Backend):
         cupy.get_default_memory_pool().free_all_blocks()
 
     def from_host(self, values: NDArray[Any]) -> Array:
-        array = cupy.empty(values.shape, values.dtype)
+        array = cupy.ndarray(values.shape, values.dtype, self._graphs.allocate(values.nbytes))
         self._uploads.start(array, 0, values.reshape(-1).view(np.uint8))
         return array
 
@@ -73,6 +75,18 @@ class CudaBackend(Backend):
 
     def fence(self) -> Pending:
         return self._downloads.fence()
+
+    def capture(self, work: Callable[[], None]) -> Replay:
+        return self._graphs.capture(work)
+
+    def mark(self) -> Any:
+        event = cupy.cuda.Event()
+        event.record(self._stream)
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3
 
     def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
         return self._blas.multiply(rows, matrix, transpose, fast)

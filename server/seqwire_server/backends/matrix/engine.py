@@ -58,6 +58,14 @@ class MatrixEngine(ABC):
         """A writable view, as one row."""
         return self.restride(array, (1, min(array.shape)), (0, sum(array.strides)))
 
+    def repeatable(
+        self, call: Callable[[], None], arrays: list[Array]
+    ) -> list[Callable[[], None]] | None:
+        """Make a call of primitives. If it touched those arrays alone, the engine may return steps
+        that do the same again with no planning. They do not keep the arrays alive."""
+        call()
+        return None
+
     @abstractmethod
     def map(
         self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False

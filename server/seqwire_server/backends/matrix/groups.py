@@ -94,7 +94,7 @@ def _slope_infinity(x: Array, y: Array, d: Array) -> Array:
 
 
 def _slope(x: Array, y: Array, d: Array, power: Array) -> Array:
-    slope = np.where(x < 0, -d, d) * (np.abs(x) / y) ** (power - 1)
+    slope = np.where(x < 0, -d, d) * np.exp2((power - 1) * np.log2(np.abs(x / y)))
     return np.where(y == 0, 0, slope)
 
 

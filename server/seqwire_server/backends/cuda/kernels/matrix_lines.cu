@@ -9,34 +9,35 @@
 // if REDUCED the only one of its line.
 #include "matrix.cuh"
 
-constexpr int LINES = BLOCK / TEAM;  // In a block.
+constexpr int LINES = BLOCK / TEAM;  // Teams in a block.
+constexpr bool SHORT = TEAM * BATCH <= 64;
 
+// Lines are [outer, inner]. A team takes `rounds` of them, at one inner place.
 struct Extent {
-  i64 count, inner, length;  // Line n is [n / inner, n % inner, :].
+  i64 outers, inners, length, rounds;
 };
 
+// The element at first + slot * TEAM, if that is `real`.
 struct At {
-  int slot;      // Within the batch.
-  int position;  // Within the line. Past its end, this is the last.
+  unsigned first;
+  int slot;
   bool real;
+  INLINE int position() const { return first + slot * TEAM; }
 };
 
 struct Line {
-  i64 outer, inner;
-  unsigned length, member, slot;
-  bool real;  // A team beyond the last line repeats that, and stores nothing.
+  unsigned outer, inner, member, slot;
+  int length;  // 0 beyond the last line.
 
-  INLINE Line(const Extent& extent) : length(extent.length) {
+  INLINE Line(const Extent& extent) {
     member = ACROSS ? threadIdx.x / LINES : threadIdx.x % TEAM;
     slot = ACROSS ? threadIdx.x % LINES : threadIdx.x / TEAM;
-    const u64 wanted = u64(blockIdx.x) * LINES + slot, index = min(wanted, u64(extent.count - 1));
-    real = wanted == index;
-    outer = index / u64(extent.inner), inner = index - outer * extent.inner;
+    const u64 index = u64(blockIdx.x) * LINES + slot, band = index / u64(extent.inners);
+    outer = band * extent.rounds, inner = index - band * extent.inners;
   }
 
   INLINE At at(unsigned start, int slot) const {
-    const unsigned position = start + slot * TEAM + member;
-    return {slot, int(min(position, length - 1)), position < length};
+    return {start + member, slot, slot * TEAM < length - int(start + member)};
   }
 
   template <class T, class Op> INLINE T across_team(T value, Op op) const {
@@ -48,8 +49,14 @@ struct Line {
       __syncthreads();  // An earlier reduction may still be reading.
       if (member % IN_WARP == 0) parts[member / IN_WARP][slot] = value;
       __syncthreads();
-      value = parts[0][slot];
-      UNROLL for (int part = 1; part < PARTS; ++part) value = op(value, parts[part][slot]);
+      if (ACROSS) {
+        value = parts[0][slot];
+        UNROLL for (int part = 1; part < PARTS; ++part) value = op(value, parts[part][slot]);
+      } else {
+        value = parts[member % PARTS][slot];
+        UNROLL for (int offset = PARTS / 2; offset > 0; offset /= 2)
+          value = op(value, __shfl_xor_sync(ALL_LANES, value, offset));
+      }
     }
     return value;
   }
@@ -81,7 +88,11 @@ struct Line {
 template <class T, bool DENSE> struct Streamed {
   T* data;
   i64 stride;
-  INLINE T& operator[](At at) const { return data[DENSE ? at.position : at.position * stride]; }
+  INLINE T* address(At at) const {
+    const i64 step = DENSE ? 1 : stride;
+    return data + at.first * step + at.slot * TEAM * step;
+  }
+  INLINE T operator[](At at) const { return at.real ? *address(at) : 0; }
 };
 
 struct Held {
@@ -114,26 +125,28 @@ struct Arguments {
   INPUTS
 };
 
-// Launch: a block of BLOCK for each LINES lines.
+// Launch: a block of BLOCK threads for each LINES teams. Only SHORT lines take several rounds.
 KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
-  const Line place(arguments.extent);
-  LOADS
-  REDUCTIONS
-  const auto out = arguments.out.of(place);
-  if (REDUCED) {
-    const At at = place.at(0, 0);
-    if (place.real && place.member == 0) out[at] = FORMULA;
-  } else {
+  const Extent& extent = arguments.extent;
+  Line place(extent);
+  for (int round = 0; round < (SHORT ? int(extent.rounds) : 1); ++round, ++place.outer) {
+    place.length = place.outer < unsigned(extent.outers) ? extent.length : 0;
+    LOADS
+    REDUCTIONS
+    const auto out = arguments.out.of(place);
+    if (REDUCED) {
+      const At at = place.at(0, 0);
+      if (at.real && place.member == 0) *out.data = FORMULA;
+      continue;
+    }
     for (unsigned start = 0; start < (HELD ? 1 : place.length); start += TEAM * BATCH) {
       Real values[BATCH];
       UNROLL for (int slot = 0; slot < BATCH; ++slot) {
         const At at = place.at(start, slot);
         values[slot] = FORMULA;
       }
-      UNROLL for (int slot = 0; slot < BATCH; ++slot) {
-        const At at = place.at(start, slot);
-        if (place.real && at.real) out[at] = values[slot];
-      }
+      UNROLL for (int slot = 0; slot < BATCH; ++slot)
+        if (const At at = place.at(start, slot); at.real) *out.address(at) = values[slot];
     }
   }
 }

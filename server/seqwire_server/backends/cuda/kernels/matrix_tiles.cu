@@ -6,6 +6,8 @@
 #include "matrix.cuh"
 #include "random.cuh"
 
+constexpr int STRIP = 16;
+
 struct Tiling {
   i64 rows, cols;
   i64 lanes_log2;  // A tile's width. The other threads go down.
@@ -35,8 +37,10 @@ struct Strip {
 };
 
 template <class T> INLINE Strip load_strip(const T* first, i64 step, int count) {
+  T values[STRIP];
+  UNROLL for (int k = 0; k < STRIP; ++k, first += step) values[k] = k < count ? *first : 0;
   Strip strip;
-  UNROLL for (int k = 0; k < STRIP; ++k, first += step) strip.values[k] = k < count ? *first : 0;
+  UNROLL for (int k = 0; k < STRIP; ++k) convert(strip.values[k], values[k]);
   return strip;
 }
 
@@ -49,7 +53,9 @@ template <class T> struct Direct : Strided<T> {
 // One value for each column.
 template <class T> struct Flat : Strided<T> {
   INLINE Constant load(const Tile& tile) const {
-    return {tile.count ? Real(*this->address(0, tile.col)) : 0};
+    Constant constant;
+    convert(constant.value, tile.count ? *this->address(0, tile.col) : 0);
+    return constant;
   }
 };
 
@@ -73,11 +79,11 @@ template <class T> struct Turned : Strided<T> {
   }
 };
 
-template <class T> struct Picked : Strided<T> {
-  const int *rows, *cols;  // Null for the row or the column itself.
+template <class T, bool BY_ROW, bool BY_COL> struct Picked : Strided<T> {
+  const int *rows, *cols;
   INLINE Strip load(const Tile& tile) const {
-    const i64 col = cols && tile.count ? cols[tile.col] : tile.col;
-    if (!rows)
+    const i64 col = BY_COL && tile.count ? cols[tile.col] : tile.col;
+    if (!BY_ROW)
       return load_strip(this->address(tile.row, col), tile.step * this->row_stride, tile.count);
     Strip strip;
     UNROLL for (int k = 0; k < STRIP; ++k)
@@ -109,7 +115,8 @@ struct Uniform {
 };
 struct Normal {
   INLINE static float of(u64 bits, float) {
-    float radius = -2 * logf(fmaf(unsigned(bits >> 32), 0x1p-32f, 0x1p-33f));
+    const float share = fmaf(unsigned(bits >> 32), 0x1p-32f, 0x1p-33f);
+    float radius = fabsf(2 * 0.693147181f * quick_log2(share));
     asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(radius));
     return radius * __cosf(int(bits) * (3.14159265f * 0x1p-31f));
   }
@@ -121,10 +128,11 @@ struct Normal {
 template <class Law> struct Noise {
   u64 key, row_stride, col_stride;
   INLINE Strip load(const Tile& tile) const {
-    const u64 first = tile.row * row_stride + tile.col * col_stride, step = tile.step * row_stride;
+    const u64 step = tile.step * row_stride * RANDOM_STRIDE;
+    u64 state = key + (tile.row * row_stride + tile.col * col_stride) * RANDOM_STRIDE;
     Strip strip;
-    UNROLL for (int k = 0; k < STRIP; ++k)
-      strip.values[k] = Law::of(random_bits(key, first + k * step), Real());
+    UNROLL for (int k = 0; k < STRIP; ++k, state += step)
+      strip.values[k] = Law::of(scramble(state), Real());
     return strip;
   }
 };

@@ -1,14 +1,15 @@
 """Runs the planned launches, and leaves products and factors to cuBLAS and cuSOLVER."""
 
 import functools
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 
-from seqwire_server.backends.cuda.matrix.blas import MatrixBlas
+from seqwire_server.backends.cuda.graphs import Graphs
+from seqwire_server.backends.cuda.matrix.blas import MatrixBlas, Solver, Work, takes
 from seqwire_server.backends.cuda.matrix.launch import Launch, Variant
 from seqwire_server.backends.cuda.matrix.lines import plan_lines
 from seqwire_server.backends.cuda.matrix.mixes import plan_mix
@@ -19,6 +20,7 @@ from seqwire_server.backends.matrix.engine import Array, Formula, Input, MatrixE
 from seqwire_server.backends.matrix.members import identity
 from seqwire_server.backends.matrix.selection import Selection
 
+_PANEL_ROWS = 1024
 _address = attrgetter("data.ptr")
 
 
@@ -31,10 +33,22 @@ def _kernel(variant: Variant, shared_limit: int) -> Any:
 
 
 class CudaMatrices(MatrixEngine):
-    def __init__(self, backend: Backend, stream: Any, shared_limit: int) -> None:
+    def __init__(self, backend: Backend, graphs: Graphs, shared_limit: int) -> None:
         super().__init__(backend)
-        self._blas = MatrixBlas(stream)
+        self._graphs = graphs
+        self._blas = MatrixBlas()
         self._shared_limit = shared_limit
+        self._done: list[tuple[Work, Iterable[Any]]] | None = None  # With what each touches.
+
+    def repeatable(self, call: Callable[[], None], arrays: list[Array]) -> list[Work] | None:
+        done = self._done = []
+        try:
+            call()
+        finally:
+            self._done = None
+        given = {array.data.mem for array in arrays}
+        touched = {x.data.mem for _, fields in done for x in fields if type(x) is cupy.ndarray}
+        return [work for work, _ in done] if touched <= given else None
 
     def map(
         self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False
@@ -62,33 +76,50 @@ class CudaMatrices(MatrixEngine):
         nothing: float = 0.0,
     ) -> None:
         if selection.count and target.size:
+            self._graphs.keep(selection)
             limit = self._shared_limit
             self._run(plan_mix(formula, target, source, selection, scalars, nothing, limit))
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
-        out = self._regular(c)
-        self._blas.multiply(out, self._regular(a), self._regular(b), alpha, beta, fast)
+        out, a, b = map(self._regular, (c, a, b))
+        self._do(self._blas.multiply(out, a, b, alpha, beta, fast), (out, a, b))
         if out is not c:
             self.map(identity, c, out)
 
     def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float, fast: bool) -> None:
-        out = self._regular(c)
-        self._blas.multiply_lower(out, self._regular(a), alpha, beta, fast)
+        out, a = map(self._regular, (c, a))
+        if fast and c.itemsize == 4:
+            # cuBLAS has no TF32 for a triangle. So multiply panels, and undo what sticks out.
+            for top in range(0, len(c), _PANEL_ROWS):
+                rows = slice(top, end := top + _PANEL_ROWS)
+                corner = out[rows, rows]
+                self.map(identity, before := cupy.empty(corner.shape, c.dtype), corner)
+                self.multiply(out[rows, :end], a[rows], a[:end].T, alpha, beta, fast)
+                self.map(identity, corner, before, above_diagonal=True)
+        else:
+            self._do(self._blas.multiply_lower(out, a, alpha, beta), (out, a))
         if out is not c:
             self.map(identity, c, out)
 
     def cholesky(self, a: Array) -> Array:
-        with cupyx.errstate(linalg="raise"):
-            return cupy.linalg.cholesky(a)
+        self.map(identity, lower := cupy.empty(a.shape, a.dtype, order="F"), a)
+        if not self._solver.factor(lower):
+            raise np.linalg.LinAlgError
+        self.map(identity, lower, 0.0, above_diagonal=True)
+        return lower
 
     def invert_lower(self, lower: Array, out: Array) -> None:
         self.map(identity, out, 0.0)
         self.map(identity, self.diagonal(out), 1.0)
-        self._blas.solve_lower(lower, out)
+        self._do(self._blas.solve_lower(lower, out), (lower, out))
+
+    @functools.cached_property
+    def _solver(self) -> Solver:
+        return Solver(cupy.cuda.get_current_stream())
 
     def _regular(self, array: Array) -> Array:
         """The array if cuBLAS can step through it, or a copy if it is reversed or has gaps."""
-        if self._blas.takes(array):
+        if takes(array):
             return array
         self.map(identity, copy := cupy.empty(array.shape, array.dtype), array)
         return copy
@@ -97,4 +128,11 @@ class CudaMatrices(MatrixEngine):
         packed, shared_bytes = launch.packed(_address), launch.shared_bytes
         kernel = _kernel(launch.variant, self._shared_limit if shared_bytes else 0)
         arguments = np.frombuffer(packed, f"V{len(packed)}")  # CuPy passes this by value.
-        kernel((launch.blocks,), (launch.threads,), (arguments,), shared_mem=shared_bytes)
+        shape = (launch.blocks,), (launch.threads,)
+        work = functools.partial(kernel, *shape, (arguments,), shared_mem=shared_bytes)
+        self._do(work, launch.fields)
+
+    def _do(self, work: Work, touched: Iterable[object]) -> None:
+        work()
+        if self._done is not None:
+            self._done.append((work, touched))

@@ -44,12 +44,21 @@ def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) 
         "ACROSS": int(across),
         "REDUCED": int(out.shape[-1] == 1),
     }
-    extent = outer * inner, (outer, inner)[::order][1], length
+    outer, inner = (outer, inner)[::order]
+    # Finding its place would take a team longer than one short line does.
+    rounds = 8 if team * batch <= 64 and outer >= 64 else 1
     return Launch(
         variant("matrix_lines.cu", formula, [each[0] for each in given], **macros),
-        blocks(outer * inner, threads // team),
+        blocks(blocks(outer, rounds) * inner, threads // team),
         threads,
-        [*extent, *out_fields, *(field for each in given for field in each[1:])],
+        [
+            outer,
+            inner,
+            length,
+            rounds,
+            *out_fields,
+            *(field for each in given for field in each[1:]),
+        ],
     )
 
 
@@ -62,5 +71,5 @@ def _team(length: int, across: bool, most_held: int) -> tuple[int, int]:
         return max(size // 4, 1), min(size, 4)
     if size <= 2048:
         return size // 8, 8
-    batch = min(size // 256, most_held)
+    batch = min(16, most_held)
     return (size // batch, batch) if size // batch <= 1024 else (1024, 8)

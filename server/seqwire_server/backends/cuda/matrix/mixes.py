@@ -54,13 +54,15 @@ def plan_mix(
             kernel, blocks(count, 256 // lanes) * blocks(width, lanes * strip), 256, fields
         )
 
-    # Staging reads all of the source, which pays only if enough of it is wanted.
+    # Staging reads all of the source, which pays only if much of it is wanted, and out of order.
     line_bytes = len(source) * source.itemsize
-    staged = line_bytes <= shared_limit and 8 * selection.terms >= len(source)
+    scattered = selection.sources is not None and 8 * selection.terms >= len(source)
+    staged = scattered and line_bytes <= shared_limit
     room = shared_limit if long else _SLICE_BYTES
     size = next((size for size in (4, 2) if not staged or size * line_bytes <= room), 1)
     shared_bytes = size * line_bytes if staged else 0
-    team, most = 8 if long else 1, 1024 if shared_bytes > _SLICE_BYTES else 512
+    team = 8 if long else 4 if selection.terms >= 4 * count else 1
+    most = 1024 if shared_bytes > _SLICE_BYTES else 512
     threads = min(most, 32 * blocks(count * team, 32))
     sets = 1 if staged else blocks(count * team, 8 * threads)
     kernel = variant(

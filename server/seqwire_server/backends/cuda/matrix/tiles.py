@@ -24,13 +24,14 @@ from seqwire_server.backends.matrix.engine import (
     Reduction,
 )
 
-MAX_PARTS = 1024  # Blocks in a reduction. A fixed number gives the same sum on every GPU.
+MAX_PARTS = 4096  # Blocks in a reduction. A fixed number gives the same sum on every GPU.
+_TILE_ELEMENTS = 256 * 16
 _MIN_TURNED = 16  # Rows and columns. A narrower operand is read as it lies.
 
 
 def plan_map(formula: Formula, out: Array, inputs: Sequence[Input], triangle: bool) -> Launch:
     tiles = _Tiles(out, inputs, int(triangle))
-    macros = {"Real": c_type(out), "STRIP": tiles.strip, "TRIANGLE": int(triangle)}
+    macros = {"Real": c_type(out), "TRIANGLE": int(triangle)}
     fields = [*tiles.tiling, out, *steps(out)[:: tiles.order], *tiles.fields]
     return Launch(
         variant("matrix_tiles.cu", formula, tiles.kinds, **macros), tiles.count, 256, fields
@@ -42,7 +43,7 @@ def plan_total(
 ) -> Launch:
     """It fills one of `parts`, which has `MAX_PARTS`, for each block."""
     tiles = _Tiles(inputs[0], inputs, 0)
-    macros = {"Real": "double", "STRIP": tiles.strip, "REDUCTION": REDUCTIONS[reduction]}
+    macros = {"Real": "double", "REDUCTION": REDUCTIONS[reduction]}
     return Launch(
         variant("matrix_tiles.cu", formula, tiles.kinds, **macros),
         min(tiles.count, MAX_PARTS),
@@ -65,9 +66,9 @@ class _Tiles:
             self.kinds.append(kind)
             self.fields += fields
         turns = any(kind.startswith("Turned") for kind in self.kinds)
-        self.strip, lanes_log2 = (16, 6) if turns else (8, min(log2_above(cols), 8))
+        lanes_log2 = 6 if turns else min(log2_above(cols), 8)
         across = blocks(cols, 1 << lanes_log2)
-        self.count = across * blocks(rows, self.strip * 256 >> lanes_log2)
+        self.count = across * blocks(rows, _TILE_ELEMENTS >> lanes_log2)
         self.tiling = rows, cols, lanes_log2, across, self.count, triangle * self.order
 
     def _input(self, value: Input, shape: Shape) -> tuple[Any, ...]:
@@ -80,12 +81,9 @@ class _Tiles:
                 signed_key = key - (key >> 63 << 64)
                 return f"Noise<{law.title()}>", signed_key, *(shape[1], 1)[::order]
             case Picked(array, rows, cols):
-                return (
-                    f"Picked<{c_type(array)}>",
-                    array,
-                    *steps(array)[::order],
-                    *(rows, cols)[::order],
-                )
+                tables = (rows, cols)[::order]
+                given = ", ".join(str(int(table is not None)) for table in tables)
+                return f"Picked<{c_type(array)}, {given}>", array, *steps(array)[::order], *tables
             case Folded(array):
                 kind = f"Folded<{c_type(array)}>"
                 return kind, array, *steps(array)[::order], *array.shape[::order]

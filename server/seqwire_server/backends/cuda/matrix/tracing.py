@@ -9,7 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from seqwire_server.backends.matrix.engine import Formula
 
-_FUNCTIONS = "exp exp2 log log1p log2 maximum minimum sign sqrt tanh"
+_FUNCTIONS = "exp exp2 log log1p maximum minimum sign sqrt tanh"
 _SPELLINGS = {
     "add": "({} + {})",
     "subtract": "({} - {})",
@@ -23,6 +23,7 @@ _SPELLINGS = {
     "not_equal": "({} != {})",
     "bitwise_and": "({} && {})",
     "absolute": "fabs({})",
+    "log2": "quick_log2({})",
     "power": "pow({}, {})",
     **{name: f"{name}({', '.join(['{}'] * getattr(np, name).nin)})" for name in _FUNCTIONS.split()},
 }
@@ -62,7 +63,7 @@ class _Symbol(NDArrayOperatorsMixin):
 
     def argmax(self, axis: int, keepdims: bool) -> "_Symbol":
         """Of a line without NaN."""
-        candidate = f"({self.text} == {self._reduce('max').text} ? at.position : 0x7fffffff)"
+        candidate = f"({self.text} == {self._reduce('max').text} ? at.position() : 0x7fffffff)"
         return _Symbol(candidate, self._reductions)._reduce("min")
 
     def min(self, axis: int, keepdims: bool) -> "_Symbol":
