@@ -11,7 +11,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import seqwire
-from processes import PATIENCE_SECONDS, eventually
+from processes import PATIENCE_SECONDS, eventually, run_python
 from proxy import Proxy
 from seqwire_server.sessions import DeviceThread
 from wire import RawSession, channel_to
@@ -140,6 +140,27 @@ def test_uploads_and_fetches_do_not_wait_for_the_device(gpu, server):
         assert eventually(lambda: other.info().server_bytes == 4 * (slow.size + marker.size))
     assert not future.done()
     assert np.array_equal(future.result(), batch)
+
+
+def test_a_session_outlives_interrupted_uploads(server):
+    script = f"""if True:
+        import itertools, sys, numpy, seqwire
+        gpu, array = seqwire.connect({server.address!r}), numpy.ones(2**22)
+
+        def interrupt_a_join(frame, event, function):
+            if event == "c_return" and function.__name__ == "join" and next(joins) == wanted:
+                raise KeyboardInterrupt
+
+        for wanted in range(4):
+            joins = itertools.count()
+            sys.setprofile(interrupt_a_join)
+            try:
+                gpu.tensor(array)
+            except KeyboardInterrupt:
+                print(gpu.tensor(wanted).item())
+    """
+    done = run_python("-c", script)
+    assert done.stdout.split() == ["0", "1", "2", "3"], done.stderr
 
 
 def test_a_long_chunk_is_checked_like_a_short_one(server):

@@ -1,7 +1,6 @@
 """The queue of commands that wait to be sent."""
 
 import contextlib
-import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -32,7 +31,7 @@ class Outbox:
         self._open: list[bytes | memoryview] = []
         self._open_bytes = 0
         self._sealed: deque[bytes] = deque()
-        self._numbers = itertools.count(1)
+        self._number = 1
         self._urgent = self._asleep = self._ended = self._abandoned = False
         # A finaliser can interrupt any code, even while that holds the lock. These two need none.
         self._frees: deque[int] = deque()
@@ -45,6 +44,7 @@ class Outbox:
         chunk is on its way while the next is cut.
         """
         if self._sealed:
+            self._ring()  # Ctrl-C may have kept `put` from it.
             with self._room:
                 self._room.wait_for(lambda: self._abandoned or not self._sealed)
 
@@ -111,8 +111,9 @@ class Outbox:
             self._add(header(Command.FREE_FIELD_NUMBER, len(free)) + free)
 
     def _seal(self) -> None:
-        request = b"".join([_BATCH_NUMBER, varint(next(self._numbers)), *self._open])
-        self._open, self._open_bytes = [], 0
+        request = b"".join([_BATCH_NUMBER, varint(self._number), *self._open])
+        # Only now, since Ctrl-C during the join must not leave a gap in the numbers.
+        self._open, self._open_bytes, self._number = [], 0, self._number + 1
         self._sealed.append(request)
 
     def _take(self) -> bytes:
