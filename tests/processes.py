@@ -15,13 +15,13 @@ PATIENCE_SECONDS = 60  # Tells a hang from a slow machine. It is no speed target
 
 
 @contextlib.contextmanager
-def python(*arguments, env=None, stderr=None):
+def python(*arguments, env=None, stderr=None, prefix=()):
     """Start Python with none of the user's seqwire settings, and see that it ends."""
     inherited = {key: os.environ[key] for key in os.environ if not key.startswith("SEQWIRE_")}
     path = [str(ROOT / "client"), str(ROOT / "server"), os.environ.get("PYTHONPATH")]
     own = {"PYTHONPATH": os.pathsep.join(filter(None, path)), "OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
+        [*prefix, sys.executable, *map(str, arguments)],
         env=inherited | own | (env or {}),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

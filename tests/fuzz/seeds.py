@@ -1,0 +1,233 @@
+"""Valid sequences that between them hold every command. Each adds to a `Script`."""
+
+import dataclasses
+
+from fuzz.members import matrix_call
+from seqwire._rules import layers
+from seqwire._rules.optimizers import MOMENTS
+from seqwire._rules.rnn import BIASES, GATES, RnnSettings
+from seqwire._wire import ALGORITHMS, DTYPES, encode_settings
+from seqwire.v1 import ctc_pb2, layer_pb2, rnn_pb2
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+
+# One for each recurrent engine of a GPU: tensor cores, the general kernel, and cuDNN.
+SMALL_RNNS = (
+    RnnSettings(cell="lstm", input_size=3, hidden_size=5, bidirectional=True),
+    RnnSettings(
+        cell="gru", input_size=3, hidden_size=5, num_layers=2, dropout=0.5, precision="exact"
+    ),
+    RnnSettings(cell="lstm", input_size=3, hidden_size=257, proj_size=2, batch_first=True),
+)
+
+
+def tensors(s):
+    dtype, (a, b, c) = s.variant(*FLOATS), (s.size() for _ in range(3))
+    result = s.handle()
+    match s.pick("copy", "cast", "arithmetic", "matmul", "concatenate"):
+        case "copy":
+            s.run(zeros={"result": result, "shape": [a, b], "dtype": DTYPES.number(dtype)})
+            s.run(copy={"target": {"handle": result}, "source": s.reals([b], dtype)})
+        case "cast":
+            wanted = DTYPES.number(s.variant("int32", "int64", *FLOATS))
+            s.run(cast={"result": result, "source": s.reals([a, b], dtype), "dtype": wanted})
+        case "arithmetic":
+            terms = {"a": s.reals([a, 1, c], dtype), "b": s.reals([b, c], dtype)}
+            s.run(arithmetic={"result": result, "operator": s.pick(1, 2, 3, 4), **terms})
+        case "matmul":
+            left, right = s.pick([a, b], [b], [s.size(), a, b]), s.pick([b, c], [b])
+            s.run(matmul={"result": result, "a": s.reals(left, dtype), "b": s.reals(right, dtype)})
+        case "concatenate":
+            parts = [s.reals([a, width], dtype) for width in (b, c)]
+            s.run(concatenate={"result": result, "parts": parts, "axis": s.pick(1, -1)})
+    s.read(result)
+
+
+def feedforward(s):
+    dtype, rows, inner, outer = s.variant(*FLOATS), [s.size(), s.size()], s.size(1), s.size(1)
+    inner, outer = min(inner, 2**31 - 1), min(outer, 2**31 - 1)
+    match kind := s.pick("linear", "embedding", "dropout"):
+        case "linear":
+            settings = layers.LinearSettings(inner, outer, s.flag(), dtype)
+            x = s.reals([*rows, inner], dtype)
+        case "embedding":
+            settings = layers.EmbeddingSettings(inner, outer, s.pick(None, -1), dtype)
+            x = s.integers(rows, 0, inner - 1)
+        case "dropout":
+            settings = layers.DropoutSettings(s.pick(0, 0.5, 1))
+            x = s.reals([*rows, outer], dtype)
+    layer, parameters = _layer(s, kind, settings, getattr(layer_pb2, type(settings).__name__))
+    made, dx = s.results("result_run", "result_y"), s.handle()
+    s.run(layer_forward={"layer": layer, "x": x, "training": True, **made})
+    dy = s.reals([*rows, outer], dtype)
+    s.run(layer_backward={"run": made["result_run"], "dy": dy, "retain": s.flag(), "result_dx": dx})
+    s.read(made["result_y"])
+    if parameters:
+        _optimize(s, [({"handle": p["value"]}, {"handle": p["gradient"]}) for p in parameters])
+
+
+def recurrent(s):
+    settings = s.pick(*SMALL_RNNS) if s.small else _rnn_settings(s)
+    layer, _ = _layer(s, "rnn", settings, rnn_pb2.RnnSettings)
+    dtype, frames, batch = settings.dtype, s.size(), s.size()
+    axes = [batch, frames] if settings.batch_first else [frames, batch]
+    widths = {"h": settings.output_size} | (
+        {"c": settings.hidden_size} if settings.cell == "lstm" else {}
+    )
+    count = settings.num_layers * settings.directions
+
+    def states(prefix):
+        given = (name for name in widths if s.flag())
+        return {prefix + name: s.reals([count, batch, widths[name]], dtype) for name in given}
+
+    forward = {"layer": layer, "x": s.reals([*axes, settings.input_size], dtype), **states("")}
+    forward |= s.results("result_run", "result_y", "result_h", "result_c")
+    forward["lengths"] = s.integers([batch], 0, frames) if s.flag() else None
+    s.run(rnn_forward=forward | {"training": (training := s.pick(True, True, False))})
+    if training:
+        dy = s.reals([*axes, settings.directions * settings.output_size], dtype)
+        backward = {"run": forward["result_run"], "dy": dy, "retain": s.flag(), **states("d")}
+        s.run(rnn_backward=backward | s.results("result_dx", "result_dh", "result_dc"))
+    s.add(get_rnn_state={"layer": layer})
+    s.read(forward["result_y"])
+
+
+def ctc(s):
+    frames, batch, classes = s.size(), s.size(), s.size(2)
+    longest, dtype, descriptor = s.size(), s.variant(*FLOATS), s.handle()
+    settings = {"input": s.variant(1, 2, 3), "zero_infinity": s.flag(), "batch_first": s.flag()}
+    s.add(create_ctc={"result": descriptor})
+    s.add(set_ctc={"ctc": descriptor, "settings": settings})
+    shape = [batch, frames, classes] if settings["batch_first"] else [frames, batch, classes]
+    given = {
+        "ctc": descriptor,
+        "input_lengths": s.integers([batch], 0, frames) if s.flag() else None,
+    }
+    kind = "loss" if s.program else s.pick("loss", "loss", "align", "decode", "workspace")
+    if kind != "decode" and s.flag():
+        given["labels"] = s.integers([batch, longest], 1, classes - 1)
+        given["label_lengths"] = s.integers([batch], 0, longest) if s.flag() else None
+    elif kind != "decode":
+        given["labels"] = s.integers([batch * longest], 1, classes - 1)
+        given["label_lengths"] = s.integers([batch], longest, longest)
+    if kind == "workspace":
+        s.add(get_ctc_workspace=given | {"shape": shape})
+        return
+    given["x"] = s.reals(shape, dtype)
+    if kind == "loss":
+        made = s.results("result_loss", *["result_grad"] * s.flag())
+        s.run(ctc_loss=given | made | {"reduction": s.pick(1, 2, 3)})
+    elif kind == "align":
+        made = s.results("result_path", "result_frame_scores", "result_scores")
+        s.add(ctc_align=given | made)
+    else:
+        made, beam = s.results("result_labels", "result_frames", "result_scores"), s.pick(1, 3)
+        s.add(ctc_decode=given | made | {"beam": beam, "nbest": s.pick(1, beam)})
+    s.read(s.pick(*made.values()))
+
+
+def optimizer(s):
+    dtype, shapes = s.variant("float32", "float64"), [[s.size(), s.size()], [s.size()]]
+    _optimize(s, [[s.reals(shape, dtype, written=True) for _ in range(2)] for shape in shapes])
+
+
+def program(s):
+    """It runs three times: checked, captured and replayed."""
+    s.program = handle = s.handle()
+    s.add(create_program={"result": handle})
+    for _ in range(s.pick(1, 2)):
+        s.pick(tensors, tensors, matrix_call, matrix_call, feedforward, recurrent, ctc, optimizer)(
+            s
+        )
+    s.program = None
+    recorded = [each.record.command for each in s.commands if each.record.program == handle]
+    s.add(finish_program={"program": handle, "commands": len(recorded)})
+    steps = [each.optimizer_step for each in recorded if each.HasField("optimizer_step")]
+    for _ in range(3):
+        s.add(run_program={"program": handle, "optimizer_settings": steps * s.flag()})
+
+
+def housekeeping(s):
+    s.add(seed={"seed": s.rng.getrandbits(64)})
+    s.add(start_profile={})
+    s.pick(tensors, matrix_call, ctc, program)(s)
+    s.add(stop_profile={})
+    layer, _ = _layer(s, "dropout", layers.DropoutSettings(), layer_pb2.DropoutSettings)
+    s.add(set_random_state={"layer": layer, "state": s.rng.getrandbits(64)})
+    s.add(get_random_state={"layer": layer})
+    s.add(free={"handles": [layer, 1]})
+    s.add(acknowledge={"command_id": 1})
+    s.add(get_session_info={})
+    s.add(sync={})
+
+
+# With how often each is drawn.
+SEEDS = {
+    matrix_call: 9,
+    tensors: 2,
+    feedforward: 1,
+    recurrent: 2,
+    ctc: 3,
+    optimizer: 1,
+    program: 1,
+    housekeeping: 1,
+}
+
+
+def ctc_request(s):
+    """For the unary call."""
+    frames, batch, classes = (s.pick(2, 3, 5) for _ in range(3))
+    return ctc_pb2.CtcLossRequest(
+        settings={"input": s.variant(1, 2, 3)},
+        shape=[frames, batch, classes],
+        x=[s.rng.random() for _ in range(frames * batch * classes)],
+        labels=[{"labels": [classes - 1] * s.pick(0, 1, 2)} for _ in range(batch)],
+        input_lengths=[frames] * batch * s.flag(),
+        grad=s.flag(),
+    )
+
+
+def _rnn_settings(s):
+    settings = RnnSettings(
+        cell=s.pick(*GATES),
+        input_size=min(s.size(1), 2**31 - 1),
+        hidden_size=s.pick(1, 2, 5, 33),
+        num_layers=s.pick(1, 1, 2),
+        bidirectional=s.flag(),
+        bias=s.pick(*BIASES),
+        dropout=s.pick(0, 0.5),
+        batch_first=s.flag(),
+        dtype=s.pick(*FLOATS),
+        precision=s.pick("fast", "exact"),
+    )
+    projects = settings.cell == "lstm" and s.flag()
+    return dataclasses.replace(settings, proj_size=settings.hidden_size // 2 * projects)
+
+
+def _layer(s, kind, settings, message):
+    layer, names = s.handle(), settings.parameter_shapes()
+    parameters = [{"name": name, **s.results("value", "gradient")} for name in names]
+    s.add(
+        create_layer={
+            "result": layer,
+            kind: encode_settings(settings, message),
+            "parameters": parameters,
+        }
+    )
+    return layer, parameters
+
+
+def _optimize(s, pairs):
+    algorithm, made = s.pick(*MOMENTS), s.results("result", "result_steps")
+    slots = [
+        {
+            "value": value,
+            "gradient": gradient,
+            "result_moments": [s.handle() for _ in MOMENTS[algorithm]],
+        }
+        for value, gradient in pairs
+    ]
+    s.add(create_optimizer={"algorithm": ALGORITHMS.number(algorithm), "slots": slots, **made})
+    settings, norm = {"lr": 0.1, "max_grad_norm": s.pick(None, 1)}, s.handle()
+    s.run(optimizer_step={"optimizer": made["result"], algorithm: settings, "result_norm": norm})
+    s.read(norm)

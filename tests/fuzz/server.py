@@ -1,0 +1,51 @@
+"""The server under test, on loopback, perhaps under a tool such as compute-sanitizer."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from processes import PATIENCE_SECONDS, python
+
+# So small that no accepted command has an excuse to run for long.
+OPTIONS = ("--listen", "127.0.0.1:0", "--session-memory", "8MiB", "--lease", "1")
+
+# A prefix may stand between us and the process, so that tells its own id.
+_MAIN = "import os, seqwire_server.__main__ as m; print('pid', os.getpid(), flush=True); m.main()"
+
+
+class Server(contextlib.ExitStack):
+    def __init__(self, backend, prefix=()):
+        super().__init__()
+        start = python("-c", _MAIN, "serve", *OPTIONS, "--backend", backend, prefix=prefix)
+        self._process = self.enter_context(start)
+        self._pid = int(self._await("pid "))
+        self.callback(self._signal, signal.SIGKILL)
+        self.address = self._await("listening on ")
+        self._echo = threading.Thread(target=sys.stderr.writelines, args=[self._process.stdout])
+        self._echo.start()
+
+    def peak_bytes(self):
+        status = Path(f"/proc/{self._pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
+    def stop(self):
+        """Return the exit status, which under a prefix is that tool's verdict."""
+        self._signal(signal.SIGTERM)
+        self._echo.join(PATIENCE_SECONDS)
+        return self._process.wait(PATIENCE_SECONDS)
+
+    def _signal(self, number):
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, number)
+
+    def _await(self, start):
+        for line in self._process.stdout:
+            if line.startswith(start):
+                return line.removeprefix(start).strip()
+            sys.stderr.write(line)
+        raise RuntimeError("the server did not start")
