@@ -20,6 +20,7 @@ INTEGERS = ("int32", "int64")
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**48
+MAX_EMPTY_AXIS = 2**20  # An empty tensor passes every quota, yet its other axes can cost work.
 MAX_SIZE = 2**31 - 1  # Of a feature, a vocabulary or a label sequence.
 
 _P = ParamSpec("_P")
@@ -122,6 +123,8 @@ def valid_shape(name: str, shape: Shape) -> Shape:
         raise invalid(name, shape, "no negative size")
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise invalid(name, shape, "at most 2**48 elements")
+    if 0 in shape and max(shape) > MAX_EMPTY_AXIS:
+        raise invalid(name, shape, "no axis longer than 2**20 in an empty tensor")
     return shape
 
 

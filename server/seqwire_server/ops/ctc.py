@@ -106,10 +106,11 @@ def _lengths(scope: Scope, command: Any, settings: CtcSettings, x: Typed) -> NDA
 
 
 def _targets(scope: Scope, command: Any, settings: CtcSettings, x: Typed) -> ctc.Targets:
-    lengths = _lengths(scope, command, settings, x)
     labels = scope.operand("labels", command.labels)
     counts = scope.optional(command, "label_lengths")
-    check_labels(len(lengths), labels, counts)
+    # First, since x may be a mere shape: only the labels show that the batch is that large.
+    check_labels(settings.scores(x, None)[1], labels, counts)
+    lengths = _lengths(scope, command, settings, x)
     flat, sizes = _flatten(labels, counts)
     _check_values(flat, sizes, settings, classes=x.shape[2])
     return ctc.Targets(lengths, flat, sizes)
