@@ -16,7 +16,7 @@ PROTOC_HOME := $(DEV)/protoc-$(PROTOC_VERSION)
 PROTOC = PYTHONPATH=$(PROTOC_HOME) $(DEV)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) protos/seqwire/v1/*.proto
 
-.PHONY: demo test test-gpu bench sanitize lint stubs
+.PHONY: demo test test-gpu bench sanitize fuzz lint stubs
 
 demo: $(DEMO)/ready
 	PATH="$(abspath $(DEMO))/bin:$$PATH" examples/with_server.sh python examples/g2p.py $(ARGS)
@@ -37,6 +37,9 @@ sanitize: $(DEV)/ready
 		compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
 			$(DEV)/bin/python benchmarks/sanitize.py || exit; \
 	done
+
+fuzz: $(DEV)/ready
+	PYTHONPATH=client:server:tests $(DEV)/bin/python -m fuzz $(ARGS)
 
 lint: $(DEV)/ready $(PROTOC_HOME)
 	$(DEV)/bin/ruff check .

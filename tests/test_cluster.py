@@ -1,0 +1,102 @@
+"""Three servers behind the shipped proxy, with TLS and tokens as on Kubernetes."""
+
+import contextlib
+import shutil
+import subprocess
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import seqwire
+from cluster import TIMEOUT_SECONDS, Nginx
+from processes import Server, run_python
+
+pytestmark = pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not on PATH")
+
+TOKEN = "0123456789abcdef"
+CERTIFY = (
+    "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=proxy -addext subjectAltName=IP:127.0.0.1"
+    " -keyout tls.key -out tls.crt"
+)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Server n allows a session n + 1 GiB, by which a client can tell where it is."""
+    folder = tmp_path_factory.mktemp("cluster")
+    (folder / "tokens").write_text(TOKEN)
+    (folder / "tls").mkdir()
+    subprocess.run(CERTIFY.split(), cwd=folder / "tls", capture_output=True, check=True)
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--tokens", folder / "tokens"
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(Server(*options, "--lease", 4, "--session-memory", f"{n + 1}GiB"))
+            for n in range(3)
+        ]
+        nginx = stack.enter_context(Nginx("kubernetes", folder, servers))
+
+        def connect(token=TOKEN):
+            return seqwire.connect(nginx.address, token=token, ca=folder / "tls/tls.crt")
+
+        yield SimpleNamespace(servers=servers, nginx=nginx, connect=connect)
+
+
+@pytest.fixture
+def sessions(cluster):
+    """Each with a tensor that holds its number. One server gets none once in 3 million runs."""
+    with contextlib.ExitStack() as stack:
+        opened = [stack.enter_context(cluster.connect()) for _ in range(40)]
+        yield [(number, home(gpu), gpu.tensor(number)) for number, gpu in enumerate(opened)]
+
+
+def home(gpu):
+    return (gpu.info().limits.session_memory_bytes >> 30) - 1
+
+
+def test_sessions_spread(sessions):
+    assert {server for _, server, _ in sessions} == {0, 1, 2}
+
+
+def test_a_wrong_token_is_refused_through_the_proxy(cluster):
+    with pytest.raises(seqwire.AuthenticationError):
+        cluster.connect(TOKEN[::-1])
+
+
+def test_a_large_tensor_passes_both_ways_and_the_stream_may_then_idle(cluster, rng, capfd):
+    values = rng.random(16 << 20, np.float32)
+    with cluster.connect() as gpu:
+        tensor = gpu.tensor(values)
+        assert np.array_equal(tensor.numpy(), values)
+        time.sleep(2.5 * TIMEOUT_SECONDS)
+        assert tensor[-1].item() == values[-1]
+
+
+def test_sessions_resume_on_their_own_servers_after_the_proxy_restarts(cluster, sessions):
+    cluster.nginx.stop()
+    cluster.nginx.start()
+    for number, _, tensor in sessions:
+        assert tensor.item() == number
+
+
+def test_the_compose_configuration_reaches_the_servers(cluster, tmp_path):
+    with Nginx("compose", tmp_path, cluster.servers) as nginx:
+        with seqwire.connect(nginx.address, token=TOKEN) as gpu:
+            assert gpu.tensor(5).item() == 5
+        assert run_python("-m", "seqwire_server", "status", nginx.address).returncode == 0
+
+
+def test_killing_a_server_disturbs_only_its_own_sessions(cluster, sessions):
+    """The last test here, since the server stays dead."""
+    cluster.servers[1].process.kill()
+    cluster.servers[1].process.wait()
+    for number, server, tensor in sessions:
+        if server != 1:
+            assert (tensor + tensor).item() == 2 * number
+    for tensor in [tensor for _, server, tensor in sessions if server == 1]:
+        with pytest.raises(seqwire.SessionLostError):
+            tensor.item()
+    for _ in range(10):
+        with cluster.connect() as gpu:
+            assert home(gpu) != 1
