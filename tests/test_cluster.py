@@ -12,6 +12,7 @@ import pytest
 import seqwire
 from cluster import TIMEOUT_SECONDS, Nginx
 from processes import Server, run_python
+from wire import RawSession
 
 pytestmark = pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not on PATH")
 
@@ -36,11 +37,12 @@ def cluster(tmp_path_factory):
             for n in range(3)
         ]
         nginx = stack.enter_context(Nginx("kubernetes", folder, servers))
+        ca = folder / "tls/tls.crt"
 
         def connect(token=TOKEN):
-            return seqwire.connect(nginx.address, token=token, ca=folder / "tls/tls.crt")
+            return seqwire.connect(nginx.address, token=token, ca=ca)
 
-        yield SimpleNamespace(servers=servers, nginx=nginx, connect=connect)
+        yield SimpleNamespace(servers=servers, nginx=nginx, connect=connect, ca=ca)
 
 
 @pytest.fixture
@@ -64,13 +66,20 @@ def test_a_wrong_token_is_refused_through_the_proxy(cluster):
         cluster.connect(TOKEN[::-1])
 
 
-def test_a_large_tensor_passes_both_ways_and_the_stream_may_then_idle(cluster, rng, capfd):
+def test_a_large_tensor_passes_both_ways(cluster, rng):
     values = rng.random(16 << 20, np.float32)
     with cluster.connect() as gpu:
-        tensor = gpu.tensor(values)
-        assert np.array_equal(tensor.numpy(), values)
+        assert np.array_equal(gpu.tensor(values).numpy(), values)
+
+
+def test_one_stream_outlasts_many_bytes_and_a_long_silence(server, tmp_path):
+    """With Compose's files, and a client that cannot hide a break by resuming."""
+    with Nginx("compose", tmp_path, [server] * 3) as nginx, RawSession(nginx.address) as raw:
+        for handle in range(1, 17):
+            raw.send({"upload": {"result": handle, "shape": [1 << 19], "data": bytes(2 << 20)}})
+        assert raw.ask({"sync": {}}).HasField("synced")
         time.sleep(2.5 * TIMEOUT_SECONDS)
-        assert tensor[-1].item() == values[-1]
+        assert raw.ask({"get_session_info": {}}).session_info.session_bytes >= 32 << 20
 
 
 def test_sessions_resume_on_their_own_servers_after_the_proxy_restarts(cluster, sessions):
@@ -78,13 +87,6 @@ def test_sessions_resume_on_their_own_servers_after_the_proxy_restarts(cluster, 
     cluster.nginx.start()
     for number, _, tensor in sessions:
         assert tensor.item() == number
-
-
-def test_the_compose_configuration_reaches_the_servers(cluster, tmp_path):
-    with Nginx("compose", tmp_path, cluster.servers) as nginx:
-        with seqwire.connect(nginx.address, token=TOKEN) as gpu:
-            assert gpu.tensor(5).item() == 5
-        assert run_python("-m", "seqwire_server", "status", nginx.address).returncode == 0
 
 
 def test_killing_a_server_disturbs_only_its_own_sessions(cluster, sessions):
@@ -100,3 +102,6 @@ def test_killing_a_server_disturbs_only_its_own_sessions(cluster, sessions):
     for _ in range(10):
         with cluster.connect() as gpu:
             assert home(gpu) != 1
+    status = "-m", "seqwire_server", "status", cluster.nginx.address, "--ca", cluster.ca
+    assert "withheld" not in (done := run_python(*status, env={"SEQWIRE_TOKEN": TOKEN})).stdout
+    assert done.returncode == 0

@@ -90,6 +90,7 @@ def test_the_image_serves_and_its_health_check_tells(image, tmp_path):
 
 def test_the_image_does_not_start_unguarded(image):
     env, start, _ = image
+    env = env | {"SEQWIRE_LISTEN": env["SEQWIRE_LISTEN"].replace("50051", "0")}
     done = subprocess.run(
         start, env=env, capture_output=True, timeout=PATIENCE_SECONDS, check=False
     )
