@@ -28,7 +28,8 @@ test-gpu: $(DEV)/ready
 	$(DEV)/bin/python -m pytest --backend=cuda $(ARGS)
 
 bench: $(DEV)/ready
-	$(DEV)/bin/python -m pip install --quiet --no-deps flashlight-text pyarrow torchaudio
+	$(DEV)/bin/python -m pip install --quiet matplotlib pyarrow
+	$(DEV)/bin/python -m pip install --quiet --no-deps flashlight-text torchaudio
 	PATH="$(abspath $(DEV))/bin:$$PATH" examples/with_server.sh python benchmarks/run.py $(ARGS)
 
 # API errors are left out: cuda-bindings causes some on purpose, as it probes the driver.

@@ -39,6 +39,19 @@ def queued_ms(
     return statistics.median(times[3:])
 
 
+def marginal_ms(work: Callable[[], object], wait: Callable[[], object], calls: int) -> float:
+    """What a call adds to a queue of them: so many more against one, which leaves the wait out."""
+    times = []
+    wait()
+    for count in (1, 1 + calls):
+        started = time.perf_counter()
+        for _ in range(count):
+            work()
+        wait()
+        times.append(time.perf_counter() - started)
+    return 1e3 * (times[1] - times[0]) / calls
+
+
 def kernel_ms(work: Callable[[], object], calls: int = 5) -> float:
     """The time of a call's kernels and copies on the GPU, without the gaps between them."""
     work()

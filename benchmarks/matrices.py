@@ -3,13 +3,14 @@
 import inspect
 import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
 import seqwire
-from harness import error, header, queued_ms, require, row
+from harness import error, header, marginal_ms, require, row
 
 N = 8192
 GROUP = 8
@@ -135,6 +136,10 @@ CASES = [
     Case("add_rows", lambda t, a, order: t + a[order], 3),
     Case("mul_rows", lambda t, a, order: t * a[order], 3),
     Case("add_to_rows", lambda a, order, t: t.index_add(0, order, a), 3, (), "a"),
+    Case("copy_rows (references)", lambda from_a: from_a, 2),
+    Case("add_rows (references)", lambda t, from_a: t + from_a, 3),
+    Case("copy_to_rows", lambda a, to_t: a[to_t], 2, (), "a"),
+    Case("add_to_rows (references)", lambda a, to_t, t: t + a[to_t], 3, (), "a"),
     Case("copy_cols", lambda a, order: a[:, order], 2),
     Case("add_cols", lambda t, a, order: t + a[:, order], 3),
     Case("add_row_ranges", lambda f, a, runs: f + a.reshape(-1, GROUP, N).sum(1), 1.25, (), "f"),
@@ -148,7 +153,6 @@ CASES = [
     Case("find_row_max_id", lambda t: t.argmax(1), 1),
     Case("add_row_sum_mat", lambda u, a: u + a.sum(0), 1, (), "u"),
     Case("add_col_sum_mat", lambda u, a: u + a.sum(1), 1, (), "u"),
-    Case("equal_element_mask", lambda t, start: 1.0 * (t == start), 3),
     Case("trace", lambda t: t.trace(), 0),
     Case("add_to_diag", lambda t: t + 2 * torch.eye(N).to(t), 0, (2,)),
     Case("copy_col_from_vec", lambda t, v: torch.column_stack([t[:, :-1], v]), 0, (N - 1,)),
@@ -156,7 +160,10 @@ CASES = [
     Case("add_elements", lambda t, cells, v: bumped(t, *cells.T, v), 0),
     Case("add_to_elements", lambda t, order: bumped(t, torch.arange(N), order, 1), 0),
     Case("diff_xent", lambda t, order: t[torch.arange(N), order].log(), 0),
+    Case("comp_objf_and_deriv", lambda elements, a: at(a, elements).log().sum(), 0),
     Case("add_smat", lambda t, sparse: t + sparse, 0),
+    # Last, since the memory of its result would hide a later member's temporary.
+    Case("equal_element_mask", lambda t, start: 1.0 * (t == start), 3),
 ]
 
 
@@ -196,6 +203,15 @@ class Operands:
         self._parts = {"t": (...,), "n": (..., slice(size)), "f": (slice(size),), "u": (0,)}
         for name, key in self._parts.items():
             ours[name], theirs[name] = gpu.tensor(ours["start"][key]), theirs["start"][key]
+        # Indexes come from the host, so that a program can hold them as constants.
+        ours |= {name: theirs[name].cpu().numpy() for name in ("order", "cells", "runs")}
+        order = theirs["order"]
+        for name, (mine, other) in {
+            "from_a": ([(ours["a"], i) for i in order.tolist()], a[order]),
+            "to_t": ([(ours["t"], i) for i in order.tolist()], order.argsort()),
+            "elements": ([(*cell, 1.0) for cell in ours["cells"].tolist()], theirs["cells"]),
+        }.items():
+            ours[name], theirs[name] = mine, other
         self.ours, self.theirs = ours, theirs
 
     def reset(self, name: str) -> None:
@@ -206,13 +222,14 @@ def prepare(case: Case, operands: Operands) -> Callable[[], object]:
     """Check the member's result, and return its call."""
     ours, names = operands.ours, list(inspect.signature(case.truth or (lambda: 0)).parameters)
     method = getattr(ours[case.target], case.label.split()[0])
-    arguments = [*(ours[name] for name in names if name != case.target), *case.scalars]
+    implied = {case.target, "t"} if "to_t" in names else {case.target}
+    arguments = [*(ours[name] for name in names if name not in implied), *case.scalars]
     options = {"resident": True} if "resident" in inspect.signature(method).parameters else {}
     written = "t" if case.target == "a" else case.target
 
     operands.reset(written)
     got = method(*arguments, **options)
-    got = ours[written] if got is ours[case.target] else got
+    got = ours[written] if got is ours[case.target] else got[0] if type(got) is tuple else got
     if case.truth is None:
         mean, square = got.sum() / N**2, got.frobenius_norm() ** 2 / N**2
         law = (0, 1) if case.label == "set_randn" else (1 / 2, 1 / 3)
@@ -231,37 +248,53 @@ def prepare(case: Case, operands: Operands) -> Callable[[], object]:
     return lambda: method(*arguments, **options)
 
 
+def median_ms(work: Callable[[], object], wait: Callable[[], object], calls: int) -> float:
+    return statistics.median(marginal_ms(work, wait, calls) for _ in range(3))
+
+
+def recorded_ms(gpu: seqwire.Session, call: Callable[[], object]) -> float:
+    """The time of a call when the device sets the pace, as it does in a program."""
+    with gpu.record() as program:
+        for _ in range(5):
+            call()
+    program.run()
+    program.run()
+    return median_ms(program.run, gpu.sync, 20) / 5
+
+
+def used_mib() -> float:
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info()
+    return (total - free) / 2**20
+
+
 def run(gpu: seqwire.Session) -> list[str]:
-    operands = Operands(gpu)
-    spare = torch.empty(N, N, device="cuda")
-    copy_ms = queued_ms(lambda: spare.copy_(operands.theirs["a"]), torch.cuda.synchronize)
-    t, start = operands.ours["t"], operands.ours["start"]
-    restore_ms = queued_ms(lambda: t.copy_from_mat(start), gpu.sync)
+    operands, spare = Operands(gpu), torch.empty(N, N, device="cuda")
+    copy_ms = median_ms(partial(spare.copy_, operands.theirs["a"]), torch.cuda.synchronize, 200)
+    restore = partial(operands.ours["t"].copy_from_mat, operands.ours["start"])
+    restore_ms = recorded_ms(gpu, restore)
     header(
         f"Members at {N} x {N} in float32, through the server. "
         f"A copy on the device moves {8 * N * N / copy_ms / 1e6:,.0f} GB/s.",
-        *["Member", "ms", "Of a copy's bandwidth", "Memory grown, MiB"],
+        *["member", "ms", "of a copy's bandwidth", "ms, call by call", "MiB allocated"],
     )
     shares, missed = [], []
     for case in CASES:
-        torch.cuda.empty_cache()
-        free_before = torch.cuda.mem_get_info()[0]
-        call = prepare(case, operands)
+        before = used_mib()
+        call, less = prepare(case, operands), 0.0
+        grown = used_mib() - before
         if case.label.startswith(("apply_", "div_")):  # Repeated, these would run on to inf or NaN.
-            ms = queued_ms(lambda call=call: (t.copy_from_mat(start), call()), gpu.sync, 30)
-            ms -= restore_ms
-        else:
-            ms = queued_ms(call, gpu.sync, 20)
-        torch.cuda.empty_cache()
-        grown = (free_before - torch.cuda.mem_get_info()[0]) / 2**20
+            call, less = lambda call=call: (restore(), call()), restore_ms
+        ms = recorded_ms(gpu, call) - less
+        slow = "references" in case.label or case.label.startswith(("copy_to", "comp_"))
+        each_ms = median_ms(call, gpu.sync, 5 if slow else 50) - less
         share = case.traffic / 2 * copy_ms / ms
-        row(
-            f"`{case.label}`", f"{ms:.3f}", f"{share:.0%}" if share else "few cells", f"{grown:.0f}"
-        )
+        shown = f"{share:.0%}" if share else "few cells"
+        row(f"`{case.label}`", f"{ms:.3f}", shown, f"{each_ms:.3f}", f"{grown:.0f}")
         if share:
             shares.append(share)
             if share < LEAST:
-                missed.append(f"{case.label}: {share:.0%} of a copy's bandwidth, under {LEAST:.0%}")
+                missed.append(f"{case.label}: {share:.0%} of a copy's bandwidth")
         if grown >= 4 * N * N / 2**20 and case.label != "equal_element_mask":  # That is its result.
             missed.append(f"{case.label}: a temporary of {grown:.0f} MiB")
     median = statistics.median(shares)

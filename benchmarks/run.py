@@ -15,10 +15,13 @@ import paths
 import products
 import rnn
 import seqwire
+import small
+import training
 import transfer
 import wire
 
 ON_THE_GPU = {
+    "training": training.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,
     "engines": engines.run,
@@ -29,6 +32,7 @@ ON_THE_GPU = {
     "search": paths.run_search,
     "matrices": matrices.run,
     "products": products.run,
+    "small": small.run,
     "latency": wire.run_latency,
     "commands": wire.run_commands,
     "transfer": transfer.run,

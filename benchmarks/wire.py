@@ -45,6 +45,7 @@ def latencies_us(calls: dict[str, Callable[[], object]]) -> dict[str, list[float
 
 def run_latency(gpu: seqwire.Session) -> list[str]:
     a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
+    m = gpu.matrix(2, 2, pitched=False)
     options = [*channel_options(READ_WINDOW_BYTES), ("grpc.enable_http_proxy", 0)]
     with (
         servers.peer("echo") as peer,
@@ -60,9 +61,8 @@ def run_latency(gpu: seqwire.Session) -> list[str]:
         if echo() != message or (a + b).numpy().tolist() != [6, 8, 10, 12]:
             raise SystemExit("a wrong answer, so nothing is timed")
         tiny = "`(a + b).numpy()`"
-        times = latencies_us(
-            {"bare grpcio echo": echo, "`gpu.sync()`": gpu.sync, tiny: lambda: (a + b).numpy()}
-        )
+        calls = {"bare grpcio echo": echo, "`gpu.sync()`": gpu.sync, tiny: lambda: (a + b).numpy()}
+        times = latencies_us(calls | {"`m.scale(1).numpy()`": lambda: m.scale(1).numpy()})
         requests.put(None)
 
     header("A round trip, µs", "call", "median", "99th percentile", "median over the echo's")
