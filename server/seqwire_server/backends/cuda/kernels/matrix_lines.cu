@@ -137,16 +137,16 @@ KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
     if (REDUCED) {
       const At at = place.at(0, 0);
       if (at.real && place.member == 0) *out.data = FORMULA;
-      continue;
-    }
-    for (unsigned start = 0; start < (HELD ? 1 : place.length); start += TEAM * BATCH) {
-      Real values[BATCH];
-      UNROLL for (int slot = 0; slot < BATCH; ++slot) {
-        const At at = place.at(start, slot);
-        values[slot] = FORMULA;
+    } else {
+      for (unsigned start = 0; start < (HELD ? 1 : place.length); start += TEAM * BATCH) {
+        Real values[BATCH];
+        UNROLL for (int slot = 0; slot < BATCH; ++slot) {
+          const At at = place.at(start, slot);
+          values[slot] = FORMULA;
+        }
+        UNROLL for (int slot = 0; slot < BATCH; ++slot)
+          if (const At at = place.at(start, slot); at.real) *out.address(at) = values[slot];
       }
-      UNROLL for (int slot = 0; slot < BATCH; ++slot)
-        if (const At at = place.at(start, slot); at.real) *out.address(at) = values[slot];
     }
   }
 }

@@ -83,12 +83,14 @@ template <class T, bool BY_ROW, bool BY_COL> struct Picked : Strided<T> {
   const int *rows, *cols;
   INLINE Strip load(const Tile& tile) const {
     const i64 col = BY_COL && tile.count ? cols[tile.col] : tile.col;
-    if (!BY_ROW)
+    if constexpr (BY_ROW) {
+      Strip strip;
+      UNROLL for (int k = 0; k < STRIP; ++k)
+        strip.values[k] = k < tile.count ? *this->address(rows[tile.row + k * tile.step], col) : 0;
+      return strip;
+    } else {
       return load_strip(this->address(tile.row, col), tile.step * this->row_stride, tile.count);
-    Strip strip;
-    UNROLL for (int k = 0; k < STRIP; ++k)
-      strip.values[k] = k < tile.count ? *this->address(rows[tile.row + k * tile.step], col) : 0;
-    return strip;
+    }
   }
 };
 
