@@ -1,6 +1,7 @@
 """The shipped nginx configuration, run for real on loopback."""
 
 import contextlib
+import os
 import re
 import socket
 import socketserver
@@ -50,9 +51,10 @@ class Nginx(contextlib.ExitStack):
         self.callback(self.stop)
 
     def start(self):
-        self._process = subprocess.Popen(
-            ["nginx", "-e", "stderr", "-c", self._folder / "nginx.conf"]
-        )
+        command = ["nginx", "-e", "stderr", "-c", self._folder / "nginx.conf"]
+        if os.geteuid() == 0:  # It would switch to a group "nobody", which Debian lacks.
+            command += ["-g", "user root;"]
+        self._process = subprocess.Popen(command)
         assert eventually(lambda: self._process.poll() is not None or self._listens())
         assert self._process.poll() is None, "nginx did not start; see the captured stderr"
 

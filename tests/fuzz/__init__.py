@@ -3,6 +3,7 @@
 script, seeds, members   valid sequences of commands
 mutations                what is done to them, by the protobuf descriptors
 cases                    a request for each seed and number
-campaign                 sends them to a server of its own, and judges the answers
+campaign                 sends them, and judges the answers
+server, serve            the server that it starts for that
 bystander                a session beside them, whose results must stay right
 """

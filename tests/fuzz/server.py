@@ -13,14 +13,13 @@ from processes import PATIENCE_SECONDS, python
 # So small that no accepted command has an excuse to run for long.
 OPTIONS = ("--listen", "127.0.0.1:0", "--session-memory", "8MiB", "--lease", "1")
 
-# A prefix may stand between us and the process, so that tells its own id.
-_MAIN = "import os, seqwire_server.__main__ as m; print('pid', os.getpid(), flush=True); m.main()"
+_PROGRAM = Path(__file__).with_name("serve.py")
 
 
 class Server(contextlib.ExitStack):
     def __init__(self, backend, prefix=()):
         super().__init__()
-        start = python("-c", _MAIN, "serve", *OPTIONS, "--backend", backend, prefix=prefix)
+        start = python(_PROGRAM, "serve", *OPTIONS, "--backend", backend, prefix=prefix)
         self._process = self.enter_context(start)
         self._pid = int(self._await("pid "))
         self.callback(self._signal, signal.SIGKILL)
