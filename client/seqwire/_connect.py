@@ -1,15 +1,14 @@
 """The two ways to get a session."""
 
-import os
 import subprocess
 import sys
 import time
 
+from seqwire._endpoint import Endpoint, File, find_endpoint
 from seqwire._link import Link
 from seqwire._rules import checks
 from seqwire._rules.checks import operation
 from seqwire._session import Session
-from seqwire._wire import DEFAULT_ADDRESS
 from seqwire.errors import UnavailableError
 
 RETRY_SECONDS = 0.1
@@ -17,24 +16,43 @@ STOP_SECONDS = 5.0
 
 
 @operation("connect")
-def connect(address: str | None = None, *, timeout: float = 5.0) -> Session:
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    tls: bool | None = None,
+    ca: File | None = None,
+    cert: File | None = None,
+    key: File | None = None,
+    timeout: float = 5.0,
+) -> Session:
     """Open a session with a running server.
 
+    Each argument but `timeout` defaults to its variable: $SEQWIRE_ADDRESS, $SEQWIRE_TOKEN, etc.
+
     Args:
-        address: "HOST:PORT" or "unix:PATH". Default: $SEQWIRE_ADDRESS, else localhost:50051.
+        address: "HOST:PORT" or "unix:PATH"; localhost:50051 if there is none.
+        token: one of those in the server's `--tokens` file.
+        tls: whether to encrypt. Any of the next three implies it.
+        ca: a PEM file of the authority to trust, in place of the usual ones.
+        cert, key: PEM files of a client certificate and its private key.
         timeout: for how many seconds to keep trying, so a server may still be starting.
     """
-    address = address or os.environ.get("SEQWIRE_ADDRESS") or DEFAULT_ADDRESS
-    deadline = time.monotonic() + checks.number("timeout", timeout)
+    endpoint = find_endpoint(address, token, tls, ca, cert, key)
+    return _open(endpoint, checks.number("timeout", timeout))
+
+
+def _open(endpoint: Endpoint, timeout: float) -> Session:
+    deadline = time.monotonic() + timeout
     while True:
         try:
-            return Session(Link(address, deadline - time.monotonic()))
+            return Session(Link(endpoint, deadline - time.monotonic()))
         except UnavailableError as error:
             if time.monotonic() + 2 * RETRY_SECONDS > deadline:
                 raise UnavailableError(
-                    f"no seqwire server answered at {address} within {timeout:g} s. Start one "
-                    "with `seqwire serve`, or call seqwire.local() for a private one. "
-                    f"Last attempt: {error}"
+                    f"no seqwire server answered at {endpoint.address} within {timeout:g} s. Start "
+                    "one with `seqwire serve`, or call seqwire.local() for a private one. If one "
+                    f"is there, check that both sides agree on TLS. Last attempt: {error}"
                 ) from error.__cause__
         time.sleep(RETRY_SECONDS)
 
@@ -60,7 +78,7 @@ def local(backend: str = "auto") -> Session:
         report = server.stdout.readline().decode().strip() or "see its output above"
         if not report.startswith("unix:"):
             raise UnavailableError(f"the server did not start: {report}")
-        session = connect(report)
+        session = _open(Endpoint(report), STOP_SECONDS)
     except BaseException:
         _stop(server)
         raise

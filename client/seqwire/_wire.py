@@ -13,6 +13,7 @@ from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, matrix_member_pb2, optim
 REVISION = 1
 SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
+TOKEN_PATTERN = r"[!-~]{16,}"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
 BATCH_BYTES = 256 << 10  # A request or a response passes this by one command or reply at most.

@@ -1,15 +1,20 @@
 """The options of the `seqwire` command."""
 
 import enum
-import logging
+import math
+import re
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from seqwire._endpoint import find_endpoint
 from seqwire.errors import SeqwireError
-from seqwire_server.transport import serve as run_server
-from seqwire_server.transport.address import is_private
+from seqwire_server import transport
+from seqwire_server.logs import log_to_stderr
+from seqwire_server.status import print_status
+from seqwire_server.transport import Options
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -20,6 +25,31 @@ class BackendName(enum.StrEnum):
     CPU = "cpu"
 
 
+def _option(name: str, meaning: str, **more: Any) -> Any:
+    variable = f"SEQWIRE_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, help=meaning, **more)
+
+
+def _size(name: str, meaning: str) -> Any:
+    def parse(text: str) -> int:
+        if found := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(i?)B?|B?)", text):
+            power = " KMGT".index(found[2] or " ")
+            if 0 < (size := int(float(found[1]) * (1024 if found[3] else 1000) ** power)) < 2**63:
+                return size
+        raise typer.BadParameter(f"{text!r} is no size such as 4GiB or 500MB")
+
+    return _option(name, meaning, parser=parse, metavar="SIZE")
+
+
+def _seconds(name: str, meaning: str) -> Any:
+    def parse(text: str) -> float:
+        if not 0 <= (seconds := float(text)) < math.inf:
+            raise typer.BadParameter(f"{text!r} is no number of seconds")
+        return seconds
+
+    return _option(name, meaning, parser=parse, metavar="SECONDS")
+
+
 @app.callback()
 def seqwire() -> None:
     """CTC loss and recurrent layers on a shared GPU, over gRPC."""
@@ -28,33 +58,54 @@ def seqwire() -> None:
 @app.command()
 def serve(
     listen: Annotated[
-        str,
-        typer.Option(envvar="SEQWIRE_LISTEN", help="HOST:PORT or unix:PATH. Port 0 picks one."),
-    ] = "127.0.0.1:50051",
+        str, _option("listen", "HOST:PORT or unix:PATH. Port 0 picks one.")
+    ] = Options.listen,
     backend: Annotated[
-        BackendName,
-        typer.Option(envvar="SEQWIRE_BACKEND", help="auto takes the CPU if no GPU works."),
+        BackendName, _option("backend", "auto takes the CPU if no GPU works.")
     ] = BackendName.AUTO,
-    device: Annotated[int, typer.Option(envvar="SEQWIRE_DEVICE", min=0, help="Which GPU.")] = 0,
-    insecure: Annotated[
-        bool,
-        typer.Option(
-            "--insecure", envvar="SEQWIRE_INSECURE", help="Allow an address beyond loopback."
-        ),
-    ] = False,
+    device: Annotated[int, _option("device", "Which GPU.", min=0)] = Options.device,
+    memory: Annotated[int | None, _size("memory", "What all sessions may hold.")] = None,
+    session_memory: Annotated[int | None, _size("session-memory", "What one may hold.")] = None,
+    max_sessions: Annotated[
+        int, _option("max-sessions", "How many may be open.", min=1, max=10**6)
+    ] = Options.max_sessions,
+    lease: Annotated[
+        float, _seconds("lease", "How long a session outlives its connection.")
+    ] = Options.lease,
+    grace: Annotated[
+        float, _seconds("grace", "How long open sessions may go on after SIGTERM.")
+    ] = Options.grace,
+    tokens: Annotated[Path | None, _option("tokens", "A file of tokens, one a line.")] = None,
+    tls_cert: Annotated[Path | None, _option("tls-cert", "The certificate chain, PEM.")] = None,
+    tls_key: Annotated[Path | None, _option("tls-key", "Its private key, PEM.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _option("tls-client-ca", "Require client certificates that this signed.")
+    ] = None,
+    insecure: Annotated[bool, _option("insecure", "Admit anyone, beyond loopback.")] = False,
+    metrics: Annotated[str | None, _option("metrics", "HOST:PORT for Prometheus.")] = None,
 ) -> None:
     """Serve one device until interrupted. Prints the address once it is ready."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    options = Options(**locals())
+    log_to_stderr()
     try:
-        if not is_private(listen) and not insecure:
-            sys.exit(
-                f"seqwire: anyone who can reach {listen} could use the device and read the "
-                "traffic. Add --insecure to accept that, or use an SSH tunnel."
-            )
-        run_server(listen, backend.value, device, _announce)
+        transport.serve(options, lambda address: print(f"listening on {address}", flush=True))
     except SeqwireError as error:
         sys.exit(f"seqwire: {error}")
 
 
-def _announce(address: str) -> None:
-    print(f"listening on {address}", flush=True)
+@app.command()
+def status(
+    address: Annotated[
+        str | None, typer.Argument(help="Default: $SEQWIRE_ADDRESS, else localhost:50051.")
+    ] = None,
+    tls: Annotated[bool, _option("tls", "Use TLS, with the usual authorities.")] = False,
+    ca: Annotated[Path | None, _option("ca", "Use TLS, and trust this authority.")] = None,
+    cert: Annotated[Path | None, _option("cert", "A client certificate.")] = None,
+    key: Annotated[Path | None, _option("key", "Its private key.")] = None,
+) -> None:
+    """Describe a server, and fail unless it is SERVING. A token comes from $SEQWIRE_TOKEN."""
+    try:
+        serving = print_status(find_endpoint(address, None, tls or None, ca, cert, key))
+    except SeqwireError as error:
+        sys.exit(f"seqwire: {error}")
+    sys.exit(0 if serving else 1)

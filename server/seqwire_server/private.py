@@ -16,10 +16,11 @@ def _report(text: str) -> None:
 
 
 def _serve(backend: str) -> None:
-    from seqwire_server.transport import serve
+    from seqwire_server.transport import Options, serve
 
     with tempfile.TemporaryDirectory(prefix="seqwire-") as folder:  # Closed to other users.
-        serve(f"unix:{folder}/socket", backend, 0, _report, sys.stdin.fileno())
+        options = Options(listen=f"unix:{folder}/socket", backend=backend, lease=0, grace=0)
+        serve(options, _report, sys.stdin.fileno())
 
 
 if __name__ == "__main__":

@@ -10,27 +10,17 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import grpc
 
+from seqwire._endpoint import Endpoint
 from seqwire._framing import detach
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline
 from seqwire._link.recorder import Recorder
-from seqwire._wire import (
-    READ_PATH,
-    READ_WINDOW_BYTES,
-    SERVICE,
-    channel_options,
-    keep_chunks_on_the_heap,
-)
+from seqwire._wire import READ_PATH, SERVICE, keep_chunks_on_the_heap
 from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse, Sync
 
 CLOSE_SECONDS = 10.0  # How long `close` lets the server finish what is queued.
 
-_OPTIONS = (
-    *channel_options(READ_WINDOW_BYTES),
-    ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback calls.
-    ("grpc.use_local_subchannel_pool", 1),  # No other session's connection, nor its back-off.
-)
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 _T = TypeVar("_T")
@@ -57,16 +47,16 @@ class _OnServer:
 class Link(_OnServer):
     """An open session. It ends with `close`, or when nothing refers to it any longer."""
 
-    def __init__(self, address: str, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         keep_chunks_on_the_heap()
-        self.address = address
+        self.address = endpoint.address
         self.outbox = Outbox()
         self._pipeline = Pipeline(self.outbox)
         self._handles = itertools.count(1)
         self._pid = os.getpid()
         self.recorders: dict[int, Recorder] = {}  # By the thread that records.
         self.encoded_calls: dict[object, Any] = {}  # Matrix calls that were checked before.
-        self._receiver = _Receiver(address, self.outbox, self._pipeline)
+        self._receiver = _Receiver(endpoint, self.outbox, self._pipeline)
         self._receiver.start()
         weakref.finalize(self, self.outbox.end)
         try:
@@ -163,17 +153,20 @@ class Handle(_OnServer):
 class _Receiver(threading.Thread):
     """Owns the gRPC call. It does not refer to the link, so that the link can be collected."""
 
-    def __init__(self, address: str, outbox: Outbox, pipeline: Pipeline) -> None:
+    def __init__(self, endpoint: Endpoint, outbox: Outbox, pipeline: Pipeline) -> None:
         super().__init__(name="seqwire-receiver", daemon=True)
         self.welcome: Future[None] = Future()
         self.ended: Future[None] = Future()
         self.received_bytes = 0
-        self._address = address
+        self._address = endpoint.address
         self._outbox = outbox
         self._pipeline = pipeline
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self._channel = endpoint.open_channel()
         method: Any = self._channel.stream_stream(f"/{SERVICE}/Session", None, self._decode)
-        self.call = method(outbox.requests(), metadata=[("seqwire-session", os.urandom(16).hex())])
+        self.call = method(
+            outbox.requests(),
+            metadata=[*endpoint.metadata, ("seqwire-session", os.urandom(16).hex())],
+        )
 
     def run(self) -> None:
         cause: Exception | None = None

@@ -208,10 +208,28 @@ class GetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetInfoResponse(_message.Message):
-    __slots__ = ("server",)
+    __slots__ = ("server", "activity")
     SERVER_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     server: ServerInfo
-    def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ...) -> None: ...
+    activity: Activity
+    def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ...) -> None: ...
+
+class Activity(_message.Message):
+    __slots__ = ("uptime_seconds", "sessions", "disconnected_sessions", "commands", "received_bytes", "sent_bytes")
+    UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    DISCONNECTED_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    uptime_seconds: float
+    sessions: int
+    disconnected_sessions: int
+    commands: int
+    received_bytes: int
+    sent_bytes: int
+    def __init__(self, uptime_seconds: _Optional[float] = ..., sessions: _Optional[int] = ..., disconnected_sessions: _Optional[int] = ..., commands: _Optional[int] = ..., received_bytes: _Optional[int] = ..., sent_bytes: _Optional[int] = ...) -> None: ...
 
 class ServerInfo(_message.Message):
     __slots__ = ("revision", "version", "backend", "device", "server_bytes", "limits")
@@ -230,11 +248,27 @@ class ServerInfo(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., version: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., server_bytes: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_message_bytes", "max_rank", "memory_bytes")
+    __slots__ = ("max_message_bytes", "max_rank", "memory_bytes", "session_memory_bytes", "max_sessions", "max_handles", "max_batch_commands", "max_queued_bytes", "max_queued_messages", "max_program_bytes", "lease_seconds")
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SESSION_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_HANDLES_FIELD_NUMBER: _ClassVar[int]
+    MAX_BATCH_COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    MAX_QUEUED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_QUEUED_MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    MAX_PROGRAM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     max_message_bytes: int
     max_rank: int
     memory_bytes: int
-    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+    session_memory_bytes: int
+    max_sessions: int
+    max_handles: int
+    max_batch_commands: int
+    max_queued_bytes: int
+    max_queued_messages: int
+    max_program_bytes: int
+    lease_seconds: float
+    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., session_memory_bytes: _Optional[int] = ..., max_sessions: _Optional[int] = ..., max_handles: _Optional[int] = ..., max_batch_commands: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_queued_messages: _Optional[int] = ..., max_program_bytes: _Optional[int] = ..., lease_seconds: _Optional[float] = ...) -> None: ...

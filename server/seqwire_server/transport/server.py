@@ -21,6 +21,9 @@ from seqwire._wire import (
 )
 from seqwire_server.sessions import DeviceThread, Executor
 from seqwire_server.transport.address import bind
+from seqwire_server.transport.metrics import Counts, serve_metrics
+from seqwire_server.transport.options import Options
+from seqwire_server.transport.security import TokenCheck, check_exposure, tls_credentials
 from seqwire_server.transport.service import Compute
 
 log = logging.getLogger(__name__)
@@ -35,14 +38,11 @@ _OPTIONS = (
 )
 
 
-def serve(
-    listen: str,
-    backend: str,
-    device: int,
-    on_ready: Callable[[str], None],
-    lifeline: int | None = None,
-) -> None:
+def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
     """Serve on this thread until SIGINT or SIGTERM, or until the file `lifeline` closes."""
+    check_exposure(options)
+    counts, tls = Counts(), tls_credentials(options)
+    guards = [TokenCheck(options.tokens, counts)] if options.tokens else []
     keep_chunks_on_the_heap()
     _share_heaps()
     thread, stop = DeviceThread(), asyncio.Event()
@@ -51,7 +51,10 @@ def serve(
             loop.add_signal_handler(number, stop.set)
         if lifeline is not None:
             loop.add_reader(lifeline, stop.set)
-        thread.run(_serve(Executor(thread, backend, device), listen, on_ready, stop))
+        executor = Executor(thread, options.backend, options.device)
+        if options.metrics:
+            serve_metrics(options.metrics, counts, executor.info)
+        thread.run(_serve(executor, options, tls, guards, on_ready, stop))
 
 
 def _share_heaps() -> None:
@@ -61,16 +64,23 @@ def _share_heaps() -> None:
 
 
 async def _serve(
-    executor: Executor, listen: str, on_ready: Callable[[str], None], stop: asyncio.Event
+    executor: Executor,
+    options: Options,
+    tls: grpc.ServerCredentials | None,
+    guards: list[TokenCheck],
+    on_ready: Callable[[str], None],
+    stop: asyncio.Event,
 ) -> None:
-    server = grpc.aio.server(handlers=[Compute(executor).handler()], options=_OPTIONS)
+    server = grpc.aio.server(
+        handlers=[Compute(executor).handler()], interceptors=guards, options=_OPTIONS
+    )
     checker = health.aio.HealthServicer()
     await checker.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
     reflection.enable_server_reflection(
         [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    address = bind(server, listen)
+    address = bind(server, options.listen, tls)
     await server.start()
     info = executor.info()
     log.info("seqwire %s, backend %s, device %s", info.version, info.backend, info.device)
@@ -78,7 +88,7 @@ async def _serve(
 
     await stop.wait()
     await checker.enter_graceful_shutdown()
-    await server.stop(GRACE_SECONDS)
+    await server.stop(options.grace)
     # That returns before the calls it cancelled have closed their sessions on the executor.
     if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:
         await asyncio.wait(unfinished, timeout=GRACE_SECONDS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from typing import Any, NoReturn
 
 import grpc
@@ -25,6 +26,7 @@ _Unsent = asyncio.Queue[list[Answer] | None]
 class Compute:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
+        self._started = time.monotonic()
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
@@ -39,7 +41,8 @@ class Compute:
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
     async def _get_info(self, _: pb.GetInfoRequest, context: _Context) -> pb.GetInfoResponse:
-        return pb.GetInfoResponse(server=self._executor.info())
+        activity = pb.Activity(uptime_seconds=time.monotonic() - self._started)
+        return pb.GetInfoResponse(server=self._executor.info(), activity=activity)
 
     async def _ctc_loss(self, request: CtcLossRequest, context: _Context) -> CtcLossResponse:
         try:

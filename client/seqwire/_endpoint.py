@@ -1,0 +1,82 @@
+"""Where a server is, and how a client proves who it is."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from os import PathLike
+
+import grpc
+
+from seqwire._rules.checks import invalid
+from seqwire._wire import DEFAULT_ADDRESS, READ_WINDOW_BYTES, TOKEN_PATTERN, channel_options
+
+File = str | PathLike[str]
+
+_OPTIONS = (
+    *channel_options(READ_WINDOW_BYTES),
+    ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback calls.
+    ("grpc.use_local_subchannel_pool", 1),  # No other session's connection, nor its back-off.
+)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    metadata: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    credentials: grpc.ChannelCredentials | None = None
+
+    def open_channel(self) -> grpc.Channel:
+        if self.credentials is None:
+            return grpc.insecure_channel(self.address, _OPTIONS)
+        return grpc.secure_channel(self.address, self.credentials, _OPTIONS)
+
+
+def find_endpoint(
+    address: str | None,
+    token: str | None,
+    tls: bool | None,
+    ca: File | None,
+    cert: File | None,
+    key: File | None,
+) -> Endpoint:
+    """Take the arguments of `connect`, and what they leave open from the environment."""
+    address = address or os.environ.get("SEQWIRE_ADDRESS") or DEFAULT_ADDRESS
+    token = os.environ.get("SEQWIRE_TOKEN") if token is None else token
+    if token and not (isinstance(token, str) and re.fullmatch(TOKEN_PATTERN, token.strip())):
+        raise invalid("token", "malformed", "at least 16 ASCII characters, without spaces")
+    metadata = (("authorization", f"Bearer {token.strip()}"),) if token else ()
+
+    files = {"ca": ca, "cert": cert, "key": key}
+    if tls is False:
+        if any(files.values()):
+            raise invalid("tls", False, "True or None, since certificates are given")
+        return Endpoint(address, metadata)
+    files = {name: os.environ.get(f"SEQWIRE_{name.upper()}") for name in files} | {
+        name: path for name, path in files.items() if path
+    }
+    if not (tls or any(files.values()) or _switch("SEQWIRE_TLS")):
+        return Endpoint(address, metadata)
+    if bool(files["cert"]) != bool(files["key"]):
+        raise invalid("key" if files["cert"] else "cert", "missing", "both cert and key, or none")
+    pem = {name: read_pem(name, path) if path else None for name, path in files.items()}
+    credentials = grpc.ssl_channel_credentials(pem["ca"], pem["key"], pem["cert"])
+    return Endpoint(address, metadata, credentials)
+
+
+def read_pem(argument: str, path: File) -> bytes:
+    """An error does not repeat the path, in case that is the key itself."""
+    try:
+        with open(os.fspath(path), "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
+            contents = file.read()
+    except OSError as error:
+        raise invalid(argument, f"unreadable ({error.strerror})", "a PEM file's path") from None
+    if b"-----BEGIN " not in contents:
+        raise invalid(argument, "a file of another kind", "a PEM file")
+    return contents
+
+
+def _switch(variable: str) -> bool:
+    value = os.environ.get(variable, "").lower()
+    if value not in ("", "0", "false", "1", "true"):
+        raise invalid(f"${variable}", repr(value), "1 or 0")
+    return value in ("1", "true")
