@@ -117,7 +117,7 @@ def measure(gpu: seqwire.Session, contest: Contest, mode: str) -> list[str]:
     calls = math.ceil(60 / median_ms(ours, gpu.sync, 1))
     rounds = [
         (marginal_ms(ours, gpu.sync, calls), marginal_ms(theirs, torch.cuda.synchronize, calls))
-        for _ in range(3)
+        for _ in range(9 if mode == "TF32" else 3)  # Its power limit makes those vary.
     ]
     mine, peer = map(statistics.median, zip(*rounds, strict=True))
     row(f"`{name}`", mode, f"{mine:.2f}", f"{peer:.2f}", f"{mine / peer:.2f}")
@@ -126,7 +126,7 @@ def measure(gpu: seqwire.Session, contest: Contest, mode: str) -> list[str]:
 
 
 def run(gpu: seqwire.Session) -> list[str]:
-    header(f"Products at {N} x {N}", "Member", "Precision", "ms", "PyTorch, ms", "Ratio")
+    header(f"Products at {N} x {N}", "member", "precision", "ms", "PyTorch", "ratio")
     theirs = [torch.randn(N, N, device="cuda") for _ in range(3)]
     ours = [gpu.matrix(N, N), *(gpu.tensor(each.cpu().numpy()) for each in theirs[1:])]
     missed = []

@@ -96,7 +96,8 @@ def stalls(gpu: seqwire.Session, ours: Ours) -> tuple[float, float]:
     sit through if anything waited for the device; and the MiB allocated in twenty more steps."""
     a, c = gpu.matrix(8192, 8192), gpu.matrix(8192, 8192)
     c.add_mat_mat(a, a)
-    gpu.sync()
+    for _ in range(2 * BATCHES):  # These two may have taken memory that the steps had used.
+        ours.step().item()
     free = torch.cuda.mem_get_info()[0]
     for _ in range(10):
         c.add_mat_mat(a, a)

@@ -24,6 +24,15 @@ def test_the_readme_learns_its_labels(server):
     assert done.stdout.splitlines()[-1] == "[[8, 5, 12, 12, 15], [8, 9]]"
 
 
+@pytest.mark.parametrize(
+    ("page", "printed"), [("matrices", ["[2 0 1 2]"]), ("programs", ["12.0", "0.0", "36.0"])]
+)
+def test_a_page_prints_what_it_says(server, page, printed):
+    program = block(f"docs/{page}.md", "python")
+    done = run_python("-c", program, env={"SEQWIRE_ADDRESS": server.address})
+    assert done.stdout.splitlines() == printed, done.stderr
+
+
 def test_the_protocol_page_squares_two(server):
     request = text_format.Parse(block("docs/protocol.md", "textproto"), SessionRequest())
     with RawSession(server.address) as raw:

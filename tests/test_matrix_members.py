@@ -181,3 +181,18 @@ def test_fast_products(gpu, rng, label, dtype):
     # TF32 keeps 11 bits of each of the two factors, as float16 does. float64 has no fast form.
     tolerance = 2 * TOLERANCE["float16"] if dtype == "float32" else TOLERANCE[dtype]
     check_result(stage.target, member.expect(values).after, dtype, tolerance)
+
+
+def test_a_large_fast_triangle_leaves_the_rest_alone(gpu, rng, dtype):
+    member = MEMBERS["sym_add_mat2"]
+    values = member.draw(rng, (1100, 1100), dtype)
+    stage = Stage(gpu, values, dtype)
+    after = member.call(stage.target, stage.arguments, precision="fast").numpy()
+    assert_close(after, member.expect(values).after, 2 * TOLERANCE["float16"])
+    np.testing.assert_array_equal(np.triu(after, 1), np.triu(values["t"], 1))
+
+
+@pytest.mark.parametrize("label", labels("groups", "rowwise"))
+def test_many_short_lines(gpu, rng, label, dtype):
+    for layouts in [["pitched"], ["transposed"]]:
+        run(gpu, rng, label, dtype, (131, 40), layouts, group=8)

@@ -229,6 +229,21 @@ def test_a_huge_sparse_operand_stays_sparse(gpu, rng):
     assert 0 < gpu.info().session_bytes < 4 * 2**20
 
 
+@both_precisions
+@pytest.mark.parametrize("width", [3, 1100])
+def test_products_with_many_terms_in_each_row(gpu, rng, width, dtype):
+    theirs = scipy.sparse.random_array((90, 70), density=0.5, dtype=dtype, random_state=rng)
+    operand, dense = gpu.sparse(theirs), theirs.toarray().astype(float)
+    x, t = (rounded(rng.standard_normal((rows, width)), dtype) for rows in (70, 90))
+    for turn in [False, True]:
+        m = Placed(gpu, t.T if turn else t, dtype)
+        if turn:
+            m.tensor.add_mat_smat(x.T, operand.T, beta=0.5)
+        else:
+            m.tensor.add_smat_mat(operand, x, beta=0.5)
+        assert_close(m.read().T if turn else m.read(), dense @ x + 0.5 * t, TOLERANCE[dtype])
+
+
 def test_a_huge_block_operand_stays_in_blocks(gpu, rng):
     blocks, x = np.float32(rng.standard_normal((2000, 50, 50))), rng.integers(-3, 4, (2, 100_000))
     operand = gpu.block_diagonal(list(blocks))

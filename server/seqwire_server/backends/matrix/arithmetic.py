@@ -127,7 +127,9 @@ def add_mat_blocks(engine: MatrixEngine, t: Array, a: Array, alpha: float) -> No
         engine.map(added, t, t, Folded(a), alpha)
     else:
         rows, cols = (
-            engine.backend.from_host(np.arange(whole, dtype=np.int32) % np.int32(part))
+            None
+            if whole == part
+            else engine.backend.from_host(np.arange(whole, dtype=np.int32) % part)
             for whole, part in zip(t.shape, a.shape, strict=True)
         )
         engine.map(added, t, t, Picked(a, rows, cols), alpha)

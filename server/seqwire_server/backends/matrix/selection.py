@@ -61,7 +61,8 @@ def scattering(
     engine: MatrixEngine, targets: Integers, sources: "Integers | None" = None
 ) -> Selection:
     """Row k, or row sources[k], goes to targets[k]. Rows that meet add up, and -1 skips."""
-    order = targets.argsort(kind="stable")
+    # NumPy's stable sort is a radix sort for narrow integers.
+    order = targets.astype(np.min_scalar_type(-2 - targets.max(initial=0))).argsort(kind="stable")
     order = order[np.count_nonzero(targets < 0) :]
     ordered = targets[order]
     starts = np.flatnonzero(np.diff(ordered, prepend=-1))

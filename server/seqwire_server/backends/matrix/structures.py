@@ -30,9 +30,10 @@ class Sparse:
         places, which = np.unique(rows * shape[1] + cols, return_inverse=True)
         values = np.bincount(which, given, len(places)).astype(given.dtype)
         rows, cols = np.divmod(places, max(shape[1], 1))
-        order = _in_lists(rows, cols)
-        rows, cols, values = rows[order], cols[order], values[order]
-        by_rows, order = _compress(engine, shape[0], rows, cols, values), _in_lists(cols, rows)
+        by_rows, order = (
+            _compress(engine, shape[0], rows, cols, values),
+            cols.argsort(kind="stable"),
+        )
         by_cols = _compress(engine, shape[1], cols[order], rows[order], values[order])
         return cls(by_rows, by_cols, Indexes(np.column_stack([rows, cols])), by_rows.weights)
 
@@ -67,16 +68,6 @@ class Blocks:
             height, width = block.shape
             yield slice(row, row + height), slice(col, col + width), block
             row, col = row + height, col + width
-
-
-def _in_lists(owners: Integers, others: Integers) -> Integers:
-    """An order by owner. Within a list, neighbours differ modulo 8 for as long as they can, so
-    that a GPU reads eight terms from different banks of its shared memory."""
-    banks = 8 * owners + others % 8
-    order = banks.argsort(kind="stable")
-    turns = np.arange(len(order)) - banks[order].searchsorted(banks[order])
-    chosen: Integers = order[np.lexsort((turns, owners[order]))]
-    return chosen
 
 
 def _compress(

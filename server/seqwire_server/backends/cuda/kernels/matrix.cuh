@@ -32,9 +32,9 @@ INLINE float quick_log2(float x) { return __log2f(x); }
 INLINE double quick_log2(double x) { return log2(x); }
 
 // CuPy compiles with subnormal floats flushed to zero. A change of precision keeps them.
-INLINE void convert(float& to, double from) { asm("cvt.rn.f32.f64 %0, %1;" : "=f"(to) : "d"(from)); }
-INLINE void convert(double& to, float from) { asm("cvt.f64.f32 %0, %1;" : "=d"(to) : "f"(from)); }
-INLINE void convert(Real& to, Real from) { to = from; }
+INLINE void convert(float& to, double x) { asm("cvt.rn.f32.f64 %0, %1;" : "=f"(to) : "d"(x)); }
+INLINE void convert(double& to, float x) { asm("cvt.f64.f32 %0, %1;" : "=d"(to) : "f"(x)); }
+INLINE void convert(Real& to, Real x) { to = x; }
 
 // Reductions. `none` is the value that changes no result.
 struct Total : Sum {

@@ -111,7 +111,8 @@ template <class T, bool DENSE> struct Lined {
   INLINE auto load(const Line& line) const {
     if constexpr (HELD) {
       Held held;
-      UNROLL for (int slot = 0; slot < BATCH; ++slot) held.values[slot] = of(line)[line.at(0, slot)];
+      UNROLL for (int slot = 0; slot < BATCH; ++slot)
+        held.values[slot] = of(line)[line.at(0, slot)];
       return held;
     } else {
       return of(line);

@@ -19,7 +19,7 @@ INLINE Slice read(const Strided<Real>& matrix, i64 row, i64 col, int count) {
 }
 
 // Launch: a block of whole warps for each slice. Unless STAGED, any number of such sets.
-KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
+KERNEL void __launch_bounds__(512) run(const Arguments arguments) {
   extern __shared__ Slice staged[];
   const Selection& selection = arguments.selection;
   const unsigned slices = (arguments.width + SLICE - 1) / SLICE, set = blockIdx.x / slices;
@@ -50,7 +50,8 @@ KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
     i64 rows[BATCH];
     int stored[BATCH];
     UNROLL for (int n = 0; n < BATCH; ++n) {
-      const unsigned wanted = start + n * teams + threadIdx.x / TEAM, entry = min(wanted, total - 1);
+      const unsigned wanted = start + n * teams + threadIdx.x / TEAM;
+      const unsigned entry = min(wanted, total - 1);
       rows[n] = selection.target(entry), stored[n] = wanted == entry && member == 0 ? count : 0;
       old[n] = read(arguments.target, rows[n], col, stored[n]);
       Real* sums = mixture[n].of;
@@ -67,11 +68,13 @@ KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
         UNROLL for (int k = 0; k < SLICE; ++k) sums[k] += weight * slice.of[k];
       }
       UNROLL for (int offset = TEAM / 2; offset > 0; offset /= 2)
-        UNROLL for (int k = 0; k < SLICE; ++k) sums[k] += __shfl_xor_sync(ALL_LANES, sums[k], offset);
+        UNROLL for (int k = 0; k < SLICE; ++k)
+          sums[k] += __shfl_xor_sync(ALL_LANES, sums[k], offset);
     }
     UNROLL for (int n = 0; n < BATCH; ++n)
       UNROLL for (int k = 0; k < SLICE; ++k)
         if (k < stored[n])
-          *arguments.target.address(rows[n], col + k) = formula(arguments, old[n].of[k], mixture[n].of[k]);
+          *arguments.target.address(rows[n], col + k) =
+              formula(arguments, old[n].of[k], mixture[n].of[k]);
   }
 }

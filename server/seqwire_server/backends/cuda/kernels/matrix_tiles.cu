@@ -82,11 +82,14 @@ template <class T> struct Turned : Strided<T> {
 template <class T, bool BY_ROW, bool BY_COL> struct Picked : Strided<T> {
   const int *rows, *cols;
   INLINE Strip load(const Tile& tile) const {
-    const i64 col = BY_COL && tile.count ? cols[tile.col] : tile.col;
+    const unsigned own = min(tile.col, tile.cols - 1), col = BY_COL ? cols[own] : own;
     if constexpr (BY_ROW) {
-      Strip strip;
+      // Nothing is conditional, so that all of a strip's loads are in flight together.
+      int picks[STRIP];
       UNROLL for (int k = 0; k < STRIP; ++k)
-        strip.values[k] = k < tile.count ? *this->address(rows[tile.row + k * tile.step], col) : 0;
+        picks[k] = rows[min(tile.row + k * tile.step, tile.rows - 1)];
+      Strip strip;
+      UNROLL for (int k = 0; k < STRIP; ++k) strip.values[k] = *this->address(picks[k], col);
       return strip;
     } else {
       return load_strip(this->address(tile.row, col), tile.step * this->row_stride, tile.count);

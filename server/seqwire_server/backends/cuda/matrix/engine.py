@@ -12,7 +12,7 @@ from seqwire_server.backends.cuda.graphs import Graphs
 from seqwire_server.backends.cuda.matrix.blas import MatrixBlas, Solver, Work, takes
 from seqwire_server.backends.cuda.matrix.launch import Launch, Variant
 from seqwire_server.backends.cuda.matrix.lines import plan_lines
-from seqwire_server.backends.cuda.matrix.mixes import plan_mix
+from seqwire_server.backends.cuda.matrix.mixes import is_worth_turning, plan_mix
 from seqwire_server.backends.cuda.matrix.tiles import MAX_PARTS, plan_map, plan_total
 from seqwire_server.backends.cuda.sources import OPTIONS
 from seqwire_server.backends.interface import Backend
@@ -20,7 +20,7 @@ from seqwire_server.backends.matrix.engine import Array, Formula, Input, MatrixE
 from seqwire_server.backends.matrix.members import identity
 from seqwire_server.backends.matrix.selection import Selection
 
-_PANEL_ROWS = 1024
+_PANEL = 1024  # Rows or columns, where a matrix is taken in parts.
 _address = attrgetter("data.ptr")
 
 
@@ -75,10 +75,18 @@ class CudaMatrices(MatrixEngine):
         *scalars: float,
         nothing: float = 0.0,
     ) -> None:
-        if selection.count and target.size:
-            self._graphs.keep(selection)
-            limit = self._shared_limit
-            self._run(plan_mix(formula, target, source, selection, scalars, nothing, limit))
+        if not (selection.count and target.size):
+            return
+        self._graphs.keep(selection)
+        rest = selection, scalars, nothing, self._shared_limit
+        if not is_worth_turning(source, selection):
+            self._run(plan_mix(formula, target, source, *rest))
+            return
+        for left in range(0, target.shape[1], _PANEL):
+            band = np.s_[:, left : left + _PANEL]
+            turned = self._copy(target[band])
+            self._run(plan_mix(formula, turned, self._copy(source[band]), *rest))
+            self.map(identity, target[band], turned)
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
         out, a, b = map(self._regular, (c, a, b))
@@ -90,10 +98,10 @@ class CudaMatrices(MatrixEngine):
         out, a = map(self._regular, (c, a))
         if fast and c.itemsize == 4:
             # cuBLAS has no TF32 for a triangle. So multiply panels, and undo what sticks out.
-            for top in range(0, len(c), _PANEL_ROWS):
-                rows = slice(top, end := top + _PANEL_ROWS)
+            for top in range(0, len(c), _PANEL):
+                rows = slice(top, end := top + _PANEL)
                 corner = out[rows, rows]
-                self.map(identity, before := cupy.empty(corner.shape, c.dtype), corner)
+                before = self._copy(corner)
                 self.multiply(out[rows, :end], a[rows], a[:end].T, alpha, beta, fast)
                 self.map(identity, corner, before, above_diagonal=True)
         else:
@@ -119,8 +127,9 @@ class CudaMatrices(MatrixEngine):
 
     def _regular(self, array: Array) -> Array:
         """The array if cuBLAS can step through it, or a copy if it is reversed or has gaps."""
-        if takes(array):
-            return array
+        return array if takes(array) else self._copy(array)
+
+    def _copy(self, array: Array) -> Array:
         self.map(identity, copy := cupy.empty(array.shape, array.dtype), array)
         return copy
 

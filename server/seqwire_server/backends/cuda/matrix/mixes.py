@@ -14,8 +14,16 @@ from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.matrix.engine import Array, Formula
 from seqwire_server.backends.matrix.selection import Selection
 
-_LONG_LIST = 16  # Terms, on average. Such lists are shared out, and worth a wider slice.
+_LONG_LIST = 16  # Terms, on average.
 _SLICE_BYTES = 64 << 10  # What a block stages, if several are to share a multiprocessor.
+_COLUMN_THREADS = 512
+
+
+def is_worth_turning(source: Array, selection: Selection) -> bool:
+    """Whether a source that runs across memory is read so often, and so out of order, that it
+    is quicker to turn it first."""
+    scattered = selection.sources is not None and selection.terms >= _LONG_LIST * len(source)
+    return scattered and source.shape[1] >= 32 and is_finer(*steps(source))
 
 
 def plan_mix(
@@ -58,19 +66,16 @@ def plan_mix(
     line_bytes = len(source) * source.itemsize
     scattered = selection.sources is not None and 8 * selection.terms >= len(source)
     staged = scattered and line_bytes <= shared_limit
-    room = shared_limit if long else _SLICE_BYTES
-    size = next((size for size in (4, 2) if not staged or size * line_bytes <= room), 1)
+    size = next((size for size in (4, 2) if not staged or size * line_bytes <= _SLICE_BYTES), 1)
     shared_bytes = size * line_bytes if staged else 0
     team = 8 if long else 4 if selection.terms >= 4 * count else 1
-    most = 1024 if shared_bytes > _SLICE_BYTES else 512
-    threads = min(most, 32 * blocks(count * team, 32))
+    threads = min(_COLUMN_THREADS, 32 * blocks(count * team, 32))
     sets = 1 if staged else blocks(count * team, 8 * threads)
     kernel = variant(
         "matrix_mix_columns.cu",
         formula,
         inputs,
         **macros,
-        BLOCK=most,
         TEAM=team,
         SLICE=size,
         STAGED=int(staged),
