@@ -11,6 +11,7 @@ import sys
 import time
 import zlib
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -148,7 +149,7 @@ def evaluate(model: Model, lexicon: Lexicon) -> None:
         print(f"  {words[index]:16} {' '.join(guesses[index])}{note}")
 
 
-def edit_distance(a: list[str], b: list[str]) -> int:
+def edit_distance(a: Sequence[str], b: Sequence[str]) -> int:
     row = list(range(len(b) + 1))
     for i, left in enumerate(a, 1):
         above, row = row, [i]

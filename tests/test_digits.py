@@ -1,0 +1,71 @@
+"""examples/digits.py, on speakers who whistle each digit at a pitch of its own."""
+
+import re
+
+import numpy as np
+import pytest
+
+import seqwire
+from digit_features import SAMPLE_RATE, WIDTH, Filterbank, to_rows
+from digit_strings import Corpus
+from processes import ROOT, run_python
+
+EXAMPLE = ROOT / "examples" / "digits.py"
+PITCHES = {1: 300, 4: 1100, 9: 3000}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    speaker, take, digit = (each.ravel() for each in np.meshgrid([0, 1], range(7), list(PITCHES)))
+    time = np.arange(1200) / SAMPLE_RATE
+    waves = [np.sin(2 * np.pi * PITCHES[each] * time) * np.hanning(len(time)) for each in digit]
+    joined = np.concatenate(waves)
+    codes = np.sign(joined) * np.log1p(255 * abs(joined)) / np.log(256) * 127
+    path = tmp_path_factory.mktemp("digits") / "whistles.npz"
+    np.savez(
+        path, audio=codes.round().astype(np.int8), offsets=np.arange(len(waves) + 1) * len(time),
+        peak=np.float32(0.02 + 0.01 * speaker), digit=digit, speaker=speaker, take=take,
+        speaker_names=["ann", "bob"],
+    )  # fmt: skip
+    return path
+
+
+def test_it_learns_aligns_and_saves(server, gpu, data, tmp_path):
+    done = run_python(
+        EXAMPLE, data, "--recipe", "cpu", "--steps", 70, "--batch", 4,
+        "--save", tmp_path / "model", env={"SEQWIRE_ADDRESS": server.address},
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    assert "12 recordings to learn from" in done.stdout
+    errors = re.search(r"on takes 0 to 4: .* \((\d+) of 30\)", done.stdout)
+    assert int(errors[1]) <= 3
+    assert re.search(r"on bob, left out of training: .* \(\d+ of 21\)", done.stdout)
+    path = re.search(r"^-*[149][-149]+$", done.stdout, re.M)[0]
+    spans = re.findall(r"^(\d) at ([\d.]+) s", done.stdout, re.M)
+    assert spans == [(run[1], f"{run.start() * 0.03:.2f}") for run in re.finditer(r"(\d)\1*", path)]
+
+    rnn = seqwire.Rnn(gpu, "gru", WIDTH, 128, num_layers=2)
+    metadata = seqwire.load(tmp_path / "model", rnn=rnn, head=seqwire.Linear(gpu, 128, 11))
+    assert metadata["symbols"] == list("-0123456789")
+
+
+def test_only_the_chosen_recordings_are_used(data):
+    corpus = Corpus(data)
+    chosen = (corpus.digit == 4) & (corpus.take < 3)
+    assert "".join(each.digits for each in corpus.utterances(chosen)) == "444444"
+    batches = corpus.batches(chosen, 50)
+    assert all((next(batches).digits == 4).all() for _ in range(5))
+
+
+def test_features_are_the_same_however_the_audio_is_cut(rng):
+    samples = rng.normal(0, 0.1, SAMPLE_RATE)
+    live = Filterbank()
+    pieces = [to_rows(live.accept(piece)) for piece in np.split(samples, [0, 1, 500, 500, 4321])]
+    whole = to_rows(Filterbank().accept(samples))
+    assert whole.shape == (32, WIDTH)
+    np.testing.assert_allclose(np.concatenate(pieces), whole, atol=1e-5)
+
+
+def test_mistakes_are_explained(data):
+    assert "there are ann, bob" in run_python(EXAMPLE, data, "--leave-out", "eve").stderr
+    assert "cannot read recordings" in run_python(EXAMPLE, EXAMPLE).stderr
