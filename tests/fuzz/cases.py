@@ -7,9 +7,11 @@ from fuzz.mutations import Mutator
 from fuzz.script import Script
 from fuzz.seeds import SEEDS, ctc_request
 from seqwire._framing import BULK_BYTES
+from seqwire._rules.checks import ITEM_BYTES
 from seqwire._wire import REVISION
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.rnn_pb2 import RnnSettings
+from seqwire.v1.tensor_pb2 import Operand
 
 HELLO = pb.SessionRequest(hello={"revision": REVISION})
 
@@ -36,7 +38,7 @@ def draw(seed, number, small=False):
         return _broken_stream(script, mutator)
     commands, changed = script.commands, []
     for _ in range(rng.choice((0, 1) if script.extreme else (1, 1, 2, 3))):
-        changed.append(_disturb(commands, rng, mutator))
+        changed.append(_disturb(script, mutator))
     # Now and then nothing is acknowledged, and the server has commands to skip.
     return session(commands, changed, acknowledged=chance > 0.13)
 
@@ -53,12 +55,17 @@ def session(commands, changed=(), acknowledged=True):
     return Case("Session", messages, tried if acknowledged else ())
 
 
-def _disturb(commands, rng, mutator):
+def _disturb(script, mutator):
     """Change the sequence in one place, and return the command that is new there."""
+    commands, rng = script.commands, script.rng
     # Most commands are uploads, which would otherwise draw most of the changes.
     weights = [1 if each.HasField("upload") or each.HasField("read") else 5 for each in commands]
     at, chance = rng.choices(range(len(commands)), weights)[0], rng.random()
     command = commands[at]
+    operands = [part for part in mutator.parts(command) if isinstance(part, Operand)]
+    if chance < 0.25 and operands:
+        rng.choice(operands).CopyFrom(_other_tensor(script))
+        return command
     if chance < 0.8:
         mutator.mutate(getattr(command, command.WhichOneof("operation") or "sync"))
         return command
@@ -75,6 +82,14 @@ def _disturb(commands, rng, mutator):
         mutator.invent(command := pb.Command())
     commands.insert(rng.randint(0, len(commands)), command)
     return command
+
+
+def _other_tensor(script):
+    """One that is well-formed, of any shape and type. It is made before all else."""
+    count, shape = len(script.commands), [script.size() for _ in range(script.pick(0, 1, 2, 2, 3))]
+    operand = script.reals(shape, script.pick(*ITEM_BYTES))
+    script.commands[:] = script.commands[count:] + script.commands[:count]
+    return Operand(**operand)
 
 
 def _unary(script, mutator):

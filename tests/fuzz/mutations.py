@@ -36,7 +36,7 @@ class Mutator:
 
     def mutate(self, message):
         """Change one field somewhere within the message, most often one that is set."""
-        parts = list(self._parts(message))
+        parts = list(self.parts(message))
         present = [(part, field) for part in parts for field, _ in part.ListFields()]
         part, chance = self._rng.choice(parts), self._rng.random()
         if chance < 0.8 and present:
@@ -76,13 +76,13 @@ class Mutator:
             ]
         )
 
-    def _parts(self, message):
+    def parts(self, message):
         yield message
         for field, value in message.ListFields():
             if field.message_type:
                 for each in [value] if isinstance(value, Message) else value:
                     if not isinstance(each, self._spared):
-                        yield from self._parts(each)
+                        yield from self.parts(each)
 
     def _change(self, message, field, depth=0):
         rng, value = self._rng, getattr(message, field.name)
