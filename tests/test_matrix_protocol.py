@@ -44,6 +44,23 @@ def test_pairs_and_elements_as_messages(server):
         equal(read(raw, 2), [4, 0])
 
 
+@pytest.mark.parametrize(
+    ("argument", "target", "command"),
+    [
+        ("self.shape", {}, call("copy_rows", places((0, 0)))),
+        (
+            "self.dtype",
+            {"shape": [1, 1], "dtype": "DATA_TYPE_INT32"},
+            call("add_elements", {"elements": {"elements": [{"weight": np.nan}]}}),
+        ),
+    ],
+)
+def test_the_target_is_checked_before_arguments_are_read_by_it(server, argument, target, command):
+    with RawSession(server.address) as raw:
+        reply = raw.ask({"zeros": {"result": 1} | target}, zeros(2, 1, 1), command)
+    assert reply.failure.argument == argument
+
+
 REPEATING = {"handle": 1, "view": {"shape": [2, 3], "strides": [0, 1]}}
 
 

@@ -69,11 +69,15 @@ class Signature:
     result: Result | None = None
     condition: Callable[[Sizes, Arguments], None] | None = None
 
-    def check(self, target: Typed, arguments: Arguments) -> tuple[Sizes, tuple[Shape, str] | None]:
-        """Return what each letter stands for, and the shape and type of the result."""
+    def check_target(self, target: Typed) -> Sizes:
         has_dtype("self", target, *PRECISIONS)
         sizes: Sizes = {}
         fit("self", target.shape, self.axes, sizes)
+        return sizes
+
+    def check(self, target: Typed, arguments: Arguments) -> tuple[Sizes, tuple[Shape, str] | None]:
+        """Return what each letter stands for, and the shape and type of the result."""
+        sizes = self.check_target(target)
         for name, parameter in self.parameters.items():
             if parameter.axes:
                 _check_operand(name, arguments[name], parameter, target.dtype, sizes)

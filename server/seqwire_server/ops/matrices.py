@@ -59,6 +59,7 @@ def _call(scope: Scope, member: str, command: pb.MatrixCall) -> Repeat | None:
         raise invalid("len(arguments)", key[1], counts)
     writes = signature.writes
     target = (scope.target if writes == "self" else scope.resident)("self", command.target)
+    signature.check_target(target)  # Its type and width decide how arguments are read.
     arguments = {
         name: matrix_arguments.decode(scope, target, name, parameter, message, name == writes)
         for (name, parameter), message in zip(
