@@ -26,6 +26,8 @@ REFUSALS = (
     "FAILED_PRECONDITION",
     "UNIMPLEMENTED",
 )
+# For a secret that resumes nothing, and for a resumable stream that ends without closing.
+ENDINGS = {"ABORTED": "lease", "UNAVAILABLE": "without `close`"}
 FATAL = ("DEADLINE_EXCEEDED", "UNAVAILABLE")  # A hang and a crash.
 MAX_GROWTH_BYTES = 256 << 20  # Of a CPU server's peak memory.
 BYSTANDER_PAUSE_SECONDS = 0.2
@@ -114,12 +116,16 @@ def _try(channel, number, case, patience, tally):
     status, details, failures = send(channel, case, patience)
     tally.slowest = max(tally.slowest, (time.monotonic() - started, number))
     tally.count(case, status, failures)
-    if status not in ("OK", *REFUSALS):
+    if faulty := not _is_proper(status, details):
         tally.faults.append(f"request {number}: {case.method} ended with {status}: {details}")
     for error in failures.values():
         if (code := ErrorCode.Name(error.code).removeprefix("ERROR_CODE_")) not in REFUSALS:
             tally.faults.append(f"request {number}: {error.operation} failed with {code}")
-    return status not in FATAL
+    return not (faulty and status in FATAL)
+
+
+def _is_proper(status, details):
+    return ENDINGS[status] in details if status in ENDINGS else status in ("OK", *REFUSALS)
 
 
 def _watch(bystander, done, tally):

@@ -108,8 +108,10 @@ def _broken_stream(script, mutator):
     if script.flag():  # The server cuts a long last chunk from its request by hand.
         script.add(upload={"result": (handle := script.handle()), "shape": [BULK_BYTES // 4]})
         script.add(upload_chunk={"handle": handle, "data": bytes(BULK_BYTES)})
-    requests = [pb.SessionRequest(), pb.SessionRequest(batch_number=1, commands=script.commands)]
-    requests[0].CopyFrom(HELLO)
+    requests = [
+        pb.SessionRequest(hello={"revision": REVISION, "resumable": script.flag()}),
+        pb.SessionRequest(batch_number=1, commands=script.commands, close=script.flag()),
+    ]
     fault, at = script.pick("field", "envelope", "order", "bytes", "bytes"), script.pick(0, 1, 1)
     if fault == "field":
         mutator.mutate(requests[at])

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from processes import PATIENCE_SECONDS, python
 
-# So small that no accepted command has an excuse to run for long.
-OPTIONS = ("--listen", "127.0.0.1:0", "--session-memory", "8MiB", "--lease", "1")
+# Room for cuDNN's scratch, but not for 2**24 elements, the least of the fuzzer's vast sizes.
+OPTIONS = ("--listen", "127.0.0.1:0", "--session-memory", "30MiB", "--lease", "1")
 
 _PROGRAM = Path(__file__).with_name("serve.py")
 
