@@ -15,6 +15,7 @@ import paths
 import products
 import rnn
 import seqwire
+import sharing
 import transfer
 import wire
 
@@ -35,6 +36,9 @@ ON_THE_GPU = {
     "huge": transfer.run_huge,
     "distance": wire.run_distance,
     "import": wire.run_import,
+    "neighbours": sharing.run_neighbours,
+    "crowd": sharing.run_crowd,
+    "leaks": sharing.run_leaks,
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run}
 

@@ -1,13 +1,15 @@
 """Teach a BiLSTM with a CTC loss to pronounce English words from their spelling.
 
 Start `seqwire serve`, then run this. The model lives on the server; this program only sends
-letters and phones, and reads a loss now and then.
+letters and phones, and reads a loss now and then. If the server restarts, it carries on from its
+last checkpoint.
 """
 
 import argparse
 import math
 import re
 import sys
+import tempfile
 import time
 import zlib
 from collections import defaultdict, deque
@@ -24,6 +26,7 @@ Batch = tuple[np.ndarray, list[list[int]], np.ndarray]  # Frames, labels, and wh
 
 FRAMES_PER_LETTER = 2  # CTC gives at most one phone a frame, and "x" needs two.
 LOSS_DELAY = 64  # Losses are read so many steps late: then even a distant server never waits.
+RESTART_SECONDS = 120  # How long to wait for a server that has gone.
 
 
 class Recipe(NamedTuple):
@@ -36,6 +39,11 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {"cpu": Recipe(128, 1, 0.0, 2, 128, 1e-2), "cuda": Recipe(512, 3, 0.3, 30, 512, 3e-3)}
+
+
+class Checkpoint(NamedTuple):
+    path: Path
+    seconds: float  # Between saves.
 
 
 class Model:
@@ -55,6 +63,11 @@ class Model:
             [self.embedding, self.rnn, self.head],
             weight_decay=0.05, decoupled=True, max_grad_norm=1.0,
         )  # fmt: skip
+
+    def parts(self) -> dict[str, seqwire.Layer | seqwire.Optimizer]:
+        """All that training changes, dropout's random state included."""
+        names = "embedding", "rnn", "dropout", "head", "adam"
+        return {name: getattr(self, name) for name in names}
 
     def spell(self, word: str) -> np.ndarray:
         """An index for each frame. Letters that training never saw share the last ones."""
@@ -110,12 +123,20 @@ def make_batches(model: Model, lexicon: Lexicon, recipe: Recipe) -> list[Batch]:
     return batches
 
 
-def train(model: Model, batches: list[Batch], recipe: Recipe) -> float:
-    """Return the last loss."""
-    losses = deque()
+def train(
+    model: Model, batches: list[Batch], recipe: Recipe, checkpoint: Checkpoint | None = None
+) -> float:
+    """Start from the checkpoint, if there is one yet. Return the last loss."""
+    first, losses, saved = 0, deque(), time.monotonic()
+    if checkpoint and checkpoint.path.exists():
+        first = seqwire.load(checkpoint.path, **model.parts())["step"]
+        print(f"carrying on from step {first}")
     with Progress() as progress:
         task = progress.add_task("training", total=len(batches))
-        for step, (frames, labels, picks) in enumerate(batches):
+        for step, (frames, labels, picks) in enumerate(batches[first:], first):
+            if checkpoint and time.monotonic() > saved + checkpoint.seconds:
+                seqwire.save(checkpoint.path, metadata={"step": step}, **model.parts())
+                saved = time.monotonic()
             model.adam.lr = recipe.peak_lr * one_cycle(step / len(batches))
             losses.append(model.step(frames[:, picks], [labels[n] for n in picks]).fetch())
             if len(losses) > LOSS_DELAY:
@@ -201,27 +222,46 @@ def load_words(dictionary: Path | None, test_words: Path | None) -> tuple[Lexico
     return training, {word: lexicon[word] for word in sorted(held_out)}
 
 
+def learn(
+    gpu: seqwire.Session,
+    training: Lexicon,
+    test: Lexicon,
+    epochs: int | None,
+    checkpoint: Checkpoint,
+) -> None:
+    info = gpu.info()
+    recipe = RECIPES[info.backend]
+    recipe = recipe._replace(epochs=epochs or recipe.epochs)
+    print(f"{len(training):,} words to learn, {len(test):,} held out; {info.device}; {recipe}")
+    gpu.seed(0)
+    started = time.perf_counter()
+    model = Model(gpu, recipe, training)
+    loss = train(model, make_batches(model, training, recipe), recipe, checkpoint)
+    print(f"trained in {time.perf_counter() - started:.1f} s, to a loss of {loss:.6g}")
+    evaluate(model, test)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dictionary", type=Path, help="lines of a word and its phones")
     parser.add_argument("--test-words", type=Path, help="a word a line; default: a fixed tenth")
     parser.add_argument("--epochs", type=int, help="default: as suits the server's device")
+    parser.add_argument("--save-every", type=float, default=60, help="seconds between checkpoints")
     options = parser.parse_args()
     if options.epochs is not None and options.epochs < 1:
         parser.error("--epochs must be at least 1")
     training, test = load_words(options.dictionary, options.test_words)
 
-    with seqwire.connect() as gpu:
-        info = gpu.info()
-        recipe = RECIPES[info.backend]
-        recipe = recipe._replace(epochs=options.epochs or recipe.epochs)
-        print(f"{len(training):,} words to learn, {len(test):,} held out; {info.device}; {recipe}")
-        gpu.seed(0)
-        started = time.perf_counter()
-        model = Model(gpu, recipe, training)
-        train(model, make_batches(model, training, recipe), recipe)
-        print(f"trained in {time.perf_counter() - started:.1f} s")
-        evaluate(model, test)
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint = Checkpoint(Path(folder, "g2p.safetensors"), options.save_every)
+        gpu = seqwire.connect()
+        while True:
+            try:
+                with gpu:
+                    return learn(gpu, training, test, options.epochs, checkpoint)
+            except seqwire.SessionLostError as error:  # A broken connection alone is no loss.
+                print(error, file=sys.stderr)
+                gpu = seqwire.connect(timeout=RESTART_SECONDS)
 
 
 if __name__ == "__main__":

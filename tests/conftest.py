@@ -54,7 +54,8 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def server(backend):
-    with Server("--listen", "127.0.0.1:0", "--backend", backend) as running:
+    """Its lease is short, so that a killed client's memory does not wait for the next test."""
+    with Server("--listen", "127.0.0.1:0", "--backend", backend, "--lease", 1) as running:
         yield running
 
 

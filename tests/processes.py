@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -40,12 +41,19 @@ def run_python(*arguments, env=None):
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
 
+def after(prelude):
+    """As SERVE, but some Python runs first."""
+    main = "from seqwire_server.__main__ import main; main()"
+    return "-c", f"{textwrap.dedent(prelude)}\n{main}", "serve"
+
+
 class Server(contextlib.ExitStack):
     """`seqwire serve` with those options, ready for clients. Its log is the test's stderr."""
 
-    def __init__(self, *options, env=None):
+    def __init__(self, *options, env=None, prelude=None):
+        """`prelude` is Python that the server's process runs first."""
         super().__init__()
-        self._start = python(*SERVE, *options, env=env)
+        self._start = python(*(after(prelude) if prelude else SERVE), *options, env=env)
 
     def __enter__(self):
         with contextlib.ExitStack() as starting:

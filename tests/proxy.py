@@ -1,4 +1,4 @@
-"""A TCP proxy that makes loopback look like a distant network. It serves tests and benchmarks.
+"""A TCP proxy that makes loopback look like a distant or broken network, for tests and benchmarks.
 
 As a program it takes a server's HOST:PORT and a round-trip time in seconds, prints its own address,
 and serves until its standard input closes.
@@ -19,6 +19,7 @@ class Proxy(contextlib.ExitStack):
     """
     Attributes:
         to_server, to_client: events, set at first. While one is clear, nothing passes that way.
+        cuts: how many connections `cut_after` has broken.
     """
 
     def __init__(self, server, round_trip_seconds=0.0):
@@ -31,7 +32,17 @@ class Proxy(contextlib.ExitStack):
         for gate in (self.to_server, self.to_client):
             gate.set()
             self.callback(gate.set)
+        self.cuts, self._fuses, self._connections = 0, {}, []
         _start(self._accept)
+
+    def cut(self):
+        """Break every connection now."""
+        while self._connections:
+            _shut(self._connections.pop(), socket.SHUT_RDWR)
+
+    def cut_after(self, gate, size):
+        """Break them once that many more bytes have passed that way."""
+        self._fuses[gate] = size
 
     def _own(self, connection):
         self.enter_context(connection)
@@ -43,12 +54,13 @@ class Proxy(contextlib.ExitStack):
             while True:
                 client = self._own(self._listener.accept()[0])
                 server = self._own(socket.create_connection(self._server))
+                self._connections += client, server
                 ways = (client, server, self.to_server), (server, client, self.to_client)
                 for source, target, gate in ways:
                     target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     line = queue.Queue(MAX_PIECES)
                     _start(self._receive, source, line)
-                    _start(_deliver, line, gate, target)
+                    _start(self._deliver, line, gate, target)
 
     def _receive(self, source, line):
         with contextlib.suppress(OSError):
@@ -56,14 +68,20 @@ class Proxy(contextlib.ExitStack):
                 line.put((time.monotonic() + self._delay, data))
         line.put(None)
 
-
-def _deliver(line, gate, target):
-    for due, data in iter(line.get, None):
-        time.sleep(max(0, due - time.monotonic()))
-        gate.wait()
-        with contextlib.suppress(OSError):
-            target.sendall(data)
-    _shut(target, socket.SHUT_WR)
+    def _deliver(self, line, gate, target):
+        for due, data in iter(line.get, None):
+            time.sleep(max(0, due - time.monotonic()))
+            gate.wait()
+            with contextlib.suppress(OSError):
+                room = self._fuses.get(gate) if target in self._connections else None
+                target.sendall(data[:room])
+                if room is not None and room > len(data):
+                    self._fuses[gate] -= len(data)
+                elif room is not None:
+                    del self._fuses[gate]
+                    self.cuts += 1
+                    self.cut()
+        _shut(target, socket.SHUT_WR)
 
 
 def _shut(connection, how):

@@ -21,7 +21,7 @@ def refusal(listen, backend="cpu", env=None):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
 def test_a_signal_stops_the_server_despite_an_open_session(number, capfd):
     with (
-        Server("--listen", "127.0.0.1:0", "--backend", "cpu") as server,
+        Server("--listen", "127.0.0.1:0", "--backend", "cpu", "--grace", 0.2) as server,
         seqwire.connect(server.address) as gpu,
     ):
         tensor = gpu.tensor(5)

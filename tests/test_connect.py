@@ -100,7 +100,7 @@ def test_every_public_name_loads():
 
 def test_a_session_is_lost_with_its_server():
     with (
-        Server("--listen", "127.0.0.1:0", "--backend", "cpu") as server,
+        Server("--listen", "127.0.0.1:0", "--backend", "cpu", "--lease", 0) as server,
         seqwire.connect(server.address) as gpu,
     ):
         tensor = gpu.tensor(5)

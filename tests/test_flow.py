@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import seqwire
 from processes import PATIENCE_SECONDS, eventually, run_python
 from proxy import Proxy
 from seqwire_server.sessions import DeviceThread
-from wire import RawSession, channel_to
+from wire import RawSession, get_info, health_of
 
 MIB = 2**20
 
@@ -136,8 +135,8 @@ def test_uploads_and_fetches_do_not_wait_for_the_device(gpu, server):
             slow @ slow
         future = gpu.tensor(batch).fetch()
     marker = gpu.zeros(3)
-    with seqwire.connect(server.address) as other:
-        assert eventually(lambda: other.info().server_bytes == 4 * (slow.size + marker.size))
+    held = 4 * (slow.size + marker.size)
+    assert eventually(lambda: get_info(server.address).server.server_bytes == held)
     assert not future.done()
     assert np.array_equal(future.result(), batch)
 
@@ -203,7 +202,5 @@ def test_health_answers_beside_512_sessions(server):
         sessions = [stack.enter_context(RawSession(server.address)) for _ in range(512)]
         for raw in sessions:
             raw.send({"sync": {}})
-        health = health_pb2_grpc.HealthStub(stack.enter_context(channel_to(server.address)))
-        reply = health.Check(health_pb2.HealthCheckRequest(), timeout=PATIENCE_SECONDS)
-        assert reply.status == reply.SERVING
+        assert health_of(server.address) == "SERVING"
         assert all(next(raw.replies).HasField("synced") for raw in sessions)

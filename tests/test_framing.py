@@ -1,5 +1,7 @@
 """Messages that are framed by hand, against the protobuf library."""
 
+import itertools
+
 import pytest
 from google.protobuf.message import DecodeError
 from hypothesis import example, given, settings
@@ -69,10 +71,12 @@ def test_the_outbox_writes_protobuf_in_order():
     outbox.put(start, 300, memoryview(DATA))
     outbox.free(1)
     outbox.end()
-    _, first, second = map(parsed, outbox.requests())
+    first, second = map(parsed, itertools.islice(outbox.requests(), 2))
     commands = [SYNC | {"id": 2**40}, {"free": {"handles": [128]}}, CHUNK]
     assert first == SessionRequest(batch_number=1, commands=commands)
-    assert second == SessionRequest(batch_number=2, commands=[{"free": {"handles": [1]}}])
+    assert second == SessionRequest(
+        batch_number=2, commands=[{"free": {"handles": [1]}}], close=True
+    )
 
 
 def test_a_flood_of_frees_fits_the_messages():
@@ -80,7 +84,10 @@ def test_a_flood_of_frees_fits_the_messages():
     for handle in handles:
         outbox.free(handle)
     outbox.end()
-    requests = list(outbox.requests())
+    source = outbox.requests()
+    requests = [next(source)]
+    while not parsed(requests[-1]).close:
+        requests.append(next(source))
     assert max(map(len, requests)) < MAX_MESSAGE_BYTES < sum(map(len, requests))
     commands = [command for request in requests for command in parsed(request).commands]
     assert [handle for command in commands for handle in command.free.handles] == list(handles)

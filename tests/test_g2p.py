@@ -6,7 +6,7 @@ import runpy
 
 import pytest
 
-from processes import ROOT, run_python
+from processes import PATIENCE_SECONDS, ROOT, Server, eventually, python, run_python
 
 EXAMPLE = ROOT / "examples" / "g2p.py"
 SOUNDS = {"a": "AA", "b": "B", "i": "IY", "x": "K S"}
@@ -39,6 +39,24 @@ def test_it_learns_the_language_and_never_the_held_out_words(server, tmp_path):
     assert "74 words to learn, 6 held out" in done.stdout
     assert "word error 16.67%" in done.stdout
     assert re.search(r"xib +K S IY B  \(dictionary: SECRET\)", done.stdout)
+
+
+def test_after_a_restart_it_carries_on_to_the_same_loss(backend, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("g2p")
+    entries = (f"{word} {' '.join(SOUNDS[letter] for letter in word)}\n" for word in WORDS)
+    (folder / "dictionary").write_text("".join(entries))
+    command = EXAMPLE, "--dictionary", folder / "dictionary", "--epochs", 100, "--save-every"
+    env = {"SEQWIRE_ADDRESS": f"unix:{folder}/s", "TMPDIR": str(folder)}
+    options = "--listen", env["SEQWIRE_ADDRESS"], "--backend", backend
+    with Server(*options) as first, python(*command, 0.05, env=env) as example:
+        assert eventually(lambda: list(folder.glob("*/g2p.safetensors")))
+        first.process.kill()
+        first.process.wait()
+        with Server(*options):
+            interrupted, _ = example.communicate(timeout=PATIENCE_SECONDS)
+            straight = run_python(*command, 1000, env=env).stdout
+    assert "carrying on from step" in interrupted
+    assert interrupted.split("to a loss of")[1] == straight.split("to a loss of")[1]
 
 
 def test_every_pronunciation_of_a_held_out_word_is_held_out(load_words):

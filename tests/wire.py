@@ -4,6 +4,7 @@ import itertools
 import queue
 
 import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from processes import PATIENCE_SECONDS
 from seqwire.v1 import compute_pb2 as pb
@@ -13,6 +14,19 @@ SERVICE = "seqwire.v1.Compute"
 
 def channel_to(address):
     return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+
+
+def health_of(address):
+    with channel_to(address) as channel:
+        check = health_pb2_grpc.HealthStub(channel).Check
+        reply = check(health_pb2.HealthCheckRequest(), timeout=PATIENCE_SECONDS)
+    return reply.ServingStatus.Name(reply.status)
+
+
+def get_info(address):
+    with channel_to(address) as channel:
+        reply = channel.unary_unary(f"/{SERVICE}/GetInfo")(b"", timeout=PATIENCE_SECONDS)
+    return pb.GetInfoResponse.FromString(reply)
 
 
 def open_stream(channel, requests):
@@ -25,12 +39,13 @@ def open_stream(channel, requests):
 class RawSession:
     """Commands are dicts of `Command`'s fields, or messages. It reads only when asked to."""
 
-    def __init__(self, address):
+    def __init__(self, address, responses_received=0, **hello):
         self._channel, self._requests = channel_to(address), queue.SimpleQueue()
-        self._batches = itertools.count(1)
-        self._requests.put(pb.SessionRequest(hello={"revision": 1}))
+        self.put(hello={"revision": 1, **hello}, responses_received=responses_received)
         self.call = open_stream(self._channel, iter(self._requests.get, None))
-        self.welcome = next(self.call).welcome
+        first = next(self.call)
+        self.welcome, self.secret = first.welcome, first.secret
+        self._batches = itertools.count(first.batches_received + 1)
         self.replies = (reply for response in self.call for reply in response.replies)
 
     def __enter__(self):
@@ -41,8 +56,11 @@ class RawSession:
         self._requests.put(None)
         self._channel.close()
 
-    def send(self, *commands):
-        self._requests.put(pb.SessionRequest(batch_number=next(self._batches), commands=commands))
+    def put(self, **fields):
+        self._requests.put(pb.SessionRequest(**fields))
+
+    def send(self, *commands, close=False):
+        self.put(batch_number=next(self._batches), commands=commands, close=close)
 
     def ask(self, *commands):
         """Return the next reply."""

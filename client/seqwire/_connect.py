@@ -48,6 +48,8 @@ def _open(endpoint: Endpoint, timeout: float) -> Session:
         try:
             return Session(Link(endpoint, deadline - time.monotonic()))
         except UnavailableError as error:
+            if error.code != UnavailableError.code:
+                raise  # The server has answered, and is full.
             if time.monotonic() + 2 * RETRY_SECONDS > deadline:
                 raise UnavailableError(
                     f"no seqwire server answered at {endpoint.address} within {timeout:g} s. Start "

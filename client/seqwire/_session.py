@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from numpy.typing import DTypeLike
@@ -23,11 +23,19 @@ from seqwire.v1.tensor_pb2 import Concatenate, Zeros
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What a server accepts: the size of a message, a tensor's axes, and memory in all."""
+    """What a server accepts. docs/server.md explains each, and what happens beyond it."""
 
-    max_message_bytes: int
-    max_rank: int
     memory_bytes: int
+    session_memory_bytes: int
+    max_sessions: int
+    max_handles: int
+    max_rank: int
+    max_message_bytes: int
+    max_batch_commands: int
+    max_queued_bytes: int
+    max_queued_messages: int
+    max_program_bytes: int
+    lease_seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +55,8 @@ class Session:
     """The use of a server's device, from `connect` or `local`. Safe to share between threads.
 
     Calls queue commands and return. If one fails on the server, the later ones are skipped,
-    and the next read or `sync` raises the error; then the session carries on.
+    and the next read or `sync` raises the error; then the session carries on. A broken
+    connection is mended unnoticed, within the server's lease.
     """
 
     def __init__(self, link: Link) -> None:
@@ -168,11 +177,7 @@ class Session:
             version=server.version,
             session_bytes=info.session_bytes,
             server_bytes=server.server_bytes,
-            limits=Limits(
-                max_message_bytes=limits.max_message_bytes,
-                max_rank=limits.max_rank,
-                memory_bytes=limits.memory_bytes,
-            ),
+            limits=Limits(**{each.name: getattr(limits, each.name) for each in fields(Limits)}),
         )
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ TOKEN_PATTERN = r"[!-~]{16,}"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
 BATCH_BYTES = 256 << 10  # A request or a response passes this by one command or reply at most.
+MAX_BATCH_COMMANDS = 100_000  # More than BATCH_BYTES can hold.
 UPLOAD_WINDOW_BYTES = 16 << 20
 READ_WINDOW_BYTES = 4 << 20  # Each of gRPC's threads may come to keep this much in its heap.
 

@@ -3,7 +3,7 @@
 SeqwireError
     InvalidArgumentError    a bad shape, type, label, length, index or handle (also a ValueError)
     UnsupportedError        something that this server or backend does not have
-    OutOfMemoryError        the device has no room
+    OutOfMemoryError        the device or the session's quota has no room
     AuthenticationError     the server, or a proxy before it, refused the caller
     UnavailableError        no server could be reached or started
     SessionLostError        the session has ended, and its tensors with it
@@ -71,7 +71,7 @@ class UnsupportedError(SeqwireError):
 
 
 class OutOfMemoryError(SeqwireError):
-    """The device has no room. The session carries on, and freeing tensors makes room."""
+    """The device or a quota has no room. The session carries on, and freeing makes room."""
 
     code = "RESOURCE_EXHAUSTED"
 
@@ -83,12 +83,12 @@ class AuthenticationError(SeqwireError):
 
 
 class UnavailableError(SeqwireError):
-    """No server could be reached or started."""
+    """No server could be reached or started. The code is RESOURCE_EXHAUSTED for a full one."""
 
     code = "UNAVAILABLE"
 
 
 class SessionLostError(SeqwireError):
-    """The session was closed or its connection broke. Its tensors are gone."""
+    """The session was closed, its lease ran out, or its server stopped. Its tensors are gone."""
 
     code = "ABORTED"

@@ -1,6 +1,7 @@
 """`seqwire status`: a server's health, and what it is doing."""
 
 import time
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -34,7 +35,7 @@ def print_status(endpoint: Endpoint) -> bool:
 
 def _details(channel: grpc.Channel, endpoint: Endpoint) -> dict[str, str]:
     def ask() -> GetInfoResponse:
-        method = channel.unary_unary(f"/{SERVICE}/GetInfo")
+        method: Any = channel.unary_unary(f"/{SERVICE}/GetInfo")
         return GetInfoResponse.FromString(method(b"", TIMEOUT_SECONDS, endpoint.metadata))
 
     before = ask().activity

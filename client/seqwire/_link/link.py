@@ -1,27 +1,23 @@
-"""One gRPC stream to a server, and the handles that live on it."""
+"""A session with a server, and the handles that live on it."""
 
 import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-import grpc
-
 from seqwire._endpoint import Endpoint
-from seqwire._framing import detach
+from seqwire._link.connection import Connection
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline
 from seqwire._link.recorder import Recorder
-from seqwire._wire import READ_PATH, SERVICE, keep_chunks_on_the_heap
-from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
-from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse, Sync
+from seqwire._wire import keep_chunks_on_the_heap
+from seqwire.errors import SessionLostError, UnavailableError
+from seqwire.v1.compute_pb2 import Command, Reply, Sync
 
 CLOSE_SECONDS = 10.0  # How long `close` lets the server finish what is queued.
-
-_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 _T = TypeVar("_T")
 
@@ -56,18 +52,18 @@ class Link(_OnServer):
         self._pid = os.getpid()
         self.recorders: dict[int, Recorder] = {}  # By the thread that records.
         self.encoded_calls: dict[object, Any] = {}  # Matrix calls that were checked before.
-        self._receiver = _Receiver(endpoint, self.outbox, self._pipeline)
-        self._receiver.start()
+        self._connection = Connection(endpoint, self.outbox, self._pipeline)
+        self._connection.start()
         weakref.finalize(self, self.outbox.end)
         try:
-            self._receiver.welcome.result(timeout)
+            self._connection.opened.result(timeout)
         except TimeoutError:
-            self._receiver.call.cancel()
+            self._connection.close(0)
             raise UnavailableError("no answer") from None
 
     @property
     def traffic(self) -> Traffic:
-        received = self._receiver.received_bytes
+        received = self._connection.received_bytes
         return Traffic(self.outbox.sent_bytes, received, self._pipeline.round_trips)
 
     @property
@@ -107,17 +103,14 @@ class Link(_OnServer):
         self.ask(Command(sync=Sync()))
 
     def after_end(self, action: Callable[[], object]) -> None:
-        """Run `action` once the stream has ended. `close` waits for it."""
-        self._receiver.ended.add_done_callback(lambda _: action())
+        """Run `action` once the session has ended. `close` waits for it."""
+        self._connection.ended.add_done_callback(lambda _: action())
 
     def close(self) -> None:
         if os.getpid() != self._pid:
             return  # The session is the parent's.
         self._pipeline.refuse_more(SessionLostError("the session is closed"))
-        self.outbox.end()
-        self._receiver.join(CLOSE_SECONDS)
-        self._receiver.call.cancel()
-        self._receiver.join()
+        self._connection.close(CLOSE_SECONDS)
 
     def _submit(
         self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None
@@ -148,63 +141,3 @@ class Handle(_OnServer):
 
     def __del__(self) -> None:
         self.link.outbox.free(self.id)
-
-
-class _Receiver(threading.Thread):
-    """Owns the gRPC call. It does not refer to the link, so that the link can be collected."""
-
-    def __init__(self, endpoint: Endpoint, outbox: Outbox, pipeline: Pipeline) -> None:
-        super().__init__(name="seqwire-receiver", daemon=True)
-        self.welcome: Future[None] = Future()
-        self.ended: Future[None] = Future()
-        self.received_bytes = 0
-        self._address = endpoint.address
-        self._outbox = outbox
-        self._pipeline = pipeline
-        self._channel = endpoint.open_channel()
-        method: Any = self._channel.stream_stream(f"/{SERVICE}/Session", None, self._decode)
-        self.call = method(
-            outbox.requests(),
-            metadata=[*endpoint.metadata, ("seqwire-session", os.urandom(16).hex())],
-        )
-
-    def run(self) -> None:
-        cause: Exception | None = None
-        try:
-            for replies, tail in self.call:
-                if not self.welcome.done():
-                    self.welcome.set_result(None)
-                for reply in replies if tail is None else replies[:-1]:
-                    self._pipeline.receive(reply)
-                if tail is not None:
-                    self._pipeline.receive(replies[-1], tail)
-        except Exception as error:
-            cause = error
-        reason = self._explain(cause)
-        reason.__cause__ = cause
-        self._pipeline.end(reason)
-        self._outbox.abandon()
-        self._channel.close()
-        if not self.welcome.done():
-            self.welcome.set_exception(reason)
-        self.ended.set_result(None)
-
-    def _decode(self, message: bytes) -> tuple[Sequence[Reply], memoryview | None]:
-        """Runs on a thread of gRPC's, which nothing may hold up, while this one waits for it."""
-        self.received_bytes += len(message)
-        message, tail = detach(message, READ_PATH)
-        replies = SessionResponse.FromString(message).replies
-        if tail is None and len(replies) == 1 and self._pipeline.is_private(reply := replies[0]):
-            self._pipeline.receive(reply)  # Its caller is spared the wait for this thread to wake.
-            return (), None
-        return replies, tail
-
-    def _explain(self, cause: Exception | None) -> SeqwireError:
-        details = "the server ended the stream" if cause is None else repr(cause)
-        if isinstance(cause, grpc.RpcError):
-            details = cause.details() or cause.code().name
-            if cause.code() in _REFUSALS:
-                return AuthenticationError(f"{self._address} refused the session: {details}")
-        if not self.welcome.done():
-            return UnavailableError(details)
-        return SessionLostError(f"the session with {self._address} has ended: {details}")

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from queue import Empty, SimpleQueue
 
 from seqwire._framing import header, integer_tag, varint
-from seqwire._wire import BATCH_BYTES, REVISION
-from seqwire.v1.compute_pb2 import Command, Free, Hello, SessionRequest
+from seqwire._receipts import Kept
+from seqwire._wire import BATCH_BYTES
+from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
 MAX_FREES = 10_000  # In one command.
 
 _BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
 _COMMANDS = SessionRequest.COMMANDS_FIELD_NUMBER
+_CLOSE = SessionRequest(close=True).SerializeToString()
 _ID = integer_tag(Command.ID_FIELD_NUMBER)
 
 
@@ -22,6 +24,7 @@ class Outbox:
     """Takes commands from any thread, and gives them in batches to gRPC's sending thread.
 
     Commands gather in the open batch until it is sealed: numbered, and joined into a request.
+    A request that has been sent is kept until the server confirms it.
     """
 
     def __init__(self) -> None:
@@ -32,7 +35,12 @@ class Outbox:
         self._open_bytes = 0
         self._sealed: deque[bytes] = deque()
         self._number = 1
-        self._urgent = self._asleep = self._ended = self._abandoned = False
+        self._kept = Kept()
+        self._receipt = 0  # To be sent.
+        self._stream = 0  # Counts interruptions.
+        self._sending = threading.Lock()  # An old stream's thread may linger beside the new one's.
+        self._exempt: int | None = None
+        self._urgent = self._asleep = self._ended = self._closed = self._abandoned = False
         # A finaliser can interrupt any code, even while that holds the lock. These two need none.
         self._frees: deque[int] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
@@ -43,10 +51,14 @@ class Outbox:
         That bounds the queue, and leaves the interpreter to the sender, so that a tensor's first
         chunk is on its way while the next is cut.
         """
-        if self._sealed:
+        if self._sealed and threading.get_ident() != self._exempt:
             self._ring()  # Ctrl-C may have kept `put` from it.
             with self._room:
                 self._room.wait_for(lambda: self._abandoned or not self._sealed)
+
+    def exempt_this_thread(self) -> None:
+        """It brings the receipts that make room, so a callback on it must not wait for them."""
+        self._exempt = threading.get_ident()
 
     def put(
         self, command: bytes, number: int, tail: memoryview | None = None, hurry: bool = False
@@ -69,30 +81,56 @@ class Outbox:
             self._ring()
 
     def end(self) -> None:
-        """End the stream after what is queued. Safe in a finaliser."""
+        """Close the session after what is queued. Safe in a finaliser."""
         self._ended = True
         self._ring()
 
     def abandon(self) -> None:
-        """The stream is gone: release every thread that waits here."""
+        """The session is gone: release every thread that waits here."""
         self.end()
         with self._room:
             self._abandoned = True
             self._room.notify_all()
 
-    def requests(self) -> Iterator[bytes]:
-        yield SessionRequest(hello=Hello(revision=REVISION)).SerializeToString()
-        while True:
-            self._sleep()
-            if not (self._urgent or self._ended):
-                with contextlib.suppress(Empty):
-                    self._bell.get(timeout=LINGER_SECONDS)
-            ended = self._ended
-            if request := self._take():
-                self.sent_bytes += len(request)
-                yield request
-            elif ended:
-                return
+    def confirm(self, batches: int) -> None:
+        with self._lock:
+            self._kept.confirm(batches)
+        self._ring()
+
+    def send_receipt(self, responses: int) -> None:
+        with self._lock:
+            self._receipt = responses
+        self._ring()
+
+    def requests(self, batches: int = 0) -> Iterator[bytes]:
+        """What to send on a new stream, to a server that has so many batches."""
+        with self._sending, self._lock:
+            self._kept.rewind(batches)
+            self._receipt = 0
+        return self._requests(self._stream)
+
+    def interrupt(self) -> None:
+        """End those requests."""
+        self._stream += 1
+        self._ring()
+
+    def _requests(self, stream: int) -> Iterator[bytes]:
+        while request := self._next(stream):
+            self.sent_bytes += len(request)
+            yield request
+
+    def _next(self, stream: int) -> bytes | None:
+        with self._sending:
+            while stream == self._stream:
+                if request := self._take(seal=self._urgent):
+                    return request
+                self._sleep(stream)
+                if not (self._urgent or self._ended or self._receipt):
+                    with contextlib.suppress(Empty):
+                        self._bell.get(timeout=LINGER_SECONDS)
+                if request := self._take(seal=True):
+                    return request
+        return None
 
     def _add(self, command: bytes, tail: memoryview | None = None) -> None:
         if tail is not None:
@@ -116,22 +154,37 @@ class Outbox:
         self._open, self._open_bytes, self._number = [], 0, self._number + 1
         self._sealed.append(request)
 
-    def _take(self) -> bytes:
+    def _take(self, seal: bool) -> bytes | None:
         with self._lock:
+            if self._receipt:
+                receipt, self._receipt = self._receipt, 0
+                return SessionRequest(responses_received=receipt).SerializeToString()
+            if request := self._kept.next_again():
+                return request
+            if not (seal and self._may_send()):
+                return None
             while not self._bell.empty():
                 self._bell.get()
             self._add_frees()
-            if self._open and not self._sealed:
+            if not self._sealed and self._ended:
+                self._open.append(_CLOSE)
+                self._closed = True
+            if not self._sealed and self._open:
                 self._seal()
-            request = self._sealed.popleft() if self._sealed else b""
+            if request := self._sealed.popleft() if self._sealed else None:
+                self._kept.add(request)
             self._urgent = bool(self._sealed or self._open)
             self._room.notify_all()
             return request
 
-    def _sleep(self) -> None:
-        """Wait until there is something to do."""
+    def _may_send(self) -> bool:
+        return self._kept.has_room() and not self._closed
+
+    def _sleep(self, stream: int) -> None:
+        """Wait until there may be something to do."""
         self._asleep = True
-        if not (self._open or self._sealed or self._frees or self._ended):
+        has_batch = (self._open or self._sealed or self._frees or self._ended) and self._may_send()
+        if not (has_batch or self._receipt) and stream == self._stream:
             self._bell.get()
         self._asleep = False
 

@@ -14,28 +14,40 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SessionRequest(_message.Message):
-    __slots__ = ("hello", "batch_number", "commands")
+    __slots__ = ("hello", "batch_number", "commands", "responses_received", "close")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     BATCH_NUMBER_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     batch_number: int
     commands: _containers.RepeatedCompositeFieldContainer[Command]
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch_number: _Optional[int] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ...) -> None: ...
+    responses_received: int
+    close: bool
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch_number: _Optional[int] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., responses_received: _Optional[int] = ..., close: bool = ...) -> None: ...
 
 class SessionResponse(_message.Message):
-    __slots__ = ("welcome", "replies")
+    __slots__ = ("welcome", "replies", "batches_received", "secret")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REPLIES_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
     welcome: ServerInfo
     replies: _containers.RepeatedCompositeFieldContainer[Reply]
-    def __init__(self, welcome: _Optional[_Union[ServerInfo, _Mapping]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+    batches_received: int
+    secret: bytes
+    def __init__(self, welcome: _Optional[_Union[ServerInfo, _Mapping]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., batches_received: _Optional[int] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("revision",)
+    __slots__ = ("revision", "resumable", "secret")
     REVISION_FIELD_NUMBER: _ClassVar[int]
+    RESUMABLE_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
     revision: int
-    def __init__(self, revision: _Optional[int] = ...) -> None: ...
+    resumable: bool
+    secret: bytes
+    def __init__(self, revision: _Optional[int] = ..., resumable: bool = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Command(_message.Message):
     __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile")

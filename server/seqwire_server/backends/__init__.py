@@ -4,9 +4,11 @@
 are written once, on top of that interface.
 """
 
+import importlib.util
 import logging
 
 from seqwire.errors import UnavailableError
+from seqwire_server.backends.cuda.cache import ensure_kernel_cache
 from seqwire_server.backends.interface import NUMPY_DTYPES, Array, Backend, Pending, Slot, Updater
 
 __all__ = ["NUMPY_DTYPES", "Array", "Backend", "Pending", "Slot", "Updater", "open_backend"]
@@ -30,6 +32,8 @@ def open_backend(name: str, device: int) -> Backend:
 
 def _open_cuda(device: int) -> Backend:
     try:
+        if importlib.util.find_spec("cupy"):
+            ensure_kernel_cache()
         from seqwire_server.backends.cuda.backend import CudaBackend
 
         return CudaBackend(device)

@@ -99,6 +99,15 @@ class Backend(ABC):
     def release_cache(self) -> None:
         """Give memory that no array uses back to the system."""
 
+    @abstractmethod
+    def meter(self, pay: Callable[[int], object]) -> None:
+        """From now on, call `pay` with the size of each allocation that can be seen, before it is
+        made. That may raise; what it returns is kept for as long as the memory."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise SessionLostError if the device has failed for good. This does not wait for it."""
+
     # Transfers
 
     @abstractmethod

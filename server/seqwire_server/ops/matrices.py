@@ -73,6 +73,8 @@ def _call(scope: Scope, member: str, command: pb.MatrixCall) -> Repeat | None:
     elif command.result:
         raise invalid("result", command.result, "0, since this call returns nothing")
 
+    if member in ("cholesky", "sym_invert_pos_def"):
+        scope.require((2, *target.shape), target.dtype)  # The factor, and its inverse.
     if writes in arguments:
         written = getattr(arguments[writes], "matrices", [arguments[writes]])
     else:

@@ -24,6 +24,7 @@ from seqwire_server.ops.values import Resource, Storage
 
 _FIXED = ("zeros", "copy", "cast", "arithmetic")
 _MAX_STRETCH = 1000  # Commands. Other sessions get their turns between stretches.
+_STEP_BYTES = 2048  # About what a step takes of the host's memory, beyond its command.
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Program(Resource):
         self._scope = Scope(scope.backend, self._handles, scope.memory)
         self._steps: list[_Step] = []
         self._size_bytes = 0
+        self._charges: list[object] = []
         self._unmade = Unmade()
         self._shown: dict[int, Resource] = {}  # What each result's handle names in the session.
         self._stretches: list[_Stretch] | None = None
@@ -77,6 +79,7 @@ class Program(Resource):
             if handle in self._shown or handle in self._handles.held:
                 raise invalid(argument, f"handle {handle}", "one that this program has not used")
         fixed = matrices.is_fixed(message) if name == "matrix_call" else name in _FIXED
+        self._charges.append(session.memory.charge_program(len(encoded) + _STEP_BYTES))
 
         self._handles.held |= pinned
         for _, handle in results:

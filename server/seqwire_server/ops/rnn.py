@@ -54,7 +54,8 @@ def rnn_backward(scope: Scope, command: pb.RnnBackward) -> None:
     dy = scope.operand("dy", command.dy)
     dh, dc = scope.optional(command, "dh"), scope.optional(command, "dc")
     layer.settings.backward(run.shapes, dy, dh, dc)
-    scope.require(run.shapes.x, dy.dtype)
+    scratch = layer.engine.scratch_bytes(tape.packing.rows, training=False)
+    scope.memory.require(checks.nbytes(run.shapes.x, dy.dtype) + scratch)
 
     run.begin_backward(command.retain)
     dx, first = layer.engine.backward(tape, dy.array, _states(dh, dc), command.retain)

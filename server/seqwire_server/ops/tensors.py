@@ -54,7 +54,11 @@ def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes | mem
 def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
     # The session runs nothing else until the last chunk is out, so no write can come between.
     source = scope.operand("source", command.source)
-    array = scope.backend.dense(source.array, source.dtype)
+    array = source.array
+    if not array.flags.c_contiguous:
+        scope.require(source.shape, source.dtype)
+        gathered = scope.storage(array, source.dtype)  # Counted for as long as the read lasts.
+        array = gathered.array
     dtype, total = DTYPES.number(source.dtype), array.nbytes
     step = chunk_bytes(total)
     for offset in range(0, max(total, 1), step):
@@ -69,7 +73,10 @@ def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
 def copy(scope: Scope, command: pb.Copy) -> None:
     target, source = scope.target("target", command.target), scope.operand("source", command.source)
     tensors.copy(target, source)
-    values = source.array.copy() if source.storage is target.storage else source.array
+    values = source.array
+    if source.storage is target.storage:
+        scope.require(source.shape, source.dtype)
+        values = values.copy()
     scope.backend.xp.copyto(target.array, values)
     target.storage.version += 1
     if isinstance(source, Literal) and not command.target.HasField("view"):
@@ -101,8 +108,10 @@ def matmul(scope: Scope, command: pb.Matmul) -> None:
     scope.check_results(command, "result")
     a, b = scope.operand("a", command.a), scope.operand("b", command.b)
     shape = tensors.matmul(a, b)
-    scope.require(shape, a.dtype)
     backend, wide = scope.backend, checks.sum_dtype(a.dtype)
+    widened = (a.shape, b.shape, shape) if wide != a.dtype else ()
+    scratch = sum(checks.nbytes(each, wide) for each in widened)
+    scope.memory.require(checks.nbytes(shape, a.dtype) + scratch)
     if 0 in a.shape or 0 in b.shape:
         product = backend.zeros(shape, a.dtype)
     else:

@@ -2,7 +2,8 @@
 
 from seqwire_server.ops import Answer
 from seqwire_server.sessions.executor import Executor, Turn
+from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.session import Session
 from seqwire_server.sessions.thread import DeviceThread
 
-__all__ = ["Answer", "DeviceThread", "Executor", "Session", "Turn"]
+__all__ = ["Answer", "DeviceThread", "Executor", "Session", "Turn", "until"]

@@ -2,30 +2,65 @@
 
 import asyncio
 import gc
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 from seqwire import __version__
+from seqwire._receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
 from seqwire._rules.checks import MAX_RANK
-from seqwire._wire import MAX_MESSAGE_BYTES, REVISION
+from seqwire._wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
-from seqwire_server.backends import open_backend
+from seqwire_server.backends import Pending, open_backend
+from seqwire_server.heap import trim_heaps
 from seqwire_server.ops import Answer
-from seqwire_server.sessions.memory import Account
+from seqwire_server.sessions.handles import MAX_HANDLES
+from seqwire_server.sessions.memory import MAX_PROGRAM_BYTES, Account
+from seqwire_server.sessions.polling import until
+from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session
 from seqwire_server.sessions.thread import DeviceThread
 
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
 
+# A GPU runs work in the order it was queued, and a turn can queue far more than its own length.
+# So while sessions compete, turns are short, and each session has few of them on the device.
+SHARED_TURN_SECONDS = 0.0003
+MAX_TURNS_AHEAD = 2
+COMPETING_SECONDS = 5.0  # A session competes for so long after its last turn.
+
+WATCH_SECONDS = 0.25
+TIDY_SECONDS = 1.0  # After so long at rest, what closed sessions held goes back to the system.
+
 Turn = asyncio.Future[tuple[list[Answer], bool]]
 
 
-class Executor:
-    """Opens the backend, and runs sessions on it in turns. Make it on the device's thread."""
+@dataclass
+class _Competitor:
+    last_turn: float = 0.0
+    fences: deque[Pending] = field(default_factory=lambda: deque(maxlen=MAX_TURNS_AHEAD))
 
-    def __init__(self, thread: DeviceThread, backend: str, device: int) -> None:
+
+class Executor:
+    """Opens and tests the backend, and runs sessions on it. Make it on the device's thread.
+
+    Args:
+        chosen: the limits that are the operator's to set. A quota of 0 is the whole device.
+    """
+
+    def __init__(self, thread: DeviceThread, backend: str, device: int, chosen: Limits) -> None:
         self._thread = thread
         self._backend = open_backend(backend, device)
+        self._limits = _all_limits(chosen, self._backend.memory_bytes)
+        self._memory = self._payer = Account("the server", self._limits.memory_bytes)
+        self_test(self._backend, self.info)
+        if self._limits.session_memory_bytes < self._backend.memory_bytes:
+            self._backend.meter(lambda size_bytes: self._payer.allocate(size_bytes))
         gc.freeze()  # Collections need not walk the libraries that are loaded by now.
-        self._memory = Account(self._backend.memory_bytes)
+        self._competitors: dict[Session, _Competitor] = {}
+        self._last_work = 0.0
+        self._untidy = False
 
     def info(self) -> ServerInfo:
         return ServerInfo(
@@ -34,25 +69,82 @@ class Executor:
             backend=self._backend.name,
             device=self._backend.device,
             server_bytes=self._memory.used_bytes,
-            limits=Limits(
-                max_message_bytes=MAX_MESSAGE_BYTES,
-                max_rank=MAX_RANK,
-                memory_bytes=self._memory.limit_bytes,
-            ),
+            limits=self._limits,
         )
 
     def open_session(self) -> Session:
-        return Session(self._backend, self._memory.subaccount(), self.info)
+        account = Account("this session", self._limits.session_memory_bytes, self._memory)
+        return Session(self._backend, account, self.info)
 
     def close_session(self, session: Session) -> asyncio.Future[None]:
-        """Free what the session holds, even if the caller is cancelled meanwhile."""
+        """Free what the session holds, even if nobody waits for that."""
         return self._thread.submit(lambda: self._close(session))
 
     def take_turn(self, session: Session) -> Turn:
         """Advance a batch. Return answers, which fit one message, and whether it is done."""
-        return self._thread.submit(lambda: session.advance(TURN_SECONDS))
+        known = self._competitors.get(session)
+        if known and len(known.fences) == MAX_TURNS_AHEAD and not known.fences[0].done():
+            return asyncio.create_task(self._take_turn_after(known.fences[0], session))
+        return self._thread.submit(lambda: self._turn(session))
+
+    async def watch(self) -> NoReturn:
+        """Look after the device, and raise once it has failed for good."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            await self._thread.submit(self._look_after)
+
+    async def _take_turn_after(self, fence: Pending, session: Session) -> tuple[list[Answer], bool]:
+        await until(lambda: session.closed or fence.done())
+        return await self._thread.submit(lambda: self._turn(session))
+
+    def _turn(self, session: Session) -> tuple[list[Answer], bool]:
+        if session.closed:
+            return [], True
+        self._payer = session.memory
+        if (competitor := self._competitors.get(session)) is None:
+            competitor = self._competitors[session] = _Competitor()
+        shared = len(self._competitors) > 1
+        result = session.advance(SHARED_TURN_SECONDS if shared else TURN_SECONDS)
+        if shared:
+            competitor.fences.append(self._backend.fence())
+        else:
+            competitor.fences.clear()
+        competitor.last_turn = self._last_work = time.monotonic()
+        return result
 
     def _close(self, session: Session) -> None:
         session.close()
-        if self._memory.used_bytes == 0:
+        self._competitors.pop(session, None)
+        self._untidy, self._last_work = True, time.monotonic()
+
+    def _look_after(self) -> None:
+        self._backend.check()
+        now = time.monotonic()
+        self._competitors = {
+            session: competitor
+            for session, competitor in self._competitors.items()
+            if now - competitor.last_turn < COMPETING_SECONDS
+            or (competitor.fences and not competitor.fences[-1].done())
+        }
+        if self._untidy and now - self._last_work > TIDY_SECONDS:
+            self._untidy = False
+            gc.collect()
             self._backend.release_cache()
+            trim_heaps()
+
+
+def _all_limits(chosen: Limits, device_bytes: int) -> Limits:
+    memory_bytes = min(chosen.memory_bytes or device_bytes, device_bytes)
+    return Limits(
+        max_message_bytes=MAX_MESSAGE_BYTES,
+        max_rank=MAX_RANK,
+        memory_bytes=memory_bytes,
+        session_memory_bytes=min(chosen.session_memory_bytes or memory_bytes, memory_bytes),
+        max_sessions=chosen.max_sessions,
+        max_handles=MAX_HANDLES,
+        max_batch_commands=MAX_BATCH_COMMANDS,
+        max_queued_bytes=MAX_QUEUED_BYTES,
+        max_queued_messages=MAX_QUEUED_MESSAGES,
+        max_program_bytes=MAX_PROGRAM_BYTES,
+        lease_seconds=chosen.lease_seconds,
+    )

@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from seqwire._rules.checks import invalid
+from seqwire.errors import OutOfMemoryError
 from seqwire_server.ops import Resource
+
+MAX_HANDLES = 250_000
 
 _R = TypeVar("_R", bound=Resource)
 
@@ -37,6 +40,8 @@ class Handles:
             if handle in taken or handle in self._held:
                 raise invalid(argument, f"handle {handle}", "one that is not 0 and not in use")
             taken.add(handle)
+        if len(self._held) + len(taken) - 1 > MAX_HANDLES:
+            raise OutOfMemoryError(f"a session may hold {MAX_HANDLES:,} handles. Free some")
 
     def bind(self, handle: int, resource: Resource) -> None:
         self._held[handle] = resource

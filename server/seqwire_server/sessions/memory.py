@@ -2,45 +2,75 @@
 
 from seqwire.errors import OutOfMemoryError
 
+MAX_PROGRAM_BYTES = 256 << 20  # Of host memory, in a session.
+
 
 class Account:
-    """The bytes held by the server, or by one of its sessions."""
+    """The memory of the server, or of one of its sessions.
 
-    def __init__(self, limit_bytes: int, parent: "Account | None" = None) -> None:
+    It is counted twice. Handlers charge for tensors and saved passes, and estimate their scratch.
+    A backend that is metered also reports each allocation, whatever it is for. The larger total
+    is what counts against the limit.
+    """
+
+    def __init__(self, owner: str, limit_bytes: int, parent: "Account | None" = None) -> None:
         self.limit_bytes = limit_bytes
-        self.used_bytes = 0
+        self._owner = owner
         self._parent = parent
+        self._charged: _Total = _Total(parent._charged if parent else None)
+        self._allocated: _Total = _Total(parent._allocated if parent else None)
+        self._programs = _Total(None)
 
-    def subaccount(self) -> "Account":
-        return Account(self.limit_bytes, self)
+    @property
+    def used_bytes(self) -> int:
+        return self._charged.nbytes
 
     def require(self, nbytes: int) -> None:
         """Refuse, before anything is allocated, what could not fit."""
+        used = max(self._charged.nbytes, self._allocated.nbytes)
+        if used + nbytes > self.limit_bytes:
+            raise OutOfMemoryError(
+                f"needs {-(-nbytes >> 20):,} MiB, but {self._owner} holds {used >> 20:,} of its "
+                f"{self.limit_bytes >> 20:,} MiB. Free tensors or use smaller ones"
+            )
         if self._parent is not None:
             self._parent.require(nbytes)
-        if self.used_bytes + nbytes > self.limit_bytes:
-            raise OutOfMemoryError(
-                f"needs {nbytes / 2**20:,.0f} MiB, but {self.used_bytes / 2**20:,.0f} of "
-                f"{self.limit_bytes / 2**20:,.0f} MiB are in use. Free tensors or use smaller ones"
-            )
 
     def charge(self, nbytes: int) -> "Charge":
-        return Charge(self, nbytes)
+        return Charge(self._charged, nbytes)
 
-    def _add(self, nbytes: int) -> None:
-        self.used_bytes += nbytes
-        if self._parent is not None:
-            self._parent._add(nbytes)
+    def allocate(self, nbytes: int) -> "Charge":
+        self.require(nbytes)
+        return Charge(self._allocated, nbytes)
+
+    def charge_program(self, nbytes: int) -> "Charge":
+        if self._programs.nbytes + nbytes > MAX_PROGRAM_BYTES:
+            raise OutOfMemoryError(
+                f"this session's programs fill their {MAX_PROGRAM_BYTES >> 20} MiB. Close some"
+            )
+        return Charge(self._programs, nbytes)
+
+
+class _Total:
+    __slots__ = ("nbytes", "parent")
+
+    def __init__(self, parent: "_Total | None") -> None:
+        self.nbytes, self.parent = 0, parent
+
+    def add(self, nbytes: int) -> None:
+        self.nbytes += nbytes
+        if self.parent is not None:
+            self.parent.nbytes += nbytes
 
 
 class Charge:
     """Counts against an account for as long as it exists. Whatever holds memory holds one."""
 
-    __slots__ = ("_account", "_nbytes")
+    __slots__ = ("_nbytes", "_total")
 
-    def __init__(self, account: Account, nbytes: int) -> None:
-        self._account, self._nbytes = account, nbytes
-        account._add(nbytes)
+    def __init__(self, total: _Total, nbytes: int) -> None:
+        self._total, self._nbytes = total, nbytes
+        total.add(nbytes)
 
     def __del__(self) -> None:
-        self._account._add(-self._nbytes)
+        self._total.add(-self._nbytes)

@@ -25,7 +25,8 @@ class Session:
     def __init__(
         self, backend: Backend, memory: Account, info: Callable[[], pb.ServerInfo]
     ) -> None:
-        self._memory = memory
+        self.memory = memory
+        self.closed = False
         self._info = info
         self._handles = Handles()
         self._scope = Scope(backend, self._handles, memory)
@@ -69,6 +70,7 @@ class Session:
         return answers, True
 
     def close(self) -> None:
+        self.closed = True
         self._work = iter(())  # On Python 3.12.3, a generator's `close` would keep its locals.
         self._handles.clear()
         self._handlers = self._plain_handlers = {}  # They refer to this session.
@@ -90,6 +92,7 @@ class Session:
                         yield None
                 continue
             except Exception as error:
+                self._scope.backend.check()  # If the device has failed, the session ends.
                 failure = encode_error(_explain(error, name), name or "")
             self._failed_id = command.id
             yield Answer(pb.Reply(command_id=command.id, failure=failure))
@@ -102,7 +105,7 @@ class Session:
             self._failed_id = None
 
     def _get_session_info(self, *_: object) -> list[Answer]:
-        info = pb.SessionInfo(server=self._info(), session_bytes=self._memory.used_bytes)
+        info = pb.SessionInfo(server=self._info(), session_bytes=self.memory.used_bytes)
         return [Answer(pb.Reply(session_info=info))]
 
     def _start_profile(self, scope: Scope, _: object) -> None:

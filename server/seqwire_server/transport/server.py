@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import ctypes
 import logging
-import platform
 import signal
 from collections.abc import Callable
 
@@ -19,76 +17,115 @@ from seqwire._wire import (
     channel_options,
     keep_chunks_on_the_heap,
 )
+from seqwire.errors import SessionLostError
+from seqwire.v1.compute_pb2 import Limits
+from seqwire_server.heap import share_heaps
 from seqwire_server.sessions import DeviceThread, Executor
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics
 from seqwire_server.transport.options import Options
+from seqwire_server.transport.roster import Roster
 from seqwire_server.transport.security import TokenCheck, check_exposure, tls_credentials
 from seqwire_server.transport.service import Compute
 
 log = logging.getLogger(__name__)
 
-GRACE_SECONDS = 1.0  # For open calls, once the server is asked to stop.
+FAREWELL_SECONDS = 0.5  # For the last statuses to reach their clients.
 
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
 _OPTIONS = (
-    *channel_options(UPLOAD_WINDOW_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # A second server on the port must fail, not take half the clients.
 )
 
 
 def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
-    """Serve on this thread until SIGINT or SIGTERM, or until the file `lifeline` closes."""
-    check_exposure(options)
-    counts, tls = Counts(), tls_credentials(options)
-    guards = [TokenCheck(options.tokens, counts)] if options.tokens else []
+    """Serve on this thread until SIGINT or SIGTERM, or until the file `lifeline` closes.
+
+    Raises a `SeqwireError` if the server cannot start, or once its device has failed.
+    """
     keep_chunks_on_the_heap()
-    _share_heaps()
-    thread, stop = DeviceThread(), asyncio.Event()
+    share_heaps()
+    thread = DeviceThread()
     with contextlib.closing(thread.loop) as loop:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, stop.set)
+        server = _Server(options, thread)
+        loop.add_signal_handler(signal.SIGTERM, server.drain)
+        loop.add_signal_handler(signal.SIGINT, server.stop)
         if lifeline is not None:
-            loop.add_reader(lifeline, stop.set)
-        executor = Executor(thread, options.backend, options.device)
-        if options.metrics:
-            serve_metrics(options.metrics, counts, executor.info)
-        thread.run(_serve(executor, options, tls, guards, on_ready, stop))
+            loop.add_reader(lifeline, server.stop)
+        thread.run(server.run(on_ready))
 
 
-def _share_heaps() -> None:
-    """glibc would give each of gRPC's threads a heap, and each would grow to hold a window."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+class _Server:
+    def __init__(self, options: Options, thread: DeviceThread) -> None:
+        check_exposure(options)
+        self._options, self._counts, self._tls = options, Counts(), tls_credentials(options)
+        self._guards = [TokenCheck(options.tokens, self._counts)] if options.tokens else []
+        limits = Limits(
+            memory_bytes=options.memory,
+            session_memory_bytes=options.session_memory,
+            max_sessions=options.max_sessions,
+            lease_seconds=options.lease,
+        )
+        self._executor = Executor(thread, options.backend, options.device, limits)
+        self._roster = Roster(self._executor, self._counts)
+        self._health = health.aio.HealthServicer()
+        self._asked = thread.loop.create_future()  # To stop.
+        self._hurried = thread.loop.create_future()  # To stop now.
 
+    def drain(self) -> None:
+        if self._asked.done():
+            self.stop()
+        else:
+            self._asked.set_result(None)
 
-async def _serve(
-    executor: Executor,
-    options: Options,
-    tls: grpc.ServerCredentials | None,
-    guards: list[TokenCheck],
-    on_ready: Callable[[str], None],
-    stop: asyncio.Event,
-) -> None:
-    server = grpc.aio.server(
-        handlers=[Compute(executor).handler()], interceptors=guards, options=_OPTIONS
-    )
-    checker = health.aio.HealthServicer()
-    await checker.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
-    reflection.enable_server_reflection(
-        [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    address = bind(server, options.listen, tls)
-    await server.start()
-    info = executor.info()
-    log.info("seqwire %s, backend %s, device %s", info.version, info.backend, info.device)
-    on_ready(address)
+    def stop(self) -> None:
+        for future in (self._asked, self._hurried):
+            if not future.done():
+                future.set_result(None)
 
-    await stop.wait()
-    await checker.enter_graceful_shutdown()
-    await server.stop(options.grace)
-    # That returns before the calls it cancelled have closed their sessions on the executor.
-    if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:
-        await asyncio.wait(unfinished, timeout=GRACE_SECONDS)
+    async def run(self, on_ready: Callable[[str], None]) -> None:
+        server, address = await self._start()
+        on_ready(address)
+        fault = asyncio.create_task(self._executor.watch())
+        await asyncio.wait([self._asked, fault], return_when=asyncio.FIRST_COMPLETED)
+
+        self._counts.serving = False
+        await self._health.enter_graceful_shutdown()
+        log.info("stopping", extra={"sessions": self._counts.sessions})
+        empty = asyncio.create_task(self._roster.wait_until_empty())
+        ends = [empty, self._hurried, fault]
+        await asyncio.wait(ends, timeout=self._options.grace, return_when=asyncio.FIRST_COMPLETED)
+
+        error = fault.exception() if fault.done() else None
+        if error:
+            log.critical("%s", error)
+        fault.cancel()
+        empty.cancel()
+        self._roster.end_all(SessionLostError(str(error or "the server was stopped")))
+        await server.stop(FAREWELL_SECONDS)
+        # That returns before the calls that it cancelled have finished.
+        if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(unfinished, timeout=FAREWELL_SECONDS)
+        if error:
+            raise error
+
+    async def _start(self) -> tuple[grpc.aio.Server, str]:
+        server = grpc.aio.server(
+            handlers=[Compute(self._executor, self._roster, self._counts).handler()],
+            interceptors=self._guards,
+            options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS],
+        )
+        await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection(
+            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        if self._options.metrics:
+            serve_metrics(self._options.metrics, self._counts, self._executor.info)
+        address = bind(server, self._options.listen, self._tls)
+        self._counts.serving = True
+        await server.start()
+        info = self._executor.info()
+        about = {"version": info.version, "backend": info.backend, "device": info.device}
+        log.info("serving", extra={"address": address, **about})
+        return server, address

@@ -1,116 +1,91 @@
-"""The Compute service."""
+"""The Compute service. A method takes and gives bytes, and a `SeqwireError` is its status."""
 
 import asyncio
-import itertools
 import time
-from typing import Any, NoReturn
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import grpc
 
-from seqwire._framing import detach
-from seqwire._wire import SERVICE, UPLOAD_PATH
-from seqwire.errors import SeqwireError
+from seqwire._wire import SERVICE
+from seqwire.errors import InvalidArgumentError, SeqwireError, UnavailableError
 from seqwire.v1 import compute_pb2 as pb
-from seqwire.v1.ctc_pb2 import CtcLossRequest, CtcLossResponse
-from seqwire_server.sessions import Answer, Executor, Session, Turn
+from seqwire.v1.ctc_pb2 import CtcLossRequest
+from seqwire_server.sessions import Executor
 from seqwire_server.transport import stateless
-from seqwire_server.transport.replies import encode_response
+from seqwire_server.transport.conversation import Context
+from seqwire_server.transport.inbox import decode
+from seqwire_server.transport.metrics import Counts
+from seqwire_server.transport.roster import Roster
 
-# Turns' worth of answers that may wait for a slow reader before its session pauses.
-MAX_UNSENT_TURNS = 4
+HELLO_SECONDS = 30.0
+_MAX_DETAILS = 1000  # Characters. A status travels in a header, of 8 KiB at most.
 
-_Context = grpc.aio.ServicerContext[Any, Any]
-_Unsent = asyncio.Queue[list[Answer] | None]
+_Method = Callable[[Any, Context], Awaitable[bytes | None]]
 
 
 class Compute:
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+    def __init__(self, executor: Executor, roster: Roster, counts: Counts) -> None:
+        self._executor, self._roster, self._counts = executor, roster, counts
         self._started = time.monotonic()
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
-            "Session": grpc.stream_stream_rpc_method_handler(self._session, _decode_request),
-            "GetInfo": grpc.unary_unary_rpc_method_handler(
-                self._get_info, pb.GetInfoRequest.FromString, pb.GetInfoResponse.SerializeToString
-            ),
-            "CtcLoss": grpc.unary_unary_rpc_method_handler(
-                self._ctc_loss, CtcLossRequest.FromString, CtcLossResponse.SerializeToString
-            ),
+            "Session": grpc.stream_stream_rpc_method_handler(_with_status(self._session)),
+            "GetInfo": grpc.unary_unary_rpc_method_handler(_with_status(self._get_info)),
+            "CtcLoss": grpc.unary_unary_rpc_method_handler(_with_status(self._ctc_loss)),
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
-    async def _get_info(self, _: pb.GetInfoRequest, context: _Context) -> pb.GetInfoResponse:
-        activity = pb.Activity(uptime_seconds=time.monotonic() - self._started)
-        return pb.GetInfoResponse(server=self._executor.info(), activity=activity)
+    async def _get_info(self, message: bytes, _: Context) -> bytes:
+        decode(pb.GetInfoRequest, message)
+        counts = self._counts
+        activity = pb.Activity(
+            uptime_seconds=time.monotonic() - self._started,
+            sessions=counts.sessions,
+            disconnected_sessions=counts.disconnected_sessions,
+            commands=counts.commands,
+            received_bytes=counts.received_bytes,
+            sent_bytes=counts.sent_bytes,
+        )
+        response = pb.GetInfoResponse(server=self._executor.info(), activity=activity)
+        return response.SerializeToString()
 
-    async def _ctc_loss(self, request: CtcLossRequest, context: _Context) -> CtcLossResponse:
-        try:
-            return await stateless.ctc_loss(self._executor, request)
-        except SeqwireError as error:
-            await context.abort(grpc.StatusCode[error.code], error.message)
+    async def _ctc_loss(self, message: bytes, _: Context) -> bytes:
+        self._counts.received_bytes += len(message)
+        with self._roster.visit():
+            self._counts.commands += 1
+            response = await stateless.ctc_loss(self._executor, decode(CtcLossRequest, message))
+        encoded = response.SerializeToString()
+        self._counts.sent_bytes += len(encoded)
+        return encoded
 
-    async def _session(self, _: object, context: _Context) -> None:
-        if (received := await context.read()) is grpc.aio.EOF:
+    async def _session(self, _: object, context: Context) -> None:
+        try:  # Until its hello, a stream counts against no limit.
+            message = await asyncio.wait_for(context.read(), HELLO_SECONDS)
+        except TimeoutError:
+            raise UnavailableError(f"no hello came in {HELLO_SECONDS:g} s") from None
+        if message is grpc.aio.EOF:
             return
-        first, _ = received
-        if first.hello.revision < 1 or first.batch_number or first.commands:
-            await _refuse(context, "a session begins with a hello alone, of revision 1 or later")
-        await context.write(pb.SessionResponse(welcome=self._executor.info()).SerializeToString())
+        first = decode(pb.SessionRequest, message)
+        hello, received = first.hello, first.responses_received
+        extra = first.batch_number or first.commands or first.close
+        if hello.revision < 1 or extra or (received and not hello.secret):
+            raise InvalidArgumentError(
+                "a session begins with a hello alone, of revision 1 or later"
+            )
+        if hello.secret:
+            conversation = self._roster.resume(hello.secret, context.peer())
+        else:
+            conversation = self._roster.open(hello.resumable, context.peer())
+        await conversation.attend(context, received)
 
-        session = self._executor.open_session()
-        unsent: _Unsent = asyncio.Queue(MAX_UNSENT_TURNS)
+
+def _with_status(method: _Method) -> Any:
+    async def call(request: object, context: Context) -> bytes | None:
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(_send_answers(unsent, context))
-                complaint = await self._run_batches(session, unsent, context, tasks)
-                await unsent.put(None)
-        except* grpc.aio.InternalError:
-            complaint = None  # The client left in the middle of a reply.
-        finally:
-            await self._executor.close_session(session)
-        if complaint:
-            await _refuse(context, complaint)
+            return await method(request, context)
+        except SeqwireError as error:
+            await context.abort(grpc.StatusCode[error.code], error.message[:_MAX_DETAILS])
 
-    async def _run_batches(
-        self, session: Session, unsent: _Unsent, context: _Context, tasks: asyncio.TaskGroup
-    ) -> str | None:
-        """Run requests until the stream ends. Return what is wrong with one that ends it early."""
-        running: asyncio.Task[None] | None = None
-        for expected in itertools.count(1):
-            received = await context.read()  # While the batch before it runs.
-            if running is not None:
-                await running
-            if received is grpc.aio.EOF:
-                break
-            request, tail = received
-            if request.batch_number != expected or request.HasField("hello"):
-                return f"expected batch {expected} and no hello; got batch {request.batch_number}"
-            session.begin(request.commands, tail)
-            first_turn = self._executor.take_turn(session)  # Sooner than the task could ask.
-            running = tasks.create_task(self._finish_batch(session, first_turn, unsent))
-        return None
-
-    async def _finish_batch(self, session: Session, turn: Turn, unsent: _Unsent) -> None:
-        while True:
-            answers, finished = await turn
-            if answers:
-                await unsent.put(answers)
-            if finished:
-                return
-            turn = self._executor.take_turn(session)
-
-
-def _decode_request(message: bytes) -> tuple[pb.SessionRequest, memoryview | None]:
-    message, tail = detach(message, UPLOAD_PATH)
-    return pb.SessionRequest.FromString(message), tail
-
-
-async def _send_answers(unsent: _Unsent, context: _Context) -> None:
-    """Send answers as the device finishes them, while the session goes on queueing work."""
-    while answers := await unsent.get():
-        await context.write(await encode_response(answers))
-
-
-async def _refuse(context: _Context, details: str) -> NoReturn:
-    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, details)
+    return call

@@ -52,6 +52,12 @@ class CpuBackend(Backend):
     def release_cache(self) -> None:
         """NumPy keeps none."""
 
+    def meter(self, pay: Callable[[int], object]) -> None:
+        """NumPy lets Python see none, which leaves quotas to the handlers' estimates."""
+
+    def check(self) -> None:
+        """A processor that fails takes the server with it."""
+
     def from_host(self, values: NDArray[Any]) -> Array:
         return values
 

@@ -11,6 +11,7 @@ from seqwire._rules.checks import Shape
 from seqwire._rules.ctc import CtcSettings
 from seqwire._rules.layout import Layout
 from seqwire._rules.rnn import RnnSettings
+from seqwire.errors import SessionLostError
 from seqwire_server.backends import randomness
 from seqwire_server.backends.ctc import Targets
 from seqwire_server.backends.cuda.blas import Blas
@@ -27,6 +28,8 @@ from seqwire_server.backends.cuda.transfers import Downloads, Uploads
 from seqwire_server.backends.interface import Array, Backend, Pending, Replay, Slot, Updater
 from seqwire_server.backends.rnn.engine import Engine, Parameters
 from seqwire_server.backends.rnn.packing import Packing
+
+_NOT_READY = 600  # cudaErrorNotReady.
 
 
 class CudaBackend(Backend):
@@ -47,7 +50,7 @@ class CudaBackend(Backend):
         self._blas = Blas(self._stream)
         self._graphs = Graphs(self._stream)
         self.matrices = CudaMatrices(self, self._graphs, properties["sharedMemPerBlockOptin"])
-        # A missing compiler should stop the server now, and not fail its first client.
+        # Without a compiler the GPU cannot be used, and "auto" must hear of that here.
         self.to_host(self.dropout(self.zeros((1,), "float32"), 0.5, 0) + 1)
 
     def view(self, array: Array, layout: Layout) -> Array:
@@ -57,6 +60,22 @@ class CudaBackend(Backend):
 
     def release_cache(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
+
+    def meter(self, pay: Callable[[int], object]) -> None:
+        malloc, index = cupy.cuda.get_allocator(), self._device.id
+
+        def allocate(size_bytes: int) -> Any:
+            payment, memory = pay(size_bytes), malloc(size_bytes)
+            paid = cupy.cuda.UnownedMemory(memory.ptr, size_bytes, (memory, payment), index)
+            return cupy.cuda.MemoryPointer(paid, 0)
+
+        cupy.cuda.set_allocator(allocate)
+
+    def check(self) -> None:
+        # An error that spoils the context is the answer to every later call.
+        if (status := cupy.cuda.runtime.streamQuery(self._stream.ptr)) not in (0, _NOT_READY):
+            error = cupy.cuda.runtime.CUDARuntimeError(status)
+            raise SessionLostError(f"the GPU has failed, and the server must restart: {error}")
 
     def from_host(self, values: NDArray[Any]) -> Array:
         array = cupy.ndarray(values.shape, values.dtype, self._graphs.allocate(values.nbytes))

@@ -21,10 +21,12 @@ class Graphs:
         self._capturing = cupy.cuda.Stream(non_blocking=True)
         self._kept: list[object] | None = None
         self._kept_bytes = 0
+        self._malloc = cupy.cuda.get_allocator()
 
     def capture(self, work: Callable[[], None]) -> Replay:
         kept = self._kept = []
         self._kept_bytes = 0
+        self._malloc = cupy.cuda.get_allocator()  # It may count against a quota.
         pool = cupy.cuda.MemoryPool(self.allocate)
         try:
             with self._capturing, cupy.cuda.using_allocator(pool.malloc):
@@ -42,7 +44,7 @@ class Graphs:
         if self._kept is None:
             return cupy.cuda.alloc(size_bytes)
         with self._stream:
-            memory = cupy.get_default_memory_pool().malloc(size_bytes)
+            memory = self._malloc(size_bytes)
         self._kept.append(memory)
         self._kept_bytes += size_bytes
         return memory

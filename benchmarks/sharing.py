@@ -1,0 +1,116 @@
+"""What clients cost each other, and what they leave behind."""
+
+import contextlib
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import numpy as np
+import torch
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+import seqwire
+import servers
+from harness import header, row
+
+HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE.parent / "tests"))
+
+from crowd import kill_clients  # noqa: E402
+
+MOST_LIGHT_MS = 10
+MOST_HEALTH_MS = 1000
+MOST_GROWTH = {"device, MiB": 0, "host, MiB": 32, "threads": 0}
+SETTLE_SECONDS = 3  # The lease, and the server's rest before it gives memory back.
+
+
+def run_neighbours(gpu: seqwire.Session) -> list[str]:
+    a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
+
+    def light_ms(seconds: float) -> list[float]:
+        times, end = [], time.perf_counter() + seconds
+        while (started := time.perf_counter()) < end:
+            if (a + b).numpy().tolist() != [6, 8, 10, 12]:
+                raise SystemExit("a wrong answer, so nothing is timed")
+            times.append(1e3 * (time.perf_counter() - started))
+            time.sleep(0.002)
+        return times
+
+    alone = light_ms(1)
+    command = [sys.executable, HERE / "trainer.py", gpu._link.address]
+    with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as trainer:
+
+        def steps() -> int:
+            trainer.stdin.write(b"\n")
+            return int(trainer.stdout.readline())
+
+        while steps() < 100:  # From the light client's first call on, the two compete.
+            light_ms(0.1)
+        before, beside = steps(), light_ms(5)
+        shared_rate = (steps() - before) / 5
+        time.sleep(5.5)  # Until they no longer do.
+        before = steps()
+        time.sleep(1.5)
+        own_rate = (steps() - before) / 1.5
+
+    header("A light client and a trainer", "", "median, ms", "99th percentile", "steps a second")
+    for name, times, rate in [("each alone", alone, own_rate), ("together", beside, shared_rate)]:
+        row(name, *(f"{each:.1f}" for each in np.percentile(times, [50, 99])), round(rate))
+    p99 = np.percentile(beside, 99)
+    return [f"a light client's 99th percentile: {p99:.1f} ms"] * bool(p99 >= MOST_LIGHT_MS)
+
+
+def run_crowd(gpu: seqwire.Session) -> list[str]:
+    address, times = gpu._link.address, []
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(16) as threads:
+        opened = threads.map(lambda _: seqwire.connect(address, timeout=60), range(512))
+        sessions = [stack.enter_context(session) for session in opened]
+        work = [threads.submit(lambda s=s: (s.tensor(2) * 3).item()) for s in sessions * 2]
+        while len(times) < 20 or not work[-1].done():
+            started = time.perf_counter()
+            with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+                reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+            times.append(1e3 * (time.perf_counter() - started))
+        if reply.status != reply.SERVING or {each.result() for each in work} != {6}:
+            raise SystemExit("a wrong answer, so nothing is timed")
+    header("A health check on a new connection, beside 512 sessions, ms", "median", "slowest")
+    row(f"{np.median(times):.1f}", f"{max(times):.1f}")
+    return [f"health: {max(times):.0f} ms"] * (max(times) >= MOST_HEALTH_MS)
+
+
+def run_leaks(gpu: seqwire.Session) -> list[str]:
+    backend = gpu.info().backend
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--lease", 1
+    with servers.started("-m", "seqwire_server", "serve", *options) as server:
+
+        def usage() -> tuple[int, int, int]:
+            time.sleep(SETTLE_SECONDS)
+            free, total = torch.cuda.mem_get_info() if backend == "cuda" else (0, 0)
+            status = Path(f"/proc/{server.pid}/status").read_text()
+            host, threads = (
+                int(re.search(rf"{n}:\s*(\d+)", status)[1]) for n in ("RSS", "Threads")
+            )
+            return (total - free) >> 20, host >> 10, threads
+
+        def abuse(rounds: int, oversized: int) -> None:
+            for _ in range(rounds):
+                kill_clients(server.address, processes=10, clients=10)
+            with seqwire.connect(server.address, timeout=60) as session:
+                for _ in range(oversized):
+                    with contextlib.suppress(seqwire.OutOfMemoryError):
+                        session.zeros(2**44)[0].item()
+                        raise SystemExit("an oversized request was granted")
+
+        abuse(1, 1)  # Loads the kernels, and fills what is kept for good.
+        before = usage()
+        abuse(10, 100)
+        after = usage()
+    header("A server's baseline", "", *MOST_GROWTH)
+    row("before", *before)
+    row("after 1,000 killed clients and 100 oversized requests", *after)
+    growth = dict(zip(MOST_GROWTH, np.subtract(after, before), strict=True))
+    return [f"{name}: {more} more" for name, more in growth.items() if more > MOST_GROWTH[name]]

@@ -1,0 +1,176 @@
+"""The gRPC streams that carry a session, one after another."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import grpc
+
+from seqwire._endpoint import Endpoint
+from seqwire._framing import detach
+from seqwire._link.outbox import Outbox
+from seqwire._link.pipeline import Pipeline
+from seqwire._receipts import Received
+from seqwire._wire import READ_PATH, REVISION, SERVICE
+from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
+from seqwire.v1.compute_pb2 import Hello, SessionRequest, SessionResponse
+
+FIRST_PAUSE_SECONDS = 0.01  # Between attempts to resume. It doubles.
+LAST_PAUSE_SECONDS = 1.0
+EXIT_SECONDS = 1.0  # How long a process that exits waits for its sessions to close.
+
+_Code = grpc.StatusCode
+_REFUSALS = (_Code.UNAUTHENTICATED, _Code.PERMISSION_DENIED)
+# What a network or a proxy makes of a broken connection. Any other status is the server's word.
+_BREAKS = (_Code.UNAVAILABLE, _Code.UNKNOWN, _Code.INTERNAL, _Code.CANCELLED)
+
+
+class Connection(threading.Thread):
+    """Receives replies, and resumes the session when its stream breaks.
+
+    It does not refer to the link, so that the link can be collected.
+    """
+
+    def __init__(self, endpoint: Endpoint, outbox: Outbox, pipeline: Pipeline) -> None:
+        super().__init__(name="seqwire-receiver", daemon=True)
+        self.opened: Future[None] = Future()
+        self.ended: Future[None] = Future()
+        self.received_bytes = 0
+        self._endpoint = endpoint
+        self._metadata = (*endpoint.metadata, ("seqwire-session", os.urandom(16).hex()))
+        self._outbox = outbox
+        self._pipeline = pipeline
+        self._responses = Received()
+        self._secret = b""
+        self._lease_seconds = 0.0
+        self._connected = False
+        self._call: Any = None
+        self._fault: Exception | None = None
+        self._cancelled = threading.Event()
+
+    def close(self, seconds: float) -> None:
+        """Let the server finish what is queued, unless it is out of reach or takes longer."""
+        self._outbox.end()
+        if self._connected:
+            self.join(seconds)
+        self._cancelled.set()
+        if self._call is not None:
+            self._call.cancel()
+        self.join()
+
+    def run(self) -> None:
+        self._outbox.exempt_this_thread()
+        cause, deadline, pause = self._listen(), 0.0, 0.0
+        while self._secret and _is_break(cause):
+            if self._connected:
+                self._connected = False
+                deadline, pause = time.monotonic() + self._lease_seconds, 0.0
+            if self._cancelled.wait(pause) or time.monotonic() >= deadline:
+                break
+            pause = min(2 * pause or FIRST_PAUSE_SECONDS, LAST_PAUSE_SECONDS)
+            cause = self._listen()
+        reason = self._explain(cause)
+        reason.__cause__ = cause
+        self._pipeline.end(reason)
+        self._outbox.abandon()
+        if not self.opened.done():
+            self.opened.set_exception(reason)
+        self.ended.set_result(None)
+
+    def _listen(self) -> Exception | None:
+        """Open a stream, and receive from it until it ends. Return what ended it."""
+        hello = Hello(revision=REVISION, resumable=True, secret=self._secret)
+        first = SessionRequest(hello=hello, responses_received=self._responses.report())
+        batches: Future[Iterator[bytes]] = Future()
+
+        def requests() -> Iterator[bytes]:
+            yield first.SerializeToString()
+            yield from batches.result()
+
+        try:
+            with self._endpoint.open_channel() as channel:
+                method: Any = channel.stream_stream(f"/{SERVICE}/Session", None, self._decode)
+                call = self._call = method(requests(), metadata=self._metadata)
+                if self._cancelled.is_set():
+                    call.cancel()
+                for response, tail, size_bytes in call:
+                    if batches.done():
+                        self._receive(response, tail, size_bytes)
+                    else:
+                        batches.set_result(self._outbox.requests(response.batches_received))
+                        self._welcome(response)
+        except Exception as error:
+            return self._fault or error
+        finally:
+            self._outbox.interrupt()
+            if not batches.done():
+                batches.set_result(iter(()))
+        return None
+
+    def _welcome(self, response: SessionResponse) -> None:
+        self._secret, self._connected = response.secret, True
+        self._lease_seconds = response.welcome.limits.lease_seconds
+        if not self.opened.done():
+            self.opened.set_result(None)
+
+    def _decode(self, message: bytes) -> tuple[SessionResponse | None, memoryview | None, int]:
+        """Runs on a thread of gRPC's, which nothing may hold up, while this one waits for it."""
+        self.received_bytes += len(message)
+        try:
+            rest, tail = detach(message, READ_PATH)
+            response = SessionResponse.FromString(rest)
+            replies = response.replies
+            if tail is None and len(replies) == 1 and self._pipeline.is_private(replies[0]):
+                self._pipeline.receive(replies[0])  # Its caller need not wait for this thread.
+                return None, None, len(message)
+        except Exception as error:
+            self._fault = error  # gRPC's report of it would pass for a broken connection.
+            raise
+        return response, tail, len(message)
+
+    def _receive(
+        self, response: SessionResponse | None, tail: memoryview | None, size_bytes: int
+    ) -> None:
+        if response is not None and not response.replies:
+            self._outbox.confirm(response.batches_received)
+            return
+        self._responses.add(size_bytes)
+        if self._responses.is_due():
+            self._outbox.send_receipt(self._responses.report())
+        if response is not None:
+            for reply in response.replies if tail is None else response.replies[:-1]:
+                self._pipeline.receive(reply)
+            if tail is not None:
+                self._pipeline.receive(response.replies[-1], tail)
+
+    def _explain(self, cause: Exception | None) -> SeqwireError:
+        address = self._endpoint.address
+        details = "the server ended the stream" if cause is None else repr(cause)
+        if isinstance(cause, grpc.RpcError):
+            code, details = cause.code(), cause.details() or cause.code().name
+            if not self.opened.done() and code in _REFUSALS:
+                return AuthenticationError(f"{address} refused the session: {details}")
+            if not self.opened.done() and code == _Code.RESOURCE_EXHAUSTED:
+                return UnavailableError(f"{address} refused the session: {details}", code=code.name)
+        if not self.opened.done():
+            return UnavailableError(details)
+        return SessionLostError(f"the session with {address} has ended: {details}")
+
+
+def _is_break(cause: Exception | None) -> bool:
+    return isinstance(cause, grpc.RpcError) and cause.code() in _BREAKS
+
+
+@atexit.register
+def _close_all() -> None:
+    """Otherwise the server would keep this process's tensors for a lease."""
+    connections = [each for each in threading.enumerate() if isinstance(each, Connection)]
+    deadline = time.monotonic() + EXIT_SECONDS
+    for connection in connections:
+        connection._outbox.end()
+    for connection in connections:
+        connection.join(max(0, deadline - time.monotonic()))
