@@ -49,6 +49,11 @@ syntax = "proto3";
 
 package seqwire.v1;
 
+option csharp_namespace = "Seqwire.V1";
+option go_package = "example.com/seqwire/v1;seqwirev1";
+option java_multiple_files = true;
+option java_package = "seqwire.v1";
+
 enum MatrixMember {
   // Refused: there is no default.
   MATRIX_MEMBER_UNSPECIFIED = 0;

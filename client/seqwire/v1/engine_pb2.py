@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17seqwire/v1/engine.proto\x12\nseqwire.v1*U\n\x06\x45ngine\x12\x16\n\x12\x45NGINE_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45NGINE_AUTO\x10\x01\x12\x10\n\x0c\x45NGINE_FUSED\x10\x02\x12\x10\n\x0c\x45NGINE_CUDNN\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17seqwire/v1/engine.proto\x12\nseqwire.v1*U\n\x06\x45ngine\x12\x16\n\x12\x45NGINE_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45NGINE_AUTO\x10\x01\x12\x10\n\x0c\x45NGINE_FUSED\x10\x02\x12\x10\n\x0c\x45NGINE_CUDNN\x10\x03\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.engine_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
   _globals['_ENGINE']._serialized_start=39
   _globals['_ENGINE']._serialized_end=124
 # @@protoc_insertion_point(module_scope)

@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16seqwire/v1/error.proto\x12\nseqwire.v1\"\x81\x01\n\x05\x45rror\x12#\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x15.seqwire.v1.ErrorCode\x12\x11\n\toperation\x18\x02 \x01(\t\x12\x10\n\x08\x61rgument\x18\x03 \x01(\t\x12\x0b\n\x03got\x18\x04 \x01(\t\x12\x10\n\x08\x65xpected\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t*\xe0\x01\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x45RROR_CODE_INVALID_ARGUMENT\x10\x03\x12\x18\n\x14\x45RROR_CODE_NOT_FOUND\x10\x05\x12!\n\x1d\x45RROR_CODE_RESOURCE_EXHAUSTED\x10\x08\x12\"\n\x1e\x45RROR_CODE_FAILED_PRECONDITION\x10\t\x12\x1c\n\x18\x45RROR_CODE_UNIMPLEMENTED\x10\x0c\x12\x17\n\x13\x45RROR_CODE_INTERNAL\x10\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16seqwire/v1/error.proto\x12\nseqwire.v1\"\x81\x01\n\x05\x45rror\x12#\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x15.seqwire.v1.ErrorCode\x12\x11\n\toperation\x18\x02 \x01(\t\x12\x10\n\x08\x61rgument\x18\x03 \x01(\t\x12\x0b\n\x03got\x18\x04 \x01(\t\x12\x10\n\x08\x65xpected\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t*\xe0\x01\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x45RROR_CODE_INVALID_ARGUMENT\x10\x03\x12\x18\n\x14\x45RROR_CODE_NOT_FOUND\x10\x05\x12!\n\x1d\x45RROR_CODE_RESOURCE_EXHAUSTED\x10\x08\x12\"\n\x1e\x45RROR_CODE_FAILED_PRECONDITION\x10\t\x12\x1c\n\x18\x45RROR_CODE_UNIMPLEMENTED\x10\x0c\x12\x17\n\x13\x45RROR_CODE_INTERNAL\x10\rB=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.error_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
   _globals['_ERRORCODE']._serialized_start=171
   _globals['_ERRORCODE']._serialized_end=395
   _globals['_ERROR']._serialized_start=39

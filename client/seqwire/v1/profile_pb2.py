@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18seqwire/v1/profile.proto\x12\nseqwire.v1\"\x0e\n\x0cStartProfile\"\r\n\x0bStopProfile\";\n\x07Profile\x12\x30\n\noperations\x18\x01 \x03(\x0b\x32\x1c.seqwire.v1.OperationProfile\"\xa5\x01\n\x10OperationProfile\x12\x11\n\toperation\x18\x01 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x02 \x01(\x03\x12\x16\n\x0e\x64\x65vice_seconds\x18\x03 \x01(\x01\x12\x16\n\x0eserver_seconds\x18\x04 \x01(\x01\x12\x12\n\nsent_bytes\x18\x05 \x01(\x03\x12\x16\n\x0ereceived_bytes\x18\x06 \x01(\x03\x12\x13\n\x0bround_trips\x18\x07 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18seqwire/v1/profile.proto\x12\nseqwire.v1\"\x0e\n\x0cStartProfile\"\r\n\x0bStopProfile\";\n\x07Profile\x12\x30\n\noperations\x18\x01 \x03(\x0b\x32\x1c.seqwire.v1.OperationProfile\"\xa5\x01\n\x10OperationProfile\x12\x11\n\toperation\x18\x01 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x02 \x01(\x03\x12\x16\n\x0e\x64\x65vice_seconds\x18\x03 \x01(\x01\x12\x16\n\x0eserver_seconds\x18\x04 \x01(\x01\x12\x12\n\nsent_bytes\x18\x05 \x01(\x03\x12\x16\n\x0ereceived_bytes\x18\x06 \x01(\x03\x12\x13\n\x0bround_trips\x18\x07 \x01(\x03\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.profile_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
   _globals['_STARTPROFILE']._serialized_start=40
   _globals['_STARTPROFILE']._serialized_end=54
   _globals['_STOPPROFILE']._serialized_start=56
