@@ -12,6 +12,7 @@ import pytest
 import seqwire
 from cluster import TIMEOUT_SECONDS, Nginx
 from processes import Server, run_python
+from proxy import Proxy
 from wire import RawSession
 
 pytestmark = pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not on PATH")
@@ -33,16 +34,17 @@ def cluster(tmp_path_factory):
     options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--tokens", folder / "tokens"
     with contextlib.ExitStack() as stack:
         servers = [
-            stack.enter_context(Server(*options, "--lease", 4, "--session-memory", f"{n + 1}GiB"))
+            stack.enter_context(Server(*options, "--lease", 3, "--session-memory", f"{n + 1}GiB"))
             for n in range(3)
         ]
         nginx = stack.enter_context(Nginx("kubernetes", folder, servers))
+        network = stack.enter_context(Proxy(nginx.address))
         ca = folder / "tls/tls.crt"
 
         def connect(token=TOKEN):
-            return seqwire.connect(nginx.address, token=token, ca=ca)
+            return seqwire.connect(network.address, token=token, ca=ca)
 
-        yield SimpleNamespace(servers=servers, nginx=nginx, connect=connect, ca=ca)
+        yield SimpleNamespace(servers=servers, network=network, connect=connect, ca=ca)
 
 
 @pytest.fixture
@@ -82,9 +84,8 @@ def test_one_stream_outlasts_many_bytes_and_a_long_silence(server, tmp_path):
         assert raw.ask({"get_session_info": {}}).session_info.session_bytes >= 32 << 20
 
 
-def test_sessions_resume_on_their_own_servers_after_the_proxy_restarts(cluster, sessions):
-    cluster.nginx.stop()
-    cluster.nginx.start()
+def test_sessions_resume_on_their_own_servers_after_a_cut(cluster, sessions):
+    cluster.network.cut()
     for number, _, tensor in sessions:
         assert tensor.item() == number
 
@@ -102,6 +103,6 @@ def test_killing_a_server_disturbs_only_its_own_sessions(cluster, sessions):
     for _ in range(10):
         with cluster.connect() as gpu:
             assert home(gpu) != 1
-    status = "-m", "seqwire_server", "status", cluster.nginx.address, "--ca", cluster.ca
+    status = "-m", "seqwire_server", "status", cluster.network.address, "--ca", cluster.ca
     assert "withheld" not in (done := run_python(*status, env={"SEQWIRE_TOKEN": TOKEN})).stdout
     assert done.returncode == 0

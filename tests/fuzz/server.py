@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -19,12 +20,13 @@ _PROGRAM = Path(__file__).with_name("serve.py")
 class Server(contextlib.ExitStack):
     def __init__(self, backend, prefix=()):
         super().__init__()
-        start = python(_PROGRAM, "serve", *OPTIONS, "--backend", backend, prefix=prefix)
+        command = _PROGRAM, "serve", *OPTIONS, "--backend", backend
+        start = python(*command, stderr=subprocess.STDOUT, prefix=prefix)
         self._process = self.enter_context(start)
         self._pid = int(self._await("pid "))
         self.callback(self._signal, signal.SIGKILL)
         self.address = self._await("listening on ")
-        self._echo = threading.Thread(target=sys.stderr.writelines, args=[self._process.stdout])
+        self._echo = threading.Thread(target=self._pass_on_warnings)
         self._echo.start()
 
     def peak_bytes(self):
@@ -36,6 +38,9 @@ class Server(contextlib.ExitStack):
         self._signal(signal.SIGTERM)
         self._echo.join(PATIENCE_SECONDS)
         return self._process.wait(PATIENCE_SECONDS)
+
+    def _pass_on_warnings(self):
+        sys.stderr.writelines(line for line in self._process.stdout if '"info"' not in line)
 
     def _signal(self, number):
         if self._process.poll() is None:
