@@ -16,7 +16,9 @@ PROTOC_HOME := $(DEV)/protoc-$(PROTOC_VERSION)
 PROTOC = PYTHONPATH=$(PROTOC_HOME) $(DEV)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) protos/seqwire/v1/*.proto
 
-.PHONY: demo test test-gpu bench sanitize fuzz lint stubs
+BASELINE := protos/released.binpb
+
+.PHONY: demo test test-gpu bench sanitize fuzz lint stubs foreign-stubs baseline
 
 demo: $(DEMO)/ready
 	PATH="$(abspath $(DEMO))/bin:$$PATH" examples/with_server.sh python examples/g2p.py $(ARGS)
@@ -49,6 +51,7 @@ lint: $(DEV)/ready $(PROTOC_HOME)
 	$(DEV)/bin/lint-imports
 	$(DEV)/bin/python docs/members.py --check
 	$(DEV)/bin/buf lint protos
+	$(DEV)/bin/buf breaking protos --against $(BASELINE)
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(call PROTOC,build/stubs)
 	diff -rq -x __init__.py -x __pycache__ build/stubs/seqwire/v1 client/seqwire/v1 \
@@ -60,6 +63,18 @@ stubs: $(PROTOC_HOME)
 	$(call PROTOC,client)
 	$(DEV)/bin/python docs/members.py
 	$(call PROTOC,client)
+
+# Needs protoc and gRPC's plugins on PATH. Java's services come from its own build tools.
+foreign-stubs:
+	rm -rf build/foreign && mkdir -p $(addprefix build/foreign/,cpp csharp java)
+	protoc -Iprotos --fatal_warnings protos/seqwire/v1/*.proto --java_out=build/foreign/java \
+		$(foreach each,cpp csharp,--$(each)_out=build/foreign/$(each) \
+			--plugin=protoc-gen-grpc_$(each)=$$(command -v grpc_$(each)_plugin) \
+			--grpc_$(each)_out=build/foreign/$(each))
+
+# Run at a release: from then on, `make lint` refuses changes that would break its clients.
+baseline: $(DEV)/ready
+	$(DEV)/bin/buf build protos --exclude-source-info --output $(BASELINE)
 
 $(DEMO)/ready: EXTRAS := server,examples$(CUDA)
 # PyPI's PyTorch pins CUDA 13's libraries, so the cuda12 extra cannot be installed beside it.

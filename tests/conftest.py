@@ -36,15 +36,21 @@ def pytest_addoption(parser):
         default="cpu",
         help="what the server under test runs on; cuda fails where there is no GPU",
     )
+    parser.addoption(
+        "--install", action="store_true", help="also run the tests that need a package index"
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: tests what only the CUDA backend has")
+    config.addinivalue_line("markers", "install: downloads packages")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and item.config.getoption("--backend") != "cuda":
         pytest.skip("only the CUDA backend has this engine; run with --backend cuda")
+    if item.get_closest_marker("install") and not item.config.getoption("--install"):
+        pytest.skip("this downloads packages; run with --install")
 
 
 @pytest.fixture(scope="session")
