@@ -34,7 +34,7 @@ class Recipe(NamedTuple):
     peak_lr: float
 
 
-RECIPES = {"cpu": Recipe(128, 2, 0.1, 1500, 32, 6e-3), "cuda": Recipe(256, 2, 0.2, 1500, 64, 4e-3)}
+RECIPES = {"cpu": Recipe(128, 2, 0.1, 1000, 32, 6e-3), "cuda": Recipe(256, 2, 0.2, 1200, 64, 4e-3)}
 
 
 class Model:
