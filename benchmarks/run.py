@@ -16,10 +16,13 @@ import products
 import rnn
 import seqwire
 import sharing
+import small
+import training
 import transfer
 import wire
 
 ON_THE_GPU = {
+    "training": training.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,
     "engines": engines.run,
@@ -30,6 +33,7 @@ ON_THE_GPU = {
     "search": paths.run_search,
     "matrices": matrices.run,
     "products": products.run,
+    "small": small.run,
     "latency": wire.run_latency,
     "commands": wire.run_commands,
     "transfer": transfer.run,

@@ -1,11 +1,11 @@
 """What clients cost each other, and what they leave behind."""
 
+import asyncio
 import contextlib
 import re
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -16,6 +16,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import seqwire
 import servers
 from harness import header, row
+from seqwire._wire import SERVICE
+from seqwire.v1.compute_pb2 import SessionRequest, SessionResponse
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
@@ -64,20 +66,37 @@ def run_neighbours(gpu: seqwire.Session) -> list[str]:
     return [f"a light client's 99th percentile: {p99:.1f} ms"] * bool(p99 >= MOST_LIGHT_MS)
 
 
+async def health_ms(address: str, sessions: int) -> list[float]:
+    """Bare streams, since so many clients' threads in one process would slow the check itself."""
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    opened = asyncio.Barrier(sessions + 1)
+
+    async def client() -> None:
+        async with grpc.aio.insecure_channel(address, options) as channel:
+            call = channel.stream_stream(f"/{SERVICE}/Session", SessionRequest.SerializeToString)()
+            await call.write(SessionRequest(hello={"revision": 1}))
+            await call.read()
+            await opened.wait()
+            for number in range(1, 11):
+                work = [{"zeros": {"result": number, "shape": [1000]}}, {"sync": {}}]
+                await call.write(SessionRequest(batch_number=number, commands=work))
+                if not SessionResponse.FromString(await call.read()).replies[0].HasField("synced"):
+                    raise SystemExit("a wrong answer, so nothing is timed")
+
+    clients, times = asyncio.gather(*(client() for _ in range(sessions))), []
+    await opened.wait()
+    while not clients.done():
+        started = time.perf_counter()
+        async with grpc.aio.insecure_channel(address, options) as channel:
+            await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        times.append(1e3 * (time.perf_counter() - started))
+    await clients
+    return times
+
+
 def run_crowd(gpu: seqwire.Session) -> list[str]:
-    address, times = gpu._link.address, []
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor(16) as threads:
-        opened = threads.map(lambda _: seqwire.connect(address, timeout=60), range(512))
-        sessions = [stack.enter_context(session) for session in opened]
-        work = [threads.submit(lambda s=s: (s.tensor(2) * 3).item()) for s in sessions * 2]
-        while len(times) < 20 or not work[-1].done():
-            started = time.perf_counter()
-            with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-                reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
-            times.append(1e3 * (time.perf_counter() - started))
-        if reply.status != reply.SERVING or {each.result() for each in work} != {6}:
-            raise SystemExit("a wrong answer, so nothing is timed")
-    header("A health check on a new connection, beside 512 sessions, ms", "median", "slowest")
+    times = asyncio.run(health_ms(gpu._link.address, 512))
+    header("A health check on a new connection, beside 512 busy sessions, ms", "median", "slowest")
     row(f"{np.median(times):.1f}", f"{max(times):.1f}")
     return [f"health: {max(times):.0f} ms"] * (max(times) >= MOST_HEALTH_MS)
 
@@ -98,7 +117,7 @@ def run_leaks(gpu: seqwire.Session) -> list[str]:
 
         def abuse(rounds: int, oversized: int) -> None:
             for _ in range(rounds):
-                kill_clients(server.address, processes=10, clients=10)
+                kill_clients(server.address, processes=10, clients=25)
             with seqwire.connect(server.address, timeout=60) as session:
                 for _ in range(oversized):
                     with contextlib.suppress(seqwire.OutOfMemoryError):
@@ -107,7 +126,7 @@ def run_leaks(gpu: seqwire.Session) -> list[str]:
 
         abuse(1, 1)  # Loads the kernels, and fills what is kept for good.
         before = usage()
-        abuse(10, 100)
+        abuse(4, 100)
         after = usage()
     header("A server's baseline", "", *MOST_GROWTH)
     row("before", *before)

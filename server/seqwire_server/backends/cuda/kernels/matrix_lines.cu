@@ -111,7 +111,8 @@ template <class T, bool DENSE> struct Lined {
   INLINE auto load(const Line& line) const {
     if constexpr (HELD) {
       Held held;
-      UNROLL for (int slot = 0; slot < BATCH; ++slot) held.values[slot] = of(line)[line.at(0, slot)];
+      UNROLL for (int slot = 0; slot < BATCH; ++slot)
+        held.values[slot] = of(line)[line.at(0, slot)];
       return held;
     } else {
       return of(line);
@@ -137,16 +138,16 @@ KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
     if (REDUCED) {
       const At at = place.at(0, 0);
       if (at.real && place.member == 0) *out.data = FORMULA;
-      continue;
-    }
-    for (unsigned start = 0; start < (HELD ? 1 : place.length); start += TEAM * BATCH) {
-      Real values[BATCH];
-      UNROLL for (int slot = 0; slot < BATCH; ++slot) {
-        const At at = place.at(start, slot);
-        values[slot] = FORMULA;
+    } else {
+      for (unsigned start = 0; start < (HELD ? 1 : place.length); start += TEAM * BATCH) {
+        Real values[BATCH];
+        UNROLL for (int slot = 0; slot < BATCH; ++slot) {
+          const At at = place.at(start, slot);
+          values[slot] = FORMULA;
+        }
+        UNROLL for (int slot = 0; slot < BATCH; ++slot)
+          if (const At at = place.at(start, slot); at.real) *out.address(at) = values[slot];
       }
-      UNROLL for (int slot = 0; slot < BATCH; ++slot)
-        if (const At at = place.at(start, slot); at.real) *out.address(at) = values[slot];
     }
   }
 }
