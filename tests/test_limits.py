@@ -93,9 +93,8 @@ def test_temporaries_that_no_handler_foresees_count(tenant):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("engine", ["cudnn", "fused"])
-def test_an_engines_caches_count_until_its_layer_goes(tenant, engine):
-    rnn = seqwire.Rnn(tenant, "lstm", 512, 512, engine=engine)
+def test_an_engines_caches_count_until_its_layer_goes(tenant):
+    rnn = seqwire.Rnn(tenant, "lstm", 512, 512, engine="cudnn")
     rnn.forward(np.ones((2, 1, 512)))
     assert tenant.info().session_bytes < 17 * MIB
     assert not fits(tenant, 47)

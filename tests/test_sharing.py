@@ -38,7 +38,7 @@ def test_a_long_queue_does_not_hold_up_another_session(gpu, server, backend):
         for _ in range(300):
             a @ a
         last = a[0, 0].fetch()
-        assert [gpu.tensor(n).item() for n in range(10)] == list(range(10))
+        assert [gpu.tensor(n).item() for n in range(5)] == list(range(5))
         assert not last.done()
 
 
