@@ -1,6 +1,9 @@
 """examples/digits.py, on speakers who whistle each digit at a pitch of its own."""
 
+import contextlib
+import itertools
 import re
+import wave
 
 import numpy as np
 import pytest
@@ -9,25 +12,28 @@ import seqwire
 from digit_features import SAMPLE_RATE, WIDTH, Filterbank, to_rows
 from digit_strings import Corpus
 from processes import ROOT, run_python
+from test_docs import block
 
 EXAMPLE = ROOT / "examples" / "digits.py"
 PITCHES = {1: 300, 4: 1100, 9: 3000}
+VOLUMES = {"ann": 700, "bob": 1000}
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    speaker, take, digit = (each.ravel() for each in np.meshgrid([0, 1], range(7), list(PITCHES)))
+    """Packed from wave files by the script in the documentation."""
+    folder = tmp_path_factory.mktemp("digits")
+    (folder / "recordings").mkdir()
     time = np.arange(1200) / SAMPLE_RATE
-    waves = [np.sin(2 * np.pi * PITCHES[each] * time) * np.hanning(len(time)) for each in digit]
-    joined = np.concatenate(waves)
-    codes = np.sign(joined) * np.log1p(255 * abs(joined)) / np.log(256) * 127
-    path = tmp_path_factory.mktemp("digits") / "whistles.npz"
-    np.savez(
-        path, audio=codes.round().astype(np.int8), offsets=np.arange(len(waves) + 1) * len(time),
-        peak=np.float32(0.02 + 0.01 * speaker), digit=digit, speaker=speaker, take=take,
-        speaker_names=["ann", "bob"],
-    )  # fmt: skip
-    return path
+    for digit, speaker, take in itertools.product(PITCHES, VOLUMES, range(7)):
+        whistle = np.sin(2 * np.pi * PITCHES[digit] * time) * np.hanning(len(time))
+        with wave.open(str(folder / "recordings" / f"{digit}_{speaker}_{take}.wav"), "w") as file:
+            file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+            file.writeframes((VOLUMES[speaker] * whistle).astype("<i2").tobytes())
+    with contextlib.chdir(folder):
+        done = run_python("-c", block("docs/examples.md", "python"))
+    assert done.returncode == 0, done.stderr
+    return folder / "fsdd.npz"
 
 
 def test_it_learns_aligns_and_saves(server, gpu, data, tmp_path):
