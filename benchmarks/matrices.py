@@ -295,8 +295,9 @@ def run(gpu: seqwire.Session) -> list[str]:
             shares.append(share)
             if share < LEAST:
                 missed.append(f"{case.label}: {share:.0%} of a copy's bandwidth")
-        if grown >= 4 * N * N / 2**20 and case.label != "equal_element_mask":  # That is its result.
-            missed.append(f"{case.label}: a temporary of {grown:.0f} MiB")
+        # The mask is a new matrix. Were it not seen, nor would a temporary be.
+        if (grown >= 4 * N * N / 2**20) != (case.label == "equal_element_mask"):
+            missed.append(f"{case.label}: {grown:.0f} MiB allocated")
     median = statistics.median(shares)
     print(f"\nMedian {median:.0%}, least {min(shares):.0%}, of {len(shares)}.")
     return missed + [f"the median member: {median:.0%}"] * (median < LEAST_MEDIAN)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 
 import torch
 
@@ -57,7 +58,11 @@ def main() -> None:
             sys.exit("All but `--only cpu ctc-cpu` need a GPU, for the server and for PyTorch.")
         torch.manual_seed(0)
         print(f"{info.device}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
-        missed = [miss for name in names for miss in BENCHMARKS[name](gpu)]
+    missed = []
+    for name in names:
+        time.sleep(1.5)  # A server at rest gives back the memory that it had pooled.
+        with seqwire.connect() as gpu:
+            missed += BENCHMARKS[name](gpu)
     if missed:
         sys.exit("\n".join(["Targets missed:", *missed]))
 

@@ -7,6 +7,7 @@ import inspect
 import re
 import sys
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 
 from seqwire import Matrix, Vector
@@ -18,14 +19,20 @@ ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/matrix-members.md"
 PROTO = ROOT / "protos/seqwire/v1/matrix_member.proto"
 
-IRREGULAR = {"maximum": "Max", "minimum": "Min", "assign": "operator="}
+IRREGULAR = {
+    "maximum": "Max",
+    "minimum": "Min",
+    "assign": "operator=",
+    "diff_softmax_per_row": "DiffSoftmaxPerRow",
+    "diff_log_softmax_per_row": "DiffLogSoftmaxPerRow",
+}
 
 PAGE_HEAD = """\
 # Kaldi's names and ours
 
 Generated from the code by `make stubs`. [Matrices](matrices.md) has the rules that all members
 share. The matrix has R rows and C columns, and another letter is any size that agrees throughout
-a call. `alpha` and `beta` default to 1.
+a call.
 
 | Kaldi | seqwire |
 |---|---|
@@ -75,11 +82,11 @@ def spelled(parameter: Parameter) -> str:
     return prefix.get(kind, kind) + (shape(axes) if axes else "")
 
 
-def call(signature: Signature, *extra: str) -> str:
+def call(signature: Signature) -> str:
     parts = [f"{name}: {spelled(each)}" for name, each in signature.parameters.items()]
     if signature.axes != "RC":
         parts.insert(0, f"self: {shape(signature.axes)}")
-    text = f"({', '.join([*parts, *signature.scalars, *extra])})"
+    text = f"({', '.join([*parts, *signature.scalars])})"
     if result := signature.result:
         text += f" -> {result.dtype or ''}{shape(result.axes)}"
     return text
@@ -87,6 +94,21 @@ def call(signature: Signature, *extra: str) -> str:
 
 def overloads(name: str) -> list[Signature]:
     return [signature for (member, _), signature in SIGNATURES.items() if member == name]
+
+
+def python_call(method: Callable[..., object], signature: Signature | None) -> str:
+    """The operands with their shapes, then the other arguments as the method takes them."""
+    given = {
+        name: each
+        for name, each in (signature.parameters if signature else {}).items()
+        if each.axes
+    }
+    parts, keywords = [f"{name}: {spelled(each)}" for name, each in given.items()], []
+    for name, parameter in list(inspect.signature(method).parameters.items())[1:]:
+        if name not in given and parameter.default is not None:
+            default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+            (keywords if parameter.kind is parameter.KEYWORD_ONLY else parts).append(name + default)
+    return f"({', '.join(parts + ['*', *keywords] * bool(keywords))})"
 
 
 def page() -> str:
@@ -97,11 +119,15 @@ def page() -> str:
         for name, method in vars(topic).items():
             if name.startswith("_") or name == "T":
                 continue
-            calls = [call(each, *["precision"] * each.product) for each in overloads(name)]
-            if not calls and callable(method):
-                calls = [f"({', '.join(list(inspect.signature(method).parameters)[1:])})"]
-            ours = "<br>".join(f"`{name}{each}`" for each in calls or [""])
+            signatures = overloads(name)
+            calls = (
+                [python_call(method, each) for each in signatures or [None]]
+                if callable(method)
+                else [""]
+            )
+            ours = "<br>".join(f"`{name}{each}`" for each in calls)
             text = formula(method).replace("*", "\\*")
+            text += " The matrix is square." * any(each.axes == "RR" for each in signatures)
             lines.append(f"| `{kaldi_name(name)}` | {ours} | {text} |")
         lines.append("")
     return "\n".join(lines)

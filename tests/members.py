@@ -459,6 +459,20 @@ member(
     lambda rows, cols, group: (min(rows, 20_000), min(cols, 20_000)),
     a=lambda d: d.normal(2 * d.rows, 3 * d.cols),
 )
+
+
+def many_tiles(down, across):
+    member(
+        f"add_mat_blocks {down} by {across}",
+        lambda t, a, alpha: t + alpha * a.reshape(down, len(t), across, -1).sum(axis=(0, 2)),
+        "",
+        lambda rows, cols, group: (min(max(rows, 1), 20), min(max(cols, 1), 20)),
+        a=lambda d: d.positive(down * d.rows, across * d.cols),
+    )
+
+
+many_tiles(2, 40)
+many_tiles(70, 1)
 member(
     "add_mat_blocks tile",
     lambda t, a, alpha: t + alpha * np.tile(a, (2, 3)),

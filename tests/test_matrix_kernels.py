@@ -36,8 +36,8 @@ class Planner(CpuMatrices):
     def lines(self, formula, out, *inputs):
         self.launches.append(lines.plan_lines(formula, out, inputs))
 
-    def mix(self, formula, target, source, chosen, *scalars, nothing=0.0):
-        plan = mixes.plan_mix(formula, target, source, chosen, scalars, nothing, 227 << 10)
+    def mix(self, formula, target, source, chosen, *scalars):
+        plan = mixes.plan_mix(formula, target, source, chosen, scalars, 227 << 10)
         self.launches.append(plan)
 
 

@@ -396,3 +396,54 @@ def test_repeated_targets_give_the_same_bytes_every_time(gpu, rng, name):
         results.add(m.numpy().tobytes())
     assert len(results) == 1
     assert m.numpy().any()
+
+
+# As users write them
+
+
+def test_numpys_reductions_take_a_matrix(gpu):
+    m = gpu.tensor(A)
+    for function in [np.sum, np.max, np.min, np.amax, np.mean]:
+        equal(function(m), function(A))
+        equal(function(m, axis=0), function(A, axis=0))
+    equal(np.concatenate([m, A]), [*A, *A])
+    equal(np.transpose(m), A.T)
+    equal(m, A)
+
+
+def test_operands_by_their_documented_names(gpu):
+    m, dst = gpu.matrix(1, 2), gpu.matrix(1, 2)
+    m.add_elements(elements=[(0, 0, 1.0)]).add_elements(
+        indexes=zip([0], [1], strict=True), input=[2]
+    )
+    m.add_to_rows(dst=[(dst, 0)]).add_to_rows(indexes=[0], dst=dst)
+    equal(dst, [[2, 4]])
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_structured_operand_takes_the_type_asked_for(gpu, kind):
+    for a in [np.eye(2), [[1, 0], [0, 1]], gpu.tensor(np.eye(2))]:
+        for dtype in PRECISIONS:
+            operand = getattr(gpu, kind)([a] if kind == "block_diagonal" else a, dtype)
+            equal(gpu.tensor(operand).numpy(), np.eye(2, dtype=dtype), strict=True)
+
+
+def test_a_skipped_row_is_left_alone(gpu):
+    m = gpu.matrix(2, 1).add_rows([[1]], [-1, 0], alpha=np.inf)
+    equal(m, [[0], [np.inf]])
+
+
+def test_one_long_list_among_short_ones(gpu):
+    m = gpu.matrix(1, 3).sum_column_ranges(np.ones((1, 200_000)), [(0, 200_000), (1, 3), (5, 5)])
+    equal(m, [[200_000, 2, 0]])
+
+
+def test_what_is_no_operand_is_named(gpu):
+    m = gpu.matrix(3, 3)
+    with refused("indexes.dtype"):
+        m.copy_rows(A, np.array([True, False, True]))
+    with refused("elements"):
+        m.add_elements(m)
+    for wrong in [scipy.sparse.eye_array(3), gpu.symmetric(A)]:
+        with pytest.raises(seqwire.InvalidArgumentError, match="a dense array"):
+            m.add_mat(wrong)

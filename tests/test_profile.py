@@ -63,3 +63,11 @@ def test_a_failure_in_the_block_is_raised_and_ends_the_profile(gpu):
     with gpu.profile() as profile:
         m.add(1)
     assert list(profile.operations) == ["add"]
+
+
+def test_profiles_do_not_nest(gpu):
+    with gpu.profile() as outer:
+        gpu.zeros(1)
+        with refused("profile", "FAILED_PRECONDITION"), gpu.profile():
+            pass
+    assert list(outer.operations) == ["zeros"]

@@ -272,7 +272,7 @@ def test_other_threads_are_not_recorded(gpu):
     [
         ("read", lambda gpu, m: m.numpy()),
         ("read", lambda gpu, m: m.fetch()),
-        ("read", lambda gpu, m: m.sum()),
+        ("resident=True", lambda gpu, m: m.sum()),
         ("sync", lambda gpu, m: gpu.sync()),
         ("seed", lambda gpu, m: gpu.seed(1)),
         ("create_layer", lambda gpu, m: seqwire.Linear(gpu, 1, 1)),
@@ -289,6 +289,27 @@ def test_what_cannot_be_recorded_is_refused_by_name(gpu, name, call):
     with refused("program", "FAILED_PRECONDITION"):
         step.run()
     assert m.add(1).sum() == 4
+
+
+def test_settings_do_not_change_within_a_program(gpu):
+    adam = seqwire.Adam([(gpu.zeros(1), gpu.zeros(1))], lr=1)
+    for name, value in [("lr", 2), ("betas", (0.5, 0.5))]:
+        with pytest.raises(seqwire.UnsupportedError, match=name[:-1]), gpu.record():
+            setattr(adam, name, value)
+    assert (adam.lr, adam.betas) == (1, (0.9, 0.999))
+
+
+def test_elements_may_be_refilled(gpu):
+    m, a = gpu.matrix(1, 2), gpu.tensor([[0.5, 0.25]], "float32")
+    cells, weights = gpu.zeros((1, 2), "int32"), gpu.zeros(1)
+    with gpu.record() as step:
+        _, total = m.comp_objf_and_deriv((cells, weights), a, resident=True)
+    for count in range(RUNS):
+        cells.copy_from([[0, count % 2]])
+        weights.copy_from([count])
+        step.run()
+        assert total.item() == count
+    equal(m, [[(0 + 2) / 0.5, (1 + 3) / 0.25]])
 
 
 def test_a_recording_that_lost_commands_never_runs(gpu):

@@ -1,10 +1,11 @@
 """Saving and loading layers and optimisers. docs/checkpoints.md describes the format."""
 
+import contextlib
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,21 +63,37 @@ def load(path: str | os.PathLike[str], **parts: Part) -> dict[str, Any]:
     state and their settings. Nothing changes unless everything fits.
     """
     _check_parts(parts)
-    try:
-        with safetensors.safe_open(path, "np") as file:
-            described, metadata = _read_header(path, file.metadata() or {})
-            names = [name for name in file.keys() if name.partition(".")[0] in parts]  # noqa: SIM118
-            arrays = {name: file.get_tensor(name) for name in names}
+    with reading(path):
+        described, metadata, arrays = read_parts(path, lambda name, _: name in parts)
         restores = [_prepare(name, part, described, arrays) for name, part in parts.items()]
-    except SeqwireError:
-        raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise invalid(str(path), f"damaged ({error!r})", "a file from seqwire.save") from error
     for link in {part._link for part in parts.values()}:
         link.sync()  # The server has the new state, so nothing can fail from here on.
     for restore in restores:
         restore()
     return metadata
+
+
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Blame the file for whatever in it is missing or malformed."""
+    try:
+        yield
+    except SeqwireError:
+        raise
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise invalid(str(path), f"damaged ({error!r})", "a file from seqwire.save") from error
+
+
+def read_parts(
+    path: str | os.PathLike[str], wanted: Callable[[str, Any], bool]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, NDArray[Any]]]:
+    """Each part's description, the metadata, and the arrays of those parts that are wanted, by
+    their name and description."""
+    with safetensors.safe_open(path, "np") as file:
+        described, metadata = _read_header(path, file.metadata() or {})
+        parts = {name for name, description in described.items() if wanted(name, description)}
+        names = [name for name in file.keys() if name.partition(".")[0] in parts]  # noqa: SIM118
+        return described, metadata, {name: file.get_tensor(name) for name in names}
 
 
 def _check_parts(parts: Mapping[str, object]) -> None:

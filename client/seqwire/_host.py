@@ -1,5 +1,6 @@
 """Arrays in the client's memory, on their way to and from the wire."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -77,11 +78,14 @@ def numeric(name: str, value: Any) -> NDArray[Any]:
     if getattr(value, "requires_grad", False):  # PyTorch withholds the values of such a tensor.
         value = value.detach()
     try:
-        array = np.asarray(value)
+        array = np.asarray(list(value) if isinstance(value, Iterator) else value)
     except SeqwireError:  # Reading a tensor within it met an earlier command's failure.
         raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise invalid(name, f"no array ({error})", "a rectangular array of numbers") from error
+    if array.dtype == object and not array.ndim and hasattr(value, "shape"):
+        expected = "a dense array. Session.tensor makes one of what Session.sparse and its kin give"
+        raise invalid(name, f"a {type(value).__name__}", expected)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise invalid(f"{name}.dtype", array.dtype, "real numbers")
     return array

@@ -10,6 +10,7 @@ from seqwire._part import Part
 from seqwire._rules import checks
 from seqwire._rules.checks import operation
 from seqwire._rules.optimizers import MOMENTS, AdamSettings, SgdSettings, StepSettings, check_pairs
+from seqwire._rules.programs import check_recordable
 from seqwire._tensor import Tensor, new_tensor, resident
 from seqwire._wire import ALGORITHMS, encode_settings
 from seqwire.v1 import optimizer_pb2 as pb
@@ -31,7 +32,7 @@ class _Setting(Generic[_T]):
         return value  # type: ignore[no-any-return]
 
     def __set__(self, optimizer: "Optimizer", value: _T) -> None:
-        optimizer._settings = dataclasses.replace(optimizer._settings, **{self._name: value})
+        optimizer._change(**{self._name: value})
 
 
 class Optimizer(Part):
@@ -91,6 +92,11 @@ class Optimizer(Part):
             recorder.optimizers[self._id] = present
         return norm
 
+    def _change(self, **settings: Any) -> None:
+        if self._link.recorder:  # Every step of a run takes the settings of that moment.
+            check_recordable(f"a change of {' and '.join(settings)}")
+        self._settings = dataclasses.replace(self._settings, **settings)
+
     def _step_command(self, handle: int) -> pb.OptimizerStep:
         settings = {self._kind: encode_settings(self._settings, self._message)}
         return pb.OptimizerStep(optimizer=handle, **settings)
@@ -125,7 +131,7 @@ class Adam(Optimizer):
     @betas.setter
     def betas(self, value: tuple[float, float]) -> None:
         beta1, beta2 = _betas(value)
-        self._settings = dataclasses.replace(self._settings, beta1=beta1, beta2=beta2)
+        self._change(beta1=beta1, beta2=beta2)
 
 
 class Sgd(Optimizer):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from seqwire._link import Link
+from seqwire._rules.checks import invalid
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Command
 
@@ -59,10 +60,14 @@ class Profile:
 @contextlib.contextmanager
 def profiling(link: Link) -> Iterator[Profile]:
     profile, stop = Profile(), Command(stop_profile={})
+    if link.profiling:
+        raise invalid("profile", "under way", "one at a time in a session", "FAILED_PRECONDITION")
     link.send(Command(start_profile={}))
+    link.profiling = True
     try:
         yield profile
     finally:
+        link.profiling = False
         try:
             rows = link.ask(stop).profile.operations
         except SeqwireError:

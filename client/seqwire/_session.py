@@ -118,19 +118,21 @@ class Session:
         return structured.sparse(self._link, rows, cols, values, shape, dtype)
 
     @operation("block_diagonal")
-    def block_diagonal(self, blocks: Iterable[TensorLike]) -> StructuredMatrix:
+    def block_diagonal(
+        self, blocks: Iterable[TensorLike], dtype: DTypeLike | None = None
+    ) -> StructuredMatrix:
         """An operand with copies of these matrices along its diagonal. They need not be square."""
-        return structured.block_diagonal(self._link, blocks)
+        return structured.block_diagonal(self._link, blocks, dtype)
 
     @operation("symmetric")
-    def symmetric(self, a: TensorLike) -> StructuredMatrix:
+    def symmetric(self, a: TensorLike, dtype: DTypeLike | None = None) -> StructuredMatrix:
         """A symmetric operand, from a copy of the lower triangle of `a`."""
-        return structured.from_lower_triangle(self._link, "symmetric", a)
+        return structured.from_lower_triangle(self._link, "symmetric", a, dtype)
 
     @operation("triangular")
-    def triangular(self, a: TensorLike) -> StructuredMatrix:
+    def triangular(self, a: TensorLike, dtype: DTypeLike | None = None) -> StructuredMatrix:
         """A triangular operand, from a copy of the lower triangle of `a`."""
-        return structured.from_lower_triangle(self._link, "triangular", a)
+        return structured.from_lower_triangle(self._link, "triangular", a, dtype)
 
     @operation("concatenate")
     def concatenate(self, parts: Iterable[TensorLike], axis: int = 0) -> Tensor:
@@ -156,7 +158,7 @@ class Session:
         """Record this thread's commands in a `with` block, and run none of them.
 
         Host values become constants, and tensors are pinned: refill them with `copy_from` between
-        runs. What waits for the server, or makes a layer or changes its state, is refused.
+        runs. What waits for the server, makes a layer or changes a setting is refused.
         """
         return recording(self._link)
 

@@ -50,6 +50,7 @@ class Link(_OnServer):
         self._pipeline = Pipeline(self.outbox)
         self._handles = itertools.count(1)
         self._pid = os.getpid()
+        self.profiling = False
         self.recorders: dict[int, Recorder] = {}  # By the thread that records.
         self.encoded_calls: dict[object, Any] = {}  # Matrix calls that were checked before.
         self._connection = Connection(endpoint, self.outbox, self._pipeline)

@@ -18,7 +18,7 @@ from seqwire._tensor import Tensor, TensorLike, argument, resident
 from seqwire.v1 import matrix_pb2 as pb
 
 Pairs: TypeAlias = "TensorLike | Sequence[tuple[int, int]]"
-WeightedCells: TypeAlias = Sequence[tuple[int, int, float]]
+WeightedCells: TypeAlias = Sequence[tuple[int, int, float]] | tuple[Tensor, Tensor]
 RowReferences: TypeAlias = Sequence[tuple[Tensor, int] | None]
 Sparse: TypeAlias = "StructuredMatrix | Any"  # Or one of SciPy's, which we do not import.
 
@@ -53,8 +53,6 @@ def prepare(target: Tensor, name: str, parameter: Parameter, value: Any, written
     match kind:
         case "dense" if written:
             return _on_server(target, name, value)
-        case "dense" if isinstance(value, StructuredMatrix):
-            raise invalid(name, f"a {value.kind} matrix", "a dense one; Session.tensor makes it so")
         case "dense":
             return argument(link, name, value, target.dtype)
         case "real":
@@ -114,12 +112,17 @@ def _structured(target: Tensor, name: str, kind: str, value: object) -> Structur
 
 
 def _elements(target: Tensor, name: str, value: object) -> Elements:
+    link = target._link
+    match value:
+        case (Tensor() as cells, Tensor() as weights):
+            return Elements(resident(link, name, cells, None), resident(link, name, weights, None))
+        case Tensor():
+            raise invalid(name, "one tensor", "a pair of them: the cells [N, 2] and weights [N]")
     table = numeric(name, value)
     if table.shape == (0,):
         table = table.reshape(0, 3)
     if table.shape[1:] != (3,):
         raise invalid(f"{name}.shape", table.shape, "(any, 3): a row, a column and a weight each")
-    link = target._link
     return Elements(
         integers(link, name, table[:, :2]), argument(link, name, table[:, 2], target.dtype)
     )

@@ -9,7 +9,11 @@ from seqwire._tensor import Tensor, TensorLike
 
 
 def _given(*arguments: object) -> list[object]:
-    return [arguments[0], *(value for value in arguments[1:] if value is not None)]
+    """The arguments of whichever overload was meant."""
+    given = [value for value in arguments if value is not None]
+    if len(given) not in (1, 2):
+        raise TypeError(f"this member takes one or two operands, and was given {len(given)}")
+    return given
 
 
 class Indexed(Members):
@@ -45,8 +49,10 @@ class Indexed(Members):
     @overload
     def add_to_rows(self, indexes: TensorLike, dst: Tensor, *, alpha: float = 1.0) -> Self: ...
     @overload
-    def add_to_rows(self, dst: RowReferences, /, *, alpha: float = 1.0) -> Self: ...
-    def add_to_rows(self, indexes: object, dst: object = None, *, alpha: float = 1.0) -> Self:
+    def add_to_rows(self, dst: RowReferences, *, alpha: float = 1.0) -> Self: ...
+    def add_to_rows(  # type: ignore[misc]
+        self, indexes: object = None, dst: object = None, *, alpha: float = 1.0
+    ) -> Self:
         """dst[indexes[i]], or the row that dst[i] refers to, += alpha * self[i]; -1 skips."""
         return self._update("add_to_rows", *_given(indexes, dst), alpha=alpha)
 
@@ -71,12 +77,19 @@ class Indexed(Members):
         return self._update("add_to_elements", elements, alpha=alpha)
 
     @overload
-    def add_elements(self, elements: WeightedCells, /, *, alpha: float = 1.0) -> Self: ...
+    def add_elements(self, elements: WeightedCells, *, alpha: float = 1.0) -> Self: ...
     @overload
     def add_elements(self, indexes: Pairs, input: TensorLike, *, alpha: float = 1.0) -> Self: ...
-    def add_elements(self, indexes: object, input: object = None, *, alpha: float = 1.0) -> Self:
+    def add_elements(  # type: ignore[misc]
+        self,
+        indexes: object = None,
+        input: object = None,
+        *,
+        alpha: float = 1.0,
+        elements: object = None,
+    ) -> Self:
         """self[row, column] += alpha * weight for each element, or for indexes[k] and input[k]."""
-        return self._update("add_elements", *_given(indexes, input), alpha=alpha)
+        return self._update("add_elements", *_given(elements, indexes, input), alpha=alpha)
 
     def lookup(self, indexes: Pairs) -> Vector:
         """Return self[first, second] for each pair."""

@@ -133,11 +133,15 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions, ran
 
     # Files
 
+    @operation("read")
     def read(self, path: str | os.PathLike[str]) -> Self:
         """Assign the matrix in one of Kaldi's files, on the client."""
         from seqwire import kaldi
 
-        return self.assign(kaldi.read_matrix(path))
+        values = kaldi.read_matrix(path)
+        if values.ndim != 2:
+            raise invalid(os.fspath(path), f"a vector of shape {values.shape}", "a matrix")
+        return self.assign(values)
 
     def write(
         self, path: str | os.PathLike[str], *, binary: bool = True, compress: bool = False

@@ -3,7 +3,9 @@
 A number is waited for. With `resident=True` it comes at once, as a tensor with no axes.
 """
 
-from typing import Literal, TypeVar, cast, overload
+from typing import Any, Literal, TypeVar, cast, overload
+
+import numpy as np
 
 from seqwire._matrix.call import Members
 from seqwire._tensor import Tensor, TensorLike
@@ -17,6 +19,12 @@ def _deliver(result: Tensor, resident: bool, kind: type[_N]) -> _N | Tensor:
 
 class Reductions(Members):
     __slots__ = ()
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy would take the members of these names for its own, and pass them `axis`."""
+        if function in (np.sum, np.max, np.min, np.amax, np.amin) and args:
+            args = np.asarray(args[0]), *args[1:]
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
 
     @overload
     def sum(self, *, resident: Literal[False] = False) -> float: ...

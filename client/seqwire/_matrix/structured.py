@@ -40,6 +40,8 @@ def integers(link: Link, name: str, value: object, *empty_shape: int) -> Argumen
     if isinstance(value, Tensor):
         return resident(link, name, value, None)
     array = numeric(name, value)
+    if array.dtype == bool:
+        raise invalid(f"{name}.dtype", "bool", "positions, and not a mask")
     if array.shape == (0,):
         array = array.reshape(0, *empty_shape)
     return argument(link, name, array, "int32" if array.dtype == "int32" else "int64")
@@ -54,11 +56,8 @@ def sparse(
     elif any(part is None for part in (cols, values, shape)):
         got = f"a {type(rows).__name__}, and the other parts are not all given"
         raise invalid("rows", got, "a SciPy matrix alone, or rows, cols, values and shape")
-    wanted = None if dtype is None else dtype_name(dtype, PRECISIONS)
-    if wanted and isinstance(values, Tensor) and values.dtype != wanted:
-        values = values.astype(wanted)
+    weights = _values(link, "values", values, dtype)
     row_numbers, col_numbers = integers(link, "rows", rows), integers(link, "cols", cols)
-    weights = argument(link, "values", values, wanted or _precision("values", values))
     size = matrices.sparse(row_numbers, col_numbers, weights, as_sizes("shape", shape))
     parts = pb.SparseParts(
         **operands(rows=row_numbers, cols=col_numbers, values=weights), shape=size
@@ -66,21 +65,29 @@ def sparse(
     return _create(link, "sparse", parts, size, weights.dtype)
 
 
-def block_diagonal(link: Link, blocks: Iterable[object]) -> StructuredMatrix:
+def block_diagonal(link: Link, blocks: Iterable[object], dtype: object) -> StructuredMatrix:
     blocks = list(blocks)
-    dtype = next((block.dtype for block in blocks if isinstance(block, Tensor)), None)
-    parts = []
-    for index, block in enumerate(blocks):
-        dtype = dtype or _precision(f"blocks[{index}]", block)
-        parts.append(resident(link, f"blocks[{index}]", block, dtype))
+    if dtype is None and blocks:
+        first = next((block for block in blocks if isinstance(block, Tensor)), blocks[0])
+        common = _precision("blocks[0]", first)
+        parts = [resident(link, f"blocks[{n}]", block, common) for n, block in enumerate(blocks)]
+    else:
+        parts = [_values(link, f"blocks[{n}]", block, dtype) for n, block in enumerate(blocks)]
     shape = matrices.block_diagonal(parts)
     message = pb.DiagonalBlocks(blocks=[part._operand() for part in parts])
     return _create(link, "block_diagonal", message, shape, parts[0].dtype)
 
 
-def from_lower_triangle(link: Link, kind: str, a: object) -> StructuredMatrix:
-    source = argument(link, "a", a, _precision("a", a))
+def from_lower_triangle(link: Link, kind: str, a: object, dtype: object) -> StructuredMatrix:
+    source = _values(link, "a", a, dtype)
     return _create(link, kind, source._operand(), matrices.square(source), source.dtype)
+
+
+def _values(link: Link, name: str, value: object, dtype: object) -> Tensor:
+    """On the server, in the type that is asked for or else their own."""
+    wanted = _precision(name, value) if dtype is None else dtype_name(dtype, PRECISIONS)
+    tensor = resident(link, name, value, wanted)
+    return tensor if tensor.dtype == wanted else tensor.astype(wanted)
 
 
 def _precision(name: str, value: object) -> str:

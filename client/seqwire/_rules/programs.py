@@ -14,6 +14,7 @@ MAX_BYTES = 64 << 20
 def check_recordable(name: str | None) -> str:
     if name not in RECORDABLE:
         expected = "one that can be recorded; do this before or after the block"
+        expected += ", or give a reduction resident=True" * (name == "read")
         raise unsupported("command", name or "unknown", expected)
     return name
 

@@ -110,7 +110,11 @@ def _read_binary(file: IO[bytes], name: str) -> NDArray[Any]:
 def _read_text(file: IO[bytes], name: str) -> NDArray[Any]:
     start = file.tell()
     if not skip_space(file) or file.read(1) != b"[":
-        raise damaged(name, start, "a matrix or vector, which opens with '\\0B' or '['")
+        raise damaged(
+            name,
+            start,
+            "a matrix or vector, which opens with '\\0B' or '['. Archives are for read_table",
+        )
     lines, bracket = [], b""
     while not bracket:
         line, bracket, rest = file.readline().partition(b"]")

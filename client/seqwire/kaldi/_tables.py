@@ -65,7 +65,9 @@ def _script(file: IO[bytes], name: str, allow_commands: bool) -> Iterator[_Entry
             continue
         try:
             if not (entry := _LINE.fullmatch(line)):
-                raise invalid("the entry", repr(line)[1:], "a key, then a path or an object")
+                expected = "a key, then a path or an object. Unpack gzip first; "
+                expected += "a file of one matrix is for read_matrix"
+                raise invalid("the entry", repr(line[:60])[1:], expected)
             place = _PLACE.fullmatch(os.fsdecode(entry[2]))
             assert place  # Anything may be a path.
             array = fetch(

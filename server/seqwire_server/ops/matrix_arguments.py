@@ -71,7 +71,7 @@ def indexes(name: str, value: Value, parameter: Parameter, sizes: Sizes) -> Inde
         return _check_indexes(name, value, parameter, bounds)
     kept, key = value.storage.as_indexes, (value.storage.version, value.layout, parameter, bounds)
     if key not in kept:
-        if len(kept) == _KEPT_VIEWS:
+        if len(kept) == _KEPT_VIEWS or any(version != key[0] for version, *_ in kept):
             kept.clear()
         kept[key] = _check_indexes(name, value, parameter, bounds)
     checked: Indexes = kept[key]

@@ -32,7 +32,7 @@ class Storage(Resource):
         self.version = 0
         self.missing_bytes = 0  # Of an upload under way.
         self.views: dict[bytes, tuple[Layout, Array]] = {}  # Checked ones, by their encoding.
-        self.as_indexes: dict[object, Any] = {}  # What calls have checked and made of its values.
+        self.as_indexes: dict[Any, Any] = {}  # What calls have checked and made of its values.
         self._charge = charge
         self._mirror: tuple[int, NDArray[Any]] | None = None  # A version, and its values.
 

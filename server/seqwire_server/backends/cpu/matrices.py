@@ -1,5 +1,7 @@
 """The matrix primitives in NumPy."""
 
+import math
+
 import numpy as np
 
 from seqwire_server.backends import randomness
@@ -38,11 +40,10 @@ class CpuMatrices(MatrixEngine):
         source: Array,
         selection: Selection,
         *scalars: float,
-        nothing: float = 0.0,
     ) -> None:
         rows = slice(None) if selection.targets is None else selection.targets
         factors = map(target.dtype.type, scalars)
-        target[rows] = formula(target[rows], _mixtures(source, selection, nothing), *factors)
+        target[rows] = formula(target[rows], _mixtures(source, selection), *factors)
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
         c[...] = alpha * (a @ b) + (beta * c if beta else 0)
@@ -79,18 +80,25 @@ def _doubles(inputs: "tuple[Array | float, ...]") -> list[Array]:
     return [np.asarray(each, np.float64) for each in inputs]
 
 
-def _mixtures(source: Array, selection: Selection, nothing: float) -> Array:
-    starts, sources, weights = selection.starts, selection.sources, selection.weights
-    mixtures = np.full((selection.count, source.shape[1]), nothing, source.dtype)
-    if starts is None:
+def _mixtures(source: Array, selection: Selection) -> Array:
+    starts, stops, sources = selection.starts, selection.stops, selection.sources
+    mixtures = np.zeros((selection.count, source.shape[1]), source.dtype)
+    if starts is None or stops is None:
         assert sources is not None
         mixtures[sources >= 0] = source[sources[sources >= 0]]
         return mixtures
-    # One turn adds the next term of every entry that has one.
-    entries, terms, stops = np.arange(selection.count), starts, selection.stops
-    while (unfinished := terms < stops).any():
-        entries, terms, stops = entries[unfinished], terms[unfinished], stops[unfinished]  # type: ignore[index]
+
+    def weighted(terms: Array) -> Array:
         rows = source[terms if sources is None else sources[terms]]
-        mixtures[entries] += rows if weights is None else weights[terms, None] * rows
-        terms = terms + 1
+        return rows if selection.weights is None else selection.weights[terms, None] * rows
+
+    # Python loops over the terms of the many short lists, and over the few long lists.
+    lengths = stops - starts
+    short = math.isqrt(selection.terms)
+    entries = np.flatnonzero(lengths <= short)
+    for turn in range(lengths[entries].max(initial=0)):
+        entries = entries[lengths[entries] > turn]
+        mixtures[entries] += weighted(starts[entries] + turn)
+    for entry in np.flatnonzero(lengths > short):
+        mixtures[entry] = weighted(np.arange(starts[entry], stops[entry])).sum(0, np.float64)
     return mixtures

@@ -10,7 +10,10 @@ from seqwire_server.backends.matrix.members import (
     procedure,
     unless_overwritten,
 )
+from seqwire_server.backends.matrix.reductions import blend_sum, line_sum
 from seqwire_server.backends.matrix.structures import Sparse
+
+_MAX_FOLDED = 64  # Tiles that one thread may sum for an element.
 
 
 @elementwise
@@ -119,11 +122,25 @@ def add_smat(engine: MatrixEngine, t: Array, a: Sparse, alpha: float) -> None:
     a.add_to(engine, t, alpha)
 
 
+def _add_many_tiles(engine: MatrixEngine, t: Array, a: Array, alpha: float) -> None:
+    """Sum along the axis with more tiles, which leaves little, and then along the other."""
+    if len(a) // len(t) > a.shape[1] // t.shape[1]:
+        t, a = t.T, a.T
+    (rows, cols), (down, across) = t.shape, a.strides
+    narrow = engine.backend.xp.empty((len(a), cols, 1), t.dtype)
+    shape = len(a), cols, a.shape[1] // cols
+    engine.lines(line_sum, narrow, engine.restride(a, shape, (down, across, across * cols)))
+    stacked, out = narrow.reshape(-1, rows, cols).transpose(1, 2, 0), t[:, :, None]
+    engine.lines(blend_sum, out, stacked, out, alpha, 1.0)
+
+
 @procedure
 def add_mat_blocks(engine: MatrixEngine, t: Array, a: Array, alpha: float) -> None:
     if not t.size:
         return
-    if a.size >= t.size:
+    if a.size > _MAX_FOLDED * t.size:
+        _add_many_tiles(engine, t, a, alpha)
+    elif a.size >= t.size:
         engine.map(added, t, t, Folded(a), alpha)
     else:
         rows, cols = (

@@ -92,10 +92,9 @@ class MatrixEngine(ABC):
         source: Array,
         selection: "Selection",
         *scalars: float,
-        nothing: float = 0.0,
     ) -> None:
         """For each entry of the selection: its row of the target = formula(that row, its mixture
-        of the source's rows, *scalars). A skipped row of the source counts as `nothing`."""
+        of the source's rows, *scalars)."""
 
     @abstractmethod
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:

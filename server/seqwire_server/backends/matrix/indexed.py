@@ -23,6 +23,7 @@ from seqwire_server.backends.matrix.selection import (
     gathering,
     scattering,
     select,
+    skipping,
     summing,
 )
 
@@ -34,12 +35,12 @@ def copy_rows(engine: MatrixEngine, t: Array, src: Array, indexes: Indexes) -> N
 
 @procedure
 def add_rows(engine: MatrixEngine, t: Array, src: Array, indexes: Indexes, alpha: float) -> None:
-    engine.mix(added, t, src, indexes.selection(engine, gathering), alpha)
+    engine.mix(added, t, src, indexes.selection(engine, skipping), alpha)
 
 
 @procedure
 def mul_rows(engine: MatrixEngine, t: Array, src: Array, indexes: Indexes) -> None:
-    engine.mix(times, t, src, indexes.selection(engine, gathering), nothing=1.0)
+    engine.mix(times, t, src, indexes.selection(engine, skipping))
 
 
 @procedure

@@ -16,7 +16,7 @@ from seqwire_server.backends.matrix.members import (
 )
 
 
-def _sum(x: Array) -> Array:
+def line_sum(x: Array) -> Array:
     return x.sum(-1, keepdims=True)
 
 
@@ -29,11 +29,11 @@ def _min(x: Array) -> Array:
 
 
 def _root_of_sum(x: Array) -> Array:
-    return np.sqrt(_sum(x))
+    return np.sqrt(line_sum(x))
 
 
 def _sum_is_within(x: Array, bound: Array) -> Array:
-    return np.where(_sum(x) <= bound, 1, 0)
+    return np.where(line_sum(x) <= bound, 1, 0)
 
 
 def _square(x: Array) -> Array:
@@ -49,7 +49,7 @@ def _excess(x: Array, y: Array, tol: Array) -> Array:
 
 
 def sum_up(engine: MatrixEngine, result: Array, formula: Formula, *inputs: Array) -> None:
-    engine.lines(_sum, result.reshape(1, 1), engine.total("sum", formula, *inputs))
+    engine.lines(line_sum, result.reshape(1, 1), engine.total("sum", formula, *inputs))
 
 
 @overload_of("sum")
@@ -107,15 +107,15 @@ def find_row_max_id(engine: MatrixEngine, t: Array, result: Array) -> None:
         result.fill(-1)
 
 
-def _blend_sum(m: Array, t: Array, alpha: Array, beta: Array) -> Array:
-    return beta * t + alpha * _sum(m)
+def blend_sum(m: Array, t: Array, alpha: Array, beta: Array) -> Array:
+    return beta * t + alpha * line_sum(m)
 
 
 @procedure
 def add_col_sum_mat(engine: MatrixEngine, t: Array, m: Array, alpha: float, beta: float) -> None:
     out = t[:, None]
     if m.size:
-        engine.lines(_blend_sum, out, m, unless_overwritten(out, beta), alpha, beta)
+        engine.lines(blend_sum, out, m, unless_overwritten(out, beta), alpha, beta)
     else:
         engine.map(times, out, unless_overwritten(out, beta), beta)
 

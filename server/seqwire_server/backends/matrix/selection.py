@@ -18,7 +18,7 @@ class Selection:
     """Entry n is for the row targets[n], and no two entries have one row. Its mixture is the sum,
     in order, of weights[k] * source[sources[k]] for k from starts[n] to stops[n].
 
-    Without `starts` and `stops`, k is n alone, and the source -1 skips. Without `targets` or
+    Without `starts` and `stops`, k is n alone, and the source -1 is zeros. Without `targets` or
     `sources` the row is n or k itself, and without `weights` they are 1.
 
     Attributes:
@@ -51,6 +51,14 @@ def select(engine: MatrixEngine, **tables: Integers) -> Selection:
 
 def gathering(engine: MatrixEngine, sources: Integers) -> Selection:
     return select(engine, sources=sources)
+
+
+def skipping(engine: MatrixEngine, sources: Integers) -> Selection:
+    """As `gathering`, but with no entry for a row whose source is -1."""
+    targets = np.flatnonzero(sources >= 0)
+    if len(targets) == len(sources):
+        return gathering(engine, sources)
+    return select(engine, sources=sources[targets], targets=targets)
 
 
 def summing(engine: MatrixEngine, ranges: Integers) -> Selection:

@@ -83,6 +83,14 @@ class Rnn:
             y = self._unpack(packing, rows, settings.directions * settings.output_size)
         return y, final, tape if training else None
 
+    def advance(self, packing: Packing, rows: Array, states: States) -> Array:
+        """Inference from packed rows to packed rows. The states are updated in place."""
+        with self._lock:
+            self._engine = engine = self._pick_engine(packing)
+            step = self._settings.directions
+            by_layer = [states.cut(slice(n, n + step)) for n in range(0, len(states.h), step)]
+            return engine.forward(packing, range(len(by_layer)), rows, by_layer, False)[0]
+
     def backward(
         self, tape: RnnTape, dy: Array, final: States, retain: bool
     ) -> tuple[Array, States]:

@@ -17,7 +17,6 @@ struct Arguments {
   i64 width, source_rows;
   Selection selection;
   Strided<Real> target, source;
-  double nothing;
   INPUTS
 };
 

@@ -55,7 +55,7 @@ KERNEL void __launch_bounds__(512) run(const Arguments arguments) {
       rows[n] = selection.target(entry), stored[n] = wanted == entry && member == 0 ? count : 0;
       old[n] = read(arguments.target, rows[n], col, stored[n]);
       Real* sums = mixture[n].of;
-      UNROLL for (int k = 0; k < SLICE; ++k) sums[k] = arguments.nothing;
+      UNROLL for (int k = 0; k < SLICE; ++k) sums[k] = 0;
       if (!LISTS) {
         if (const Index row = selection.sources[entry]; row >= 0) mixture[n] = source(row);
         continue;

@@ -31,7 +31,7 @@ KERNEL void __launch_bounds__(256) run(const Arguments arguments) {
     const Index row = selection.sources[entry];
     const Real* source = arguments.source.address(row, col);
     UNROLL for (int k = 0; k < STRIP; ++k)
-      mixture[k] = row >= 0 && k < count ? source[k * source_step] : Real(arguments.nothing);
+      mixture[k] = row >= 0 && k < count ? source[k * source_step] : 0;
   }
   UNROLL for (int k = 0; k < STRIP; ++k)
     if (k < count) target[k * target_step] = formula(arguments, old[k], mixture[k]);

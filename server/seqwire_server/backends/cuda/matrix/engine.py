@@ -73,12 +73,11 @@ class CudaMatrices(MatrixEngine):
         source: Array,
         selection: Selection,
         *scalars: float,
-        nothing: float = 0.0,
     ) -> None:
         if not (selection.count and target.size):
             return
         self._graphs.keep(selection)
-        rest = selection, scalars, nothing, self._shared_limit
+        rest = selection, scalars, self._shared_limit
         if not is_worth_turning(source, selection):
             self._run(plan_mix(formula, target, source, *rest))
             return

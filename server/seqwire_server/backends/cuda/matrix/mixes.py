@@ -32,14 +32,13 @@ def plan_mix(
     source: Array,
     selection: Selection,
     scalars: Sequence[float],
-    nothing: float,
     shared_limit: int,
 ) -> Launch:
     count, width = selection.count, target.shape[1]
     tables = selection.starts, selection.stops, selection.sources, selection.targets
     fields = [
         *(width, len(source), count, *tables, selection.weights),
-        *(target, *steps(target), source, *steps(source), nothing, *scalars),
+        *(target, *steps(target), source, *steps(source), *scalars),
     ]
     inputs = [None, None, *["Scalar"] * len(scalars)]
     macros = {
