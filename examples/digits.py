@@ -21,6 +21,7 @@ from g2p import edit_distance, one_cycle
 
 SYMBOLS = "-0123456789"  # By class. The first is the blank.
 TEST_TAKES = 5  # The data set's own split: takes 0 to 4 are for testing.
+GUIDED = 0.4  # The share of training in which the model is told when to answer.
 UNTIMELY = np.float32([0] + [-20] * 10)  # Added to each class's log-probability.
 SHADES = np.array(list(" .:+#@"))
 
@@ -56,21 +57,21 @@ class Model:
             [self.rnn, self.head], weight_decay=0.05, decoupled=True, max_grad_norm=1.0
         )
         for step in track(range(steps), "training", transient=True):
-            loss = self.add_gradients(next(batches))
+            loss = self.add_gradients(next(batches), guided=step < GUIDED * steps)
             adam.lr = self.recipe.peak_lr * one_cycle(step / steps)
             adam.step()
         print(f"loss {loss.item():.3f} after {time.perf_counter() - started:.1f} s")
 
-    def add_gradients(self, batch: Batch) -> seqwire.Tensor:
+    def add_gradients(self, batch: Batch, guided: bool) -> seqwire.Tensor:
         """Return the loss.
 
         Left to itself, a model that cannot look ahead learns to guess each digit as it begins.
-        So the paths that name one at any time but its end are made to count for almost nothing.
+        While it is guided, paths that name one at any time but its end count for almost nothing.
         """
         encoded = self.rnn.forward(batch.rows, batch.lengths, training=True)
         scores = self.head.forward(encoded.y, training=True)
         log_probs = by_row(scores.y).apply_log_softmax_per_row()
-        timely = scores.y + ~batch.due[..., None] * UNTIMELY
+        timely = scores.y + ~batch.due[..., None] * UNTIMELY if guided else scores.y
         labels = (batch.digits + 1).tolist()
         result = self.ctc.loss(timely, labels, batch.lengths, reduction="mean")
         by_row(result.grad).diff_log_softmax_per_row(log_probs, by_row(result.grad))
