@@ -18,6 +18,7 @@ import rnn
 import seqwire
 import sharing
 import small
+import streams
 import training
 import transfer
 import wire
@@ -35,6 +36,7 @@ ON_THE_GPU = {
     "matrices": matrices.run,
     "products": products.run,
     "small": small.run,
+    "streams": streams.run,
     "latency": wire.run_latency,
     "commands": wire.run_commands,
     "transfer": transfer.run,

@@ -8,6 +8,7 @@ import seqwire
 from crowd import kill_clients, results_of
 from learner import Learner
 from processes import eventually
+from seqwire._link.waiting import finish_now
 from seqwire.v1.compute_pb2 import Command
 from wire import get_info
 
@@ -70,7 +71,7 @@ def with_gaps(gpu):
     whole = {"read": {"source": {"handle": pitched._id}}}  # With the padding of its rows.
     return [
         *(tensor.numpy().tobytes() for tensor in tensors),
-        gpu._link.ask(Command(**whole)).read_chunk.data,
+        finish_now(gpu._link.ask(Command(**whole))).read_chunk.data,
         repr((ctc.align(x, labels, lengths), ctc.decode(x, lengths, beam=3, nbest=3))),
     ]
 

@@ -10,7 +10,7 @@ from seqwire._connect import connect, local
 from seqwire._matrix import Int32Pair, Matrix, MatrixDim, MatrixElement, StructuredMatrix, Vector
 from seqwire._profile import OperationProfile, Profile
 from seqwire._program import Program
-from seqwire._session import Info, Limits, Session
+from seqwire._session import Info, Limits, ModelInfo, Session
 from seqwire._tensor import Tensor
 from seqwire._version import __version__
 from seqwire.errors import (
@@ -29,10 +29,11 @@ if TYPE_CHECKING:
     from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
     from seqwire._layer import Layer
     from seqwire._optimizers import Adam, Optimizer, Sgd
+    from seqwire._recognize import Recognition, Transcript
     from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
 
 # These load when one of their names is first used, which keeps this import quick.
-_DEFERRED = ("_layer", "_ctc", "_feedforward", "_optimizers", "_rnn", "_checkpoint")
+_DEFERRED = ("_layer", "_ctc", "_feedforward", "_optimizers", "_rnn", "_checkpoint", "_recognize")
 
 __all__ = [
     "Adam",
@@ -53,11 +54,13 @@ __all__ = [
     "Matrix",
     "MatrixDim",
     "MatrixElement",
+    "ModelInfo",
     "OperationProfile",
     "Optimizer",
     "OutOfMemoryError",
     "Profile",
     "Program",
+    "Recognition",
     "Rnn",
     "RnnBackendState",
     "RnnGradients",
@@ -71,6 +74,7 @@ __all__ = [
     "Span",
     "StructuredMatrix",
     "Tensor",
+    "Transcript",
     "UnavailableError",
     "UnsupportedError",
     "Vector",
@@ -89,8 +93,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
 
     def __getattr__(name: str) -> object:
-        if name == "kaldi":
-            return importlib.import_module("seqwire.kaldi")
+        if name in ("aio", "kaldi"):
+            return importlib.import_module(f"seqwire.{name}")
         for module in _DEFERRED if name in __all__ else ():
             if name in (names := vars(importlib.import_module(f"seqwire.{module}"))):
                 return globals().setdefault(name, names[name])

@@ -14,9 +14,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from seqwire._layer import Layer
+from seqwire._link.waiting import Steps, finish_now
 from seqwire._part import Part
 from seqwire._rules import checks
 from seqwire._rules.checks import invalid, operation
+from seqwire._tensor import read_all
 from seqwire.errors import SeqwireError
 
 FORMAT_VERSION = 1
@@ -37,19 +39,34 @@ def save(
 
     The file is replaced whole or not at all. `metadata` is anything that JSON can hold.
     """
+    finish_now(saving(path, metadata, parts))
+
+
+def saving(
+    path: str | os.PathLike[str], metadata: Mapping[str, Any] | None, parts: Mapping[str, Part]
+) -> Steps[None]:
     _check_parts(parts)
     try:
         extra = json.dumps({} if metadata is None else dict(metadata), default=_plain)
     except (TypeError, ValueError) as error:
         raise invalid("metadata", f"no JSON ({error})", "a dict that JSON can hold") from error
-    arrays = {
-        f"{name}.{key}": array
-        for name, part in parts.items()
-        for key, array in part.state_dict().items()
+    # Every read is queued before any is waited for, so that the file is of one moment.
+    tensors = {
+        f"{name}.{key}": each for name, part in parts.items() for key, each in part._state.items()
     }
+    described = {
+        name: {"kind": part._kind, "arguments": vars(part._settings)}
+        for name, part in parts.items()
+    }
+    states = {
+        name: part._get_random_state() for name, part in parts.items() if isinstance(part, Layer)
+    }
+    arrays = dict(zip(tensors, (yield from read_all(tensors.values())), strict=True))
+    for name, state in states.items():
+        described[name]["random_state"] = f"{(yield state).random_state:016x}"
     header = {
         "seqwire.format_version": str(FORMAT_VERSION),
-        "seqwire.parts": json.dumps({name: _describe(part) for name, part in parts.items()}),
+        "seqwire.parts": json.dumps(described),
         "seqwire.metadata": extra,
     }
     _replace(Path(path), safetensors.numpy.save(arrays, header))
@@ -62,12 +79,16 @@ def load(path: str | os.PathLike[str], **parts: Part) -> dict[str, Any]:
     Layers get their parameters and their place in the dropout sequence; optimisers get their
     state and their settings. Nothing changes unless everything fits.
     """
+    return finish_now(loading(path, parts))
+
+
+def loading(path: str | os.PathLike[str], parts: Mapping[str, Part]) -> Steps[dict[str, Any]]:
     _check_parts(parts)
     with reading(path):
         described, metadata, arrays = read_parts(path, lambda name, _: name in parts)
         restores = [_prepare(name, part, described, arrays) for name, part in parts.items()]
     for link in {part._link for part in parts.values()}:
-        link.sync()  # The server has the new state, so nothing can fail from here on.
+        yield from link.sync()  # The server has the new state, so nothing can fail from here on.
     for restore in restores:
         restore()
     return metadata
@@ -102,6 +123,7 @@ def _check_parts(parts: Mapping[str, object]) -> None:
             raise invalid(name, f"a {type(part).__name__}", "a layer or an optimiser")
         if "." in name:
             raise invalid("a part's name", repr(name), "one without a dot")
+        part._check_open()
 
 
 def _plain(value: Any) -> Any:
@@ -109,13 +131,6 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"it holds a {type(value).__name__}")
     return value.tolist()
-
-
-def _describe(part: Part) -> dict[str, Any]:
-    description = {"kind": part._kind, "arguments": vars(part._settings)}
-    if isinstance(part, Layer):
-        description["random_state"] = f"{part._get_random_state():016x}"
-    return description
 
 
 def _replace(path: Path, data: bytes) -> None:

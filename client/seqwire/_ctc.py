@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from seqwire._host import HostArray, numeric
+from seqwire._link.waiting import Steps, waits
 from seqwire._part import Resource
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, operation
@@ -26,6 +27,7 @@ from seqwire._tensor import (
     new_tensor,
     operands,
     optional,
+    read_all,
 )
 from seqwire._wire import REDUCTIONS as REDUCTION_NAMES
 from seqwire._wire import encode_settings
@@ -140,14 +142,15 @@ class Ctc(Resource):
         self._link.send(Command(create_ctc=pb.CreateCtc(result=self._id, settings=settings)))
 
     @operation("set_ctc")
-    def set(self, **options: Any) -> Self:
+    @waits
+    def set(self, /, **options: Any) -> Steps[Self]:
         """Change any of the constructor's options. Waits for the server to accept them."""
         for name in options:
             checks.choice("option", name, vars(self._settings))
         changed = dataclasses.replace(self._settings, **options)
         settings = encode_settings(changed, pb.CtcSettings)
         self._link.send(Command(set_ctc=pb.SetCtc(ctc=self._id, settings=settings)))
-        self._link.sync()
+        yield from self._link.sync()
         self._settings = changed
         return self
 
@@ -189,6 +192,7 @@ class Ctc(Resource):
         return CtcResult(loss, gradient)
 
     @operation("ctc_decode")
+    @waits
     def decode(
         self,
         x: TensorLike,
@@ -196,7 +200,7 @@ class Ctc(Resource):
         *,
         beam: int = 1,
         nbest: int = 1,
-    ) -> list[list[Hypothesis]]:
+    ) -> Steps[list[list[Hypothesis]]]:
         """Find the most probable label sequences. Waits for the result.
 
         Args:
@@ -220,24 +224,25 @@ class Ctc(Resource):
             **operands(x=scores, input_lengths=lengths),
         )
         self._link.send(Command(ctc_decode=command))
-        futures = [tensor.fetch() for tensor in (labels, totals, starts)]
+        arrays = yield from read_all([labels, totals, starts])
         return [
             [
                 Hypothesis(found[found >= 0].tolist(), float(score), at[at >= 0].tolist())
                 for found, score, at in zip(*sequence, strict=True)
                 if score != -np.inf or beam == 1
             ]
-            for sequence in zip(*(future.result() for future in futures), strict=True)
+            for sequence in zip(*arrays, strict=True)
         ]
 
     @operation("ctc_align")
+    @waits
     def align(
         self,
         x: TensorLike,
         labels: "TensorLike | Sequence[TensorLike]",
         input_lengths: "TensorLike | None" = None,
         label_lengths: "TensorLike | None" = None,
-    ) -> list[Alignment]:
+    ) -> Steps[list[Alignment]]:
         """Find each sequence's best path through its labels. Waits for the result.
 
         The arguments are those of `loss`.
@@ -255,20 +260,21 @@ class Ctc(Resource):
             **operands(x=scores, labels=targets, input_lengths=lengths, label_lengths=counts),
         )
         self._link.send(Command(ctc_align=command))
-        futures = [tensor.fetch() for tensor in (path, by_frame, totals)]
+        arrays = yield from read_all([path, by_frame, totals])
         return [
             Alignment(classes, each, float(score), self._settings.blank)
-            for classes, each, score in zip(*(future.result() for future in futures), strict=True)
+            for classes, each, score in zip(*arrays, strict=True)
         ]
 
     @operation("get_ctc_workspace")
+    @waits
     def workspace_size(
         self,
         shape: Sequence[int],
         labels: "TensorLike | Sequence[TensorLike]",
         input_lengths: "TensorLike | None" = None,
         label_lengths: "TensorLike | None" = None,
-    ) -> int:
+    ) -> Steps[int]:
         """A bound on the bytes that `loss` needs for such an x, beyond x and its results."""
         x = self._settings.widest(as_sizes("shape", shape))
         lengths = optional(self._link, "input_lengths", input_lengths, "int64")
@@ -278,7 +284,7 @@ class Ctc(Resource):
             shape=x.shape,
             **operands(labels=targets, input_lengths=lengths, label_lengths=counts),
         )
-        return self._link.ask(Command(get_ctc_workspace=query)).workspace_bytes
+        return (yield from self._link.ask(Command(get_ctc_workspace=query))).workspace_bytes
 
     def _labels(
         self, labels: object, label_lengths: object, batch: int

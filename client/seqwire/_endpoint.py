@@ -30,6 +30,15 @@ class Endpoint:
             return grpc.insecure_channel(self.address, _OPTIONS)
         return grpc.secure_channel(self.address, self.credentials, _OPTIONS)
 
+    def open_aio_channel(self) -> "grpc.aio.Channel":
+        if self.credentials is None:
+            return grpc.aio.insecure_channel(self.address, _OPTIONS)
+        return grpc.aio.secure_channel(self.address, self.credentials, _OPTIONS)
+
+    def call_metadata(self) -> tuple[tuple[str, str], ...]:
+        """With a new key by which a proxy can route."""
+        return *self.metadata, ("seqwire-session", os.urandom(16).hex())
+
 
 def find_endpoint(
     address: str | None,

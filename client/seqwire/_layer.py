@@ -1,5 +1,6 @@
 """The base of all layers."""
 
+from concurrent.futures import Future
 from typing import Any, ClassVar
 
 from seqwire._part import Part
@@ -9,7 +10,7 @@ from seqwire._session import Session, link_of
 from seqwire._tensor import Tensor, new_tensor
 from seqwire._wire import encode_settings
 from seqwire.v1 import layer_pb2 as pb
-from seqwire.v1.compute_pb2 import Command
+from seqwire.v1.compute_pb2 import Command, Reply
 
 
 class Layer(Part):
@@ -56,9 +57,9 @@ class Layer(Part):
         super().close()
         self._gradients = {}
 
-    def _get_random_state(self) -> int:
+    def _get_random_state(self) -> Future[Reply]:
         command = Command(get_random_state=pb.GetRandomState(layer=self._id))
-        return self._link.ask(command).random_state
+        return self._link.request(command, lambda reply: reply)
 
     def _set_random_state(self, state: int) -> None:
         self._link.send(Command(set_random_state=pb.SetRandomState(layer=self._id, state=state)))

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self
 from numpy.typing import NDArray
 
 from seqwire._link import Handle, Link
+from seqwire._link.waiting import Steps, waits
 from seqwire._rules import checks
 from seqwire._rules.checks import operation
-from seqwire._tensor import Tensor, TensorLike, resident
+from seqwire._tensor import Tensor, TensorLike, read_all, resident
 
 
 class Resource:
@@ -55,11 +56,12 @@ class Part(Resource):
         self._state = {}
 
     @operation("state_dict")
-    def state_dict(self) -> dict[str, NDArray[Any]]:
+    @waits
+    def state_dict(self) -> Steps[dict[str, NDArray[Any]]]:
         """Read the state, as arrays by name."""
         self._check_open()
-        futures = {name: tensor.fetch() for name, tensor in self._state.items()}
-        return {name: future.result() for name, future in futures.items()}
+        names = list(self._state)
+        return dict(zip(names, (yield from read_all(self._state.values())), strict=True))
 
     @operation("load_state_dict")
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from seqwire._link import Link
+from seqwire._link.waiting import Steps, finish_now
 from seqwire._rules.checks import invalid
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Command
@@ -59,20 +60,28 @@ class Profile:
 
 @contextlib.contextmanager
 def profiling(link: Link) -> Iterator[Profile]:
-    profile, stop = Profile(), Command(stop_profile={})
+    profile = start(link)
+    try:
+        yield profile
+    finally:
+        finish_now(stop(link, profile))
+
+
+def start(link: Link) -> Profile:
     if link.profiling:
         raise invalid("profile", "under way", "one at a time in a session", "FAILED_PRECONDITION")
     link.send(Command(start_profile={}))
     link.profiling = True
+    return Profile()
+
+
+def stop(link: Link, profile: Profile) -> Steps[None]:
+    link.profiling, command = False, Command(stop_profile={})
     try:
-        yield profile
-    finally:
-        link.profiling = False
-        try:
-            rows = link.ask(stop).profile.operations
-        except SeqwireError:
-            link.ask(stop)  # The first was skipped, after a failure in the block.
-            raise
+        rows = (yield from link.ask(command)).profile.operations
+    except SeqwireError:
+        yield from link.ask(command)  # The first was skipped, after a failure in the block.
+        raise
     for row in sorted(rows, key=lambda row: -row.device_seconds):
         fields = (getattr(row, name) for name in OperationProfile._fields)
         profile.operations[row.operation] = OperationProfile._make(fields)

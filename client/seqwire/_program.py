@@ -1,7 +1,6 @@
 """Recorded programs."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
 from seqwire._link import Handle, Link
@@ -44,15 +43,15 @@ class Program:
 
 @contextlib.contextmanager
 def recording(link: Link) -> Iterator[Program]:
-    program, thread = Program(link), threading.get_ident()
-    recorder = link.recorders[thread] = program._recorder
+    program, caller = Program(link), link.who()
+    recorder = link.recorders[caller] = program._recorder
     try:
         yield program
     except BaseException:
         program.close()
         raise
     finally:
-        del link.recorders[thread]
+        del link.recorders[caller]
     if program._handle is not None:
         finish = pb.FinishProgram(program=program._handle.id, commands=recorder.commands)
         link.send(pb.Command(finish_program=finish))
@@ -62,9 +61,9 @@ def recording(link: Link) -> Iterator[Program]:
 @contextlib.contextmanager
 def unrecorded(link: Link) -> Iterator[None]:
     """Run this thread's commands at once, even within a recorded block."""
-    recorder = link.recorders.pop(thread := threading.get_ident(), None)
+    recorder = link.recorders.pop(caller := link.who(), None)
     try:
         yield
     finally:
         if recorder:
-            link.recorders[thread] = recorder
+            link.recorders[caller] = recorder

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from seqwire._layer import Layer
 from seqwire._link import Handle, Link
+from seqwire._link.waiting import Steps, waits
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, Shape, operation
 from seqwire._rules.rnn import RnnSettings, RnnShapes
@@ -209,9 +210,11 @@ class Rnn(Layer):
         return run
 
     @operation("get_rnn_state")
-    def backend_state(self) -> RnnBackendState:
+    @waits
+    def backend_state(self) -> Steps[RnnBackendState]:
         """Ask the server which engine runs this layer, why, and what it has cached."""
-        state = self._link.ask(Command(get_rnn_state=pb.GetRnnState(layer=self._id))).rnn_state
+        query = Command(get_rnn_state=pb.GetRnnState(layer=self._id))
+        state = (yield from self._link.ask(query)).rnn_state
         fields = _fields(RnnBackendState, state)
         fields["slots"] = tuple(RnnSlot(**_fields(RnnSlot, slot)) for slot in state.slots)
         return RnnBackendState(**fields)

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import DTypeLike
 
 from seqwire._link import Link
+from seqwire._link.waiting import Steps, waits
 from seqwire._matrix import Matrix, StructuredMatrix, structured
 from seqwire._matrix.matrix import densify, new_matrix
 from seqwire._profile import Profile, profiling
@@ -20,6 +21,9 @@ from seqwire.v1.compute_pb2 import Command, GetSessionInfo
 from seqwire.v1.layer_pb2 import Seed
 from seqwire.v1.tensor_pb2 import Concatenate, Zeros
 
+if TYPE_CHECKING:
+    from seqwire._recognize import Recognition
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
@@ -28,6 +32,7 @@ class Limits:
     memory_bytes: int
     session_memory_bytes: int
     max_sessions: int
+    max_streams: int
     max_handles: int
     max_rank: int
     max_message_bytes: int
@@ -36,6 +41,15 @@ class Limits:
     max_queued_messages: int
     max_program_bytes: int
     lease_seconds: float
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model that `Session.recognize` can use: the features in a frame, and its CTC classes."""
+
+    input_size: int
+    classes: int
+    blank: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +63,7 @@ class Info:
     session_bytes: int
     server_bytes: int
     limits: Limits
+    models: dict[str, ModelInfo]
 
 
 class Session:
@@ -166,12 +181,21 @@ class Session:
         """Measure each operation of the session during a `with` block, whose end waits."""
         return profiling(self._link)
 
-    def sync(self) -> None:
-        """Wait until the device has finished all that was queued, and raise any failure."""
-        self._link.sync()
+    @operation("recognize")
+    def recognize(self, model: str) -> "Recognition":
+        """Open a stream to one of the models that the server has loaded."""
+        from seqwire._recognize import Recognition
 
-    def info(self) -> Info:
-        info = self._link.ask(Command(get_session_info=GetSessionInfo())).session_info
+        return Recognition(self._link, model)
+
+    @waits
+    def sync(self) -> Steps[None]:
+        """Wait until the device has finished all that was queued, and raise any failure."""
+        return self._link.sync()
+
+    @waits
+    def info(self) -> Steps[Info]:
+        info = (yield from self._link.ask(Command(get_session_info=GetSessionInfo()))).session_info
         server, limits = info.server, info.server.limits
         return Info(
             backend=server.backend,
@@ -180,6 +204,10 @@ class Session:
             session_bytes=info.session_bytes,
             server_bytes=server.server_bytes,
             limits=Limits(**{each.name: getattr(limits, each.name) for each in fields(Limits)}),
+            models={
+                each.name: ModelInfo(each.input_size, each.classes, each.blank)
+                for each in server.models
+            },
         )
 
     def close(self) -> None:

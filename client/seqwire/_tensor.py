@@ -1,8 +1,7 @@
 """Tensors that live on the server."""
 
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Number
 from typing import Any, Self, TypeAlias
 
@@ -12,6 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from seqwire._framing import BULK_BYTES, opening
 from seqwire._host import Download, HostArray
 from seqwire._link import Handle, Link
+from seqwire._link.pipeline import Answer
+from seqwire._link.waiting import Steps, waits
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import MAX_ELEMENTS, Shape, invalid, operation
 from seqwire._rules.layout import Layout
@@ -79,15 +80,17 @@ class Tensor:
     # Reading
 
     @operation("read")
-    def fetch(self) -> Future[NDArray[Any]]:
+    def fetch(self) -> Answer[NDArray[Any]]:
         """Start reading the values as they are at this point in the queue, without waiting.
 
-        The future's callbacks run on the thread that receives replies: they must not wait for one.
+        Returns a `concurrent.futures.Future` that can also be awaited. Its callbacks run on the
+        thread that receives replies: they must not wait for one.
         """
         return self._link.request(*self._read())
 
     @operation("read")
-    def numpy(self) -> NDArray[Any]:
+    @waits
+    def numpy(self) -> Steps[NDArray[Any]]:
         """Wait for the values, and return them as a new array. bfloat16 comes as float32."""
         return self._link.call(*self._read())
 
@@ -95,28 +98,39 @@ class Tensor:
         return Command(read=pb.Read(source=self._operand())), Download(self._shape, self._dtype)
 
     @operation("read")
-    def item(self) -> Any:
+    @waits
+    def item(self) -> Steps[Any]:
         """Wait for the only element, and return it as a Python number."""
         if math.prod(self._shape) != 1:
             raise invalid("tensor.shape", self._shape, "exactly one element")
-        return self.numpy().item()
+        return (yield from self._link.call(*self._read())).item()
+
+    @waits
+    def _converted(self, convert: Callable[[NDArray[Any]], Any]) -> Steps[Any]:
+        return convert((yield from self._link.call(*self._read())))
+
+    def _blocking(self) -> Self:
+        if self._link.for_asyncio:
+            raise TypeError("this would block the event loop; await the tensor's numpy() or item()")
+        return self
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise invalid("copy", False, "True or None, since the values are on the server")
-        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+        values = self._blocking().numpy()
+        return values if dtype is None else values.astype(dtype, copy=False)
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._blocking().item())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._blocking().item())
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self._blocking().item())
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self._blocking().item(), spec) if spec else repr(self)
 
     def __eq__(self, other: object) -> bool:
         """Identity between tensors. Python's answer to `loss == 0` would be a silent False."""
@@ -287,6 +301,14 @@ _CLASSES: dict[tuple[int, str], type[Tensor]] = {}
 def new_tensor(link: Link, shape: Shape, dtype: str) -> Tensor:
     """Name the result of a command that is yet to be sent."""
     return _CLASSES.get((len(shape), dtype), Tensor)(link.new_handle(), shape, dtype)
+
+
+def read_all(tensors: Iterable[Tensor]) -> Steps[list[NDArray[Any]]]:
+    """In one round trip."""
+    arrays = []
+    for future in [tensor.fetch() for tensor in tensors]:
+        arrays.append((yield future))
+    return arrays
 
 
 def upload(link: Link, array: HostArray) -> Tensor:

@@ -50,9 +50,22 @@ def _seconds(name: str, meaning: str) -> Any:
     return _option(name, meaning, parser=parse, metavar="SECONDS")
 
 
+def _models(given: list[str]) -> dict[str, Path]:
+    models = {}
+    for text in given:
+        if not (found := re.fullmatch(r"([\w.-]{1,64})=(.+)", text)):
+            raise typer.BadParameter(
+                f"{text!r} is not NAME=FILE, with a name of letters and digits"
+            )
+        if found[1] in models:
+            raise typer.BadParameter(f"two models are named {found[1]!r}")
+        models[found[1]] = Path(found[2]).expanduser()
+    return models
+
+
 @app.callback()
 def seqwire() -> None:
-    """CTC loss and recurrent layers on a shared GPU, over gRPC."""
+    """CTC loss, recurrent layers and Kaldi's matrices on a shared GPU, over gRPC."""
 
 
 @app.command()
@@ -69,6 +82,16 @@ def serve(
     max_sessions: Annotated[
         int, _option("max-sessions", "How many may be open.", min=1, max=10**6)
     ] = Options.max_sessions,
+    models: Annotated[
+        list[str] | None,
+        _option("model", "Serve a saved model to streams. May be repeated.", metavar="NAME=FILE"),
+    ] = None,
+    max_streams: Annotated[
+        int, _option("max-streams", "How many may be open.", min=1, max=10**6)
+    ] = Options.max_streams,
+    max_batch: Annotated[
+        int | None, _option("max-batch", "The streams in a batch. 1 turns batching off.", min=1)
+    ] = None,
     lease: Annotated[
         float, _seconds("lease", "How long a session outlives its connection.")
     ] = Options.lease,
@@ -85,7 +108,8 @@ def serve(
     metrics: Annotated[str | None, _option("metrics", "HOST:PORT for Prometheus.")] = None,
 ) -> None:
     """Serve one device until interrupted. Prints the address once it is ready."""
-    options = Options(**locals())
+    given: dict[str, Any] = locals() | {"models": _models(models or [])}
+    options = Options(**given)
     log_to_stderr()
     try:
         transport.serve(options, lambda address: print(f"listening on {address}", flush=True))

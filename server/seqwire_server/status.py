@@ -54,6 +54,8 @@ def _details(channel: grpc.Channel, endpoint: Endpoint) -> dict[str, str]:
         f"a session may hold {limits.session_memory_bytes >> 20:,}",
         "sessions": f"{now.sessions:,} of {limits.max_sessions:,}; "
         f"{now.disconnected_sessions:,} disconnected",
+        "streams": f"{now.streams:,} of {limits.max_streams:,}, {rate('frames'):,.0f} frames/s; "
+        f"models: {', '.join(model.name for model in server.models) or 'none'}",
         "rates": f"{rate('commands'):,.0f} commands/s, {rate('received_bytes') / 1e6:,.1f} MB/s "
         f"in, {rate('sent_bytes') / 1e6:,.1f} MB/s out",
     }

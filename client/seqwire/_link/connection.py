@@ -1,7 +1,6 @@
 """The gRPC streams that carry a session, one after another."""
 
 import atexit
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -41,7 +40,7 @@ class Connection(threading.Thread):
         self.ended: Future[None] = Future()
         self.received_bytes = 0
         self._endpoint = endpoint
-        self._metadata = (*endpoint.metadata, ("seqwire-session", os.urandom(16).hex()))
+        self._metadata = endpoint.call_metadata()
         self._outbox = outbox
         self._pipeline = pipeline
         self._responses = Received()

@@ -5,14 +5,16 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import grpc
 
 from seqwire._endpoint import Endpoint
 from seqwire._link.connection import Connection
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline
 from seqwire._link.recorder import Recorder
+from seqwire._link.waiting import Steps
 from seqwire._wire import keep_chunks_on_the_heap
 from seqwire.errors import SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Command, Reply, Sync
@@ -46,12 +48,17 @@ class Link(_OnServer):
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         keep_chunks_on_the_heap()
         self.address = endpoint.address
+        self.endpoint = endpoint
+        self.for_asyncio = False
+        self.who: Callable[[], object] = threading.get_ident  # Names the present caller.
         self.outbox = Outbox()
         self._pipeline = Pipeline(self.outbox)
         self._handles = itertools.count(1)
         self._pid = os.getpid()
         self.profiling = False
-        self.recorders: dict[int, Recorder] = {}  # By the thread that records.
+        self._channel: grpc.Channel | None = None
+        self._opening = threading.Lock()
+        self.recorders: dict[object, Recorder] = {}  # By who records.
         self.encoded_calls: dict[object, Any] = {}  # Matrix calls that were checked before.
         self._connection = Connection(endpoint, self.outbox, self._pipeline)
         self._connection.start()
@@ -70,7 +77,12 @@ class Link(_OnServer):
     @property
     def recorder(self) -> Recorder | None:
         """What records this thread's commands, if anything does."""
-        return self.recorders.get(threading.get_ident())
+        return self.recorders.get(self.who())
+
+    def serve_asyncio(self, who: Callable[[], object]) -> None:
+        """Have methods that wait return awaitables, and treat tasks as threads otherwise are."""
+        self.for_asyncio, self.who = True, who
+        self._pipeline.serve_tasks(who)
 
     def new_handle(self) -> "Handle":
         return Handle(self, next(self._handles))
@@ -83,25 +95,37 @@ class Link(_OnServer):
         """As `send`, for a serialised Command without its id. Its last bytes may come apart."""
         self._submit(command, None, tail)
 
-    def request(self, command: Command, collect: Collector[_T]) -> Future[_T]:
+    def request(self, command: Command, collect: Collector[_T]) -> Answer[_T]:
         """Send a command now, and return the future of what `collect` makes of its replies."""
         answer = self._pipeline.new_answer(collect)
         self._submit(command.SerializeToString(), answer)
         return answer
 
-    def call(self, command: Command, collect: Collector[_T]) -> _T:
+    def call(self, command: Command, collect: Collector[_T]) -> Steps[_T]:
         """As `request`, and wait for the result."""
         answer = self._pipeline.new_answer(collect)
         answer.private = True
         self._submit(command.SerializeToString(), answer)
-        return answer.result()
+        result: _T = yield answer
+        return result
 
-    def ask(self, command: Command) -> Reply:
+    def ask(self, command: Command) -> Steps[Reply]:
         """Send a command that has one reply, and wait for that."""
         return self.call(command, _itself)
 
-    def sync(self) -> None:
-        self.ask(Command(sync=Sync()))
+    def sync(self) -> Steps[None]:
+        yield from self.ask(Command(sync=Sync()))
+
+    def channel(self) -> grpc.Channel:
+        """A connection for calls beside the session's own stream. It closes with the session."""
+        self._check_process()
+        with self._opening:
+            if self._channel is None:
+                channel = self._channel = self.endpoint.open_channel()
+                self.after_end(channel.close)
+        if self._connection.ended.done():
+            raise SessionLostError("the session has ended")
+        return self._channel
 
     def after_end(self, action: Callable[[], object]) -> None:
         """Run `action` once the session has ended. `close` waits for it."""
@@ -117,14 +141,17 @@ class Link(_OnServer):
         self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None
     ) -> None:
         """Every command but a free passes through here, on the thread that issued it."""
+        self._check_process()
+        if self.recorders and tail is None and (recorder := self.recorder):
+            command = recorder.divert(command)
+        self._pipeline.submit(command, answer, tail)
+
+    def _check_process(self) -> None:
         if os.getpid() != self._pid:
             raise SessionLostError(
                 "this session belongs to the parent process. Start workers with the 'spawn' "
                 "method, and connect in each"
             )
-        if self.recorders and tail is None and (recorder := self.recorder):
-            command = recorder.divert(command)
-        self._pipeline.submit(command, answer, tail)
 
 
 def _itself(reply: Reply) -> Reply:

@@ -7,14 +7,16 @@ training step without the first.
 """
 
 import copy
+import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from seqwire._link.outbox import Outbox
+from seqwire._link.waiting import arrival
 from seqwire._wire import decode_error
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Acknowledge, Command, Reply
@@ -27,7 +29,7 @@ Collector = Callable[..., _T | None]
 
 
 class _Caller:
-    """A thread that sends commands."""
+    """A thread that sends commands, or an asyncio task."""
 
     last_id = 0
     unheard: Reply | None = None
@@ -37,6 +39,20 @@ class _Local(threading.local):
     caller: _Caller | None = None
 
 
+class _TaskLocal:
+    def __init__(self, who: Callable[[], object]) -> None:
+        self._who = who
+        self._callers: weakref.WeakKeyDictionary[object, _Caller] = weakref.WeakKeyDictionary()
+
+    @property
+    def caller(self) -> _Caller | None:
+        return self._callers.get(self._who())
+
+    @caller.setter
+    def caller(self, caller: _Caller) -> None:
+        self._callers[self._who()] = caller
+
+
 class Answer(Future[_T]):
     """A future that reports when somebody has seen its failure."""
 
@@ -44,7 +60,7 @@ class Answer(Future[_T]):
         super().__init__()
         self.set_running_or_notify_cancel()  # A command cannot be called back.
         self.collect = collect
-        self.private = False  # Only its caller has it, so it has no callbacks.
+        self.private = False  # Only its caller has it, so no callback of the user's is on it.
         self._on_heard = on_heard
         self._failure: Reply | None = None
 
@@ -64,6 +80,10 @@ class Answer(Future[_T]):
             raise copy.copy(error) from error.__cause__
         return super().result()
 
+    def __await__(self) -> Generator[Any, None, _T]:
+        yield from arrival(self).__await__()
+        return self.result()
+
 
 class Pipeline:
     def __init__(self, outbox: Outbox) -> None:
@@ -72,17 +92,27 @@ class Pipeline:
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
         self._waiting: dict[int, Answer[Any]] = {}
-        self._local = _Local()
+        self._local: _Local | _TaskLocal = _Local()
+        self._may_block = True
         self._callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
         self._unacknowledged: Reply | None = None
         self._ended: SeqwireError | None = None
 
     def new_answer(self, collect: Collector[_T]) -> Answer[_T]:
-        return Answer(collect, self._heard)
+        if self._may_block:
+            return Answer(collect, self._heard)
+        # `gather` and `wait_for` await in a task of their own, on behalf of the one that asked.
+        asker = self._local.caller or self._new_caller()
+        return Answer(collect, functools.partial(self._heard, asker=asker))
+
+    def serve_tasks(self, who: Callable[[], object]) -> None:
+        """From now on callers are what `who` names, and queueing never holds them back."""
+        self._local, self._may_block = _TaskLocal(who), False
 
     def submit(self, command: bytes, answer: Answer[Any] | None, tail: memoryview | None) -> None:
         """Queue a command, unless it is skipped because of a failure."""
-        self._outbox.wait_for_room()
+        if self._may_block:
+            self._outbox.wait_for_room()
         with self._lock:
             if self._ended is not None:
                 raise copy.copy(self._ended) from self._ended.__cause__
@@ -129,14 +159,15 @@ class Pipeline:
         while self._waiting:
             self._waiting.popitem()[1].set_exception(reason)
 
-    def _heard(self, failure: Reply) -> None:
+    def _heard(self, failure: Reply, asker: _Caller | None = None) -> None:
         with self._lock:
             if self._unacknowledged is failure:
                 self._unacknowledged = None
                 acknowledge = Command(acknowledge=Acknowledge(command_id=failure.command_id))
                 self._outbox.put(acknowledge.SerializeToString(), 0)
-            if (caller := self._local.caller) and caller.unheard is failure:
-                caller.unheard = None
+            for caller in (self._local.caller, asker):
+                if caller and caller.unheard is failure:
+                    caller.unheard = None
 
     def _new_caller(self) -> _Caller:
         caller = self._local.caller = _Caller()

@@ -112,5 +112,6 @@ class Indexed(Members):
     ) -> tuple[float, float] | tuple[Tensor, Tensor]:
         """self[r, c] += w / a[r, c] for each (r, c, w). Return sum(w * log(a[r, c])) and sum(w)."""
         totals = self._call("comp_objf_and_deriv", elements, a)
-        objective, weight = totals if resident else totals.numpy().tolist()
-        return objective, weight
+        if resident:
+            return totals[0], totals[1]
+        return cast("tuple[float, float]", totals._converted(lambda both: tuple(both.tolist())))

@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple, Self, cast
 
 from seqwire._link import Link
+from seqwire._link.waiting import Steps, waits
 from seqwire._matrix.activations import Activations
 from seqwire._matrix.arithmetic import Arithmetic
 from seqwire._matrix.copies import Copies
@@ -102,23 +103,26 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions, ran
     # New storage. Views that exist stay on the old.
 
     @operation("resize")
-    def resize(self, rows: int, cols: int) -> Self:
+    @waits
+    def resize(self, rows: int, cols: int) -> Steps[Self]:
         """self = zeros of that size, in new storage."""
         return self._become(self._successor(rows, cols))
 
     @operation("transpose")
-    def transpose(self) -> Self:
+    @waits
+    def transpose(self) -> Steps[Self]:
         """self = self.T, in new storage."""
         return self._become(self._successor(*self._shape[::-1]).copy_from_mat(self.T))
 
     @operation("assign")
-    def assign(self, other: TensorLike) -> Self:
+    @waits
+    def assign(self, other: TensorLike) -> Steps[Self]:
         """self = other, which may have the other precision; in new storage if its shape differs."""
         source = resident(self._link, "other", other, self._dtype)
         if source.shape == self._shape:
             return self._update("assign", source)
         fit("other", source.shape, "RC", {})
-        return self._become(self._successor(*source.shape)._update("assign", source))
+        return (yield from self._become(self._successor(*source.shape)._update("assign", source)))
 
     @operation("swap")
     def swap(self, mat: "Matrix") -> Self:
@@ -143,13 +147,14 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions, ran
             raise invalid(os.fspath(path), f"a vector of shape {values.shape}", "a matrix")
         return self.assign(values)
 
+    @waits
     def write(
         self, path: str | os.PathLike[str], *, binary: bool = True, compress: bool = False
-    ) -> None:
+    ) -> Steps[None]:
         """Save the matrix in Kaldi's format, on the client."""
         from seqwire import kaldi
 
-        kaldi.write_matrix(path, self, binary=binary, compress=compress)
+        kaldi.write_matrix(path, (yield self.fetch()), binary=binary, compress=compress)
 
     def _check_whole(self, name: str) -> None:
         has_dtype(name, self, *PRECISIONS)
@@ -162,8 +167,8 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions, ran
         self._check_whole("self")
         return new_matrix(self._link, rows, cols, self._dtype, pitched=self._layout is not None)
 
-    def _become(self, successor: "Matrix") -> Self:
-        self._link.sync()  # If the new storage could not be made, the old must stay.
+    def _become(self, successor: "Matrix") -> Steps[Self]:
+        yield from self._link.sync()  # If the new storage could not be made, the old must stay.
         self._exchange(successor)
         return self
 

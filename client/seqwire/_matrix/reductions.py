@@ -14,7 +14,10 @@ _N = TypeVar("_N", float, bool)
 
 
 def _deliver(result: Tensor, resident: bool, kind: type[_N]) -> _N | Tensor:
-    return result if resident else kind(result.item())
+    if resident:
+        return result
+    number: _N = result._converted(lambda value: kind(value.item()))
+    return number
 
 
 class Reductions(Members):

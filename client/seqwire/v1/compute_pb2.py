@@ -28,57 +28,58 @@ from seqwire.v1 import layer_pb2 as seqwire_dot_v1_dot_layer__pb2
 from seqwire.v1 import matrix_pb2 as seqwire_dot_v1_dot_matrix__pb2
 from seqwire.v1 import optimizer_pb2 as seqwire_dot_v1_dot_optimizer__pb2
 from seqwire.v1 import profile_pb2 as seqwire_dot_v1_dot_profile__pb2
+from seqwire.v1 import recognize_pb2 as seqwire_dot_v1_dot_recognize__pb2
 from seqwire.v1 import rnn_pb2 as seqwire_dot_v1_dot_rnn__pb2
 from seqwire.v1 import tensor_pb2 as seqwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18seqwire/v1/compute.proto\x12\nseqwire.v1\x1a\x14seqwire/v1/ctc.proto\x1a\x16seqwire/v1/error.proto\x1a\x16seqwire/v1/layer.proto\x1a\x17seqwire/v1/matrix.proto\x1a\x1aseqwire/v1/optimizer.proto\x1a\x18seqwire/v1/profile.proto\x1a\x14seqwire/v1/rnn.proto\x1a\x17seqwire/v1/tensor.proto\"\x9a\x01\n\x0eSessionRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.seqwire.v1.Hello\x12\x14\n\x0c\x62\x61tch_number\x18\x02 \x01(\x04\x12%\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x13.seqwire.v1.Command\x12\x1a\n\x12responses_received\x18\x04 \x01(\x04\x12\r\n\x05\x63lose\x18\x05 \x01(\x08\"\x88\x01\n\x0fSessionResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\"\n\x07replies\x18\x02 \x03(\x0b\x32\x11.seqwire.v1.Reply\x12\x18\n\x10\x62\x61tches_received\x18\x03 \x01(\x04\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"<\n\x05Hello\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x11\n\tresumable\x18\x02 \x01(\x08\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\"\x87\x0e\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12 \n\x04\x66ree\x18\x02 \x01(\x0b\x32\x10.seqwire.v1.FreeH\x00\x12 \n\x04sync\x18\x03 \x01(\x0b\x32\x10.seqwire.v1.SyncH\x00\x12.\n\x0b\x61\x63knowledge\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.AcknowledgeH\x00\x12\x36\n\x10get_session_info\x18\x05 \x01(\x0b\x32\x1a.seqwire.v1.GetSessionInfoH\x00\x12\"\n\x05zeros\x18\x06 \x01(\x0b\x32\x11.seqwire.v1.ZerosH\x00\x12$\n\x06upload\x18\x07 \x01(\x0b\x32\x12.seqwire.v1.UploadH\x00\x12/\n\x0cupload_chunk\x18\x08 \x01(\x0b\x32\x17.seqwire.v1.UploadChunkH\x00\x12 \n\x04read\x18\t \x01(\x0b\x32\x10.seqwire.v1.ReadH\x00\x12 \n\x04\x63opy\x18\n \x01(\x0b\x32\x10.seqwire.v1.CopyH\x00\x12 \n\x04\x63\x61st\x18\x0b \x01(\x0b\x32\x10.seqwire.v1.CastH\x00\x12,\n\narithmetic\x18\x0c \x01(\x0b\x32\x16.seqwire.v1.ArithmeticH\x00\x12$\n\x06matmul\x18\r \x01(\x0b\x32\x12.seqwire.v1.MatmulH\x00\x12.\n\x0b\x63oncatenate\x18\x0e \x01(\x0b\x32\x17.seqwire.v1.ConcatenateH\x00\x12/\n\x0c\x63reate_layer\x18\x14 \x01(\x0b\x32\x17.seqwire.v1.CreateLayerH\x00\x12\x31\n\rlayer_forward\x18\x15 \x01(\x0b\x32\x18.seqwire.v1.LayerForwardH\x00\x12\x33\n\x0elayer_backward\x18\x16 \x01(\x0b\x32\x19.seqwire.v1.LayerBackwardH\x00\x12 \n\x04seed\x18\x17 \x01(\x0b\x32\x10.seqwire.v1.SeedH\x00\x12\x36\n\x10get_random_state\x18\x18 \x01(\x0b\x32\x1a.seqwire.v1.GetRandomStateH\x00\x12\x36\n\x10set_random_state\x18\x19 \x01(\x0b\x32\x1a.seqwire.v1.SetRandomStateH\x00\x12-\n\x0brnn_forward\x18\x1e \x01(\x0b\x32\x16.seqwire.v1.RnnForwardH\x00\x12/\n\x0crnn_backward\x18\x1f \x01(\x0b\x32\x17.seqwire.v1.RnnBackwardH\x00\x12\x30\n\rget_rnn_state\x18  \x01(\x0b\x32\x17.seqwire.v1.GetRnnStateH\x00\x12+\n\ncreate_ctc\x18( \x01(\x0b\x32\x15.seqwire.v1.CreateCtcH\x00\x12%\n\x07set_ctc\x18) \x01(\x0b\x32\x12.seqwire.v1.SetCtcH\x00\x12\'\n\x08\x63tc_loss\x18* \x01(\x0b\x32\x13.seqwire.v1.CtcLossH\x00\x12+\n\nctc_decode\x18+ \x01(\x0b\x32\x15.seqwire.v1.CtcDecodeH\x00\x12)\n\tctc_align\x18, \x01(\x0b\x32\x14.seqwire.v1.CtcAlignH\x00\x12\x38\n\x11get_ctc_workspace\x18- \x01(\x0b\x32\x1b.seqwire.v1.GetCtcWorkspaceH\x00\x12\x37\n\x10\x63reate_optimizer\x18\x32 \x01(\x0b\x32\x1b.seqwire.v1.CreateOptimizerH\x00\x12\x33\n\x0eoptimizer_step\x18\x33 \x01(\x0b\x32\x19.seqwire.v1.OptimizerStepH\x00\x12-\n\x0bmatrix_call\x18< \x01(\x0b\x32\x16.seqwire.v1.MatrixCallH\x00\x12\x46\n\x18\x63reate_structured_matrix\x18= \x01(\x0b\x32\".seqwire.v1.CreateStructuredMatrixH\x00\x12\x33\n\x0e\x63reate_program\x18\x46 \x01(\x0b\x32\x19.seqwire.v1.CreateProgramH\x00\x12$\n\x06record\x18G \x01(\x0b\x32\x12.seqwire.v1.RecordH\x00\x12\x33\n\x0e\x66inish_program\x18H \x01(\x0b\x32\x19.seqwire.v1.FinishProgramH\x00\x12-\n\x0brun_program\x18I \x01(\x0b\x32\x16.seqwire.v1.RunProgramH\x00\x12\x31\n\rstart_profile\x18J \x01(\x0b\x32\x18.seqwire.v1.StartProfileH\x00\x12/\n\x0cstop_profile\x18K \x01(\x0b\x32\x17.seqwire.v1.StopProfileH\x00\x42\x0b\n\toperation\"\xd5\x02\n\x05Reply\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x11.seqwire.v1.ErrorH\x00\x12$\n\x06synced\x18\x03 \x01(\x0b\x32\x12.seqwire.v1.SyncedH\x00\x12/\n\x0csession_info\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.SessionInfoH\x00\x12+\n\nread_chunk\x18\x05 \x01(\x0b\x32\x15.seqwire.v1.ReadChunkH\x00\x12\x16\n\x0crandom_state\x18\x06 \x01(\x06H\x00\x12)\n\trnn_state\x18\x07 \x01(\x0b\x32\x14.seqwire.v1.RnnStateH\x00\x12\x19\n\x0fworkspace_bytes\x18\x08 \x01(\x03H\x00\x12&\n\x07profile\x18\x14 \x01(\x0b\x32\x13.seqwire.v1.ProfileH\x00\x42\x08\n\x06\x61nswer\"\x17\n\x04\x46ree\x12\x0f\n\x07handles\x18\x01 \x03(\x04\"\x06\n\x04Sync\"\x08\n\x06Synced\"!\n\x0b\x41\x63knowledge\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\"\x10\n\x0eGetSessionInfo\"L\n\x0bSessionInfo\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\x15\n\rsession_bytes\x18\x02 \x01(\x03\"\x1f\n\rCreateProgram\x12\x0e\n\x06result\x18\x01 \x01(\x04\"?\n\x06Record\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12$\n\x07\x63ommand\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Command\"2\n\rFinishProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x10\n\x08\x63ommands\x18\x02 \x01(\x03\"T\n\nRunProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x35\n\x12optimizer_settings\x18\x02 \x03(\x0b\x32\x19.seqwire.v1.OptimizerStep\"\x10\n\x0eGetInfoRequest\"a\n\x0fGetInfoResponse\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12&\n\x08\x61\x63tivity\x18\x02 \x01(\x0b\x32\x14.seqwire.v1.Activity\"\x91\x01\n\x08\x41\x63tivity\x12\x16\n\x0euptime_seconds\x18\x01 \x01(\x01\x12\x10\n\x08sessions\x18\x02 \x01(\x03\x12\x1d\n\x15\x64isconnected_sessions\x18\x03 \x01(\x03\x12\x10\n\x08\x63ommands\x18\x04 \x01(\x03\x12\x16\n\x0ereceived_bytes\x18\x05 \x01(\x03\x12\x12\n\nsent_bytes\x18\x06 \x01(\x03\"\x8a\x01\n\nServerInfo\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0cserver_bytes\x18\x05 \x01(\x03\x12\"\n\x06limits\x18\x06 \x01(\x0b\x32\x12.seqwire.v1.Limits\"\x99\x02\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x03\x12\x10\n\x08max_rank\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x1c\n\x14session_memory_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\x03\x12\x13\n\x0bmax_handles\x18\x06 \x01(\x03\x12\x1a\n\x12max_batch_commands\x18\x07 \x01(\x03\x12\x18\n\x10max_queued_bytes\x18\x08 \x01(\x03\x12\x1b\n\x13max_queued_messages\x18\t \x01(\x03\x12\x19\n\x11max_program_bytes\x18\n \x01(\x03\x12\x15\n\rlease_seconds\x18\x0b \x01(\x01\x32\xd9\x01\n\x07\x43ompute\x12\x46\n\x07Session\x12\x1a.seqwire.v1.SessionRequest\x1a\x1b.seqwire.v1.SessionResponse(\x01\x30\x01\x12\x42\n\x07GetInfo\x12\x1a.seqwire.v1.GetInfoRequest\x1a\x1b.seqwire.v1.GetInfoResponse\x12\x42\n\x07\x43tcLoss\x12\x1a.seqwire.v1.CtcLossRequest\x1a\x1b.seqwire.v1.CtcLossResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18seqwire/v1/compute.proto\x12\nseqwire.v1\x1a\x14seqwire/v1/ctc.proto\x1a\x16seqwire/v1/error.proto\x1a\x16seqwire/v1/layer.proto\x1a\x17seqwire/v1/matrix.proto\x1a\x1aseqwire/v1/optimizer.proto\x1a\x18seqwire/v1/profile.proto\x1a\x1aseqwire/v1/recognize.proto\x1a\x14seqwire/v1/rnn.proto\x1a\x17seqwire/v1/tensor.proto\"\x9a\x01\n\x0eSessionRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.seqwire.v1.Hello\x12\x14\n\x0c\x62\x61tch_number\x18\x02 \x01(\x04\x12%\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x13.seqwire.v1.Command\x12\x1a\n\x12responses_received\x18\x04 \x01(\x04\x12\r\n\x05\x63lose\x18\x05 \x01(\x08\"\x88\x01\n\x0fSessionResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\"\n\x07replies\x18\x02 \x03(\x0b\x32\x11.seqwire.v1.Reply\x12\x18\n\x10\x62\x61tches_received\x18\x03 \x01(\x04\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"<\n\x05Hello\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x11\n\tresumable\x18\x02 \x01(\x08\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\"\x87\x0e\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12 \n\x04\x66ree\x18\x02 \x01(\x0b\x32\x10.seqwire.v1.FreeH\x00\x12 \n\x04sync\x18\x03 \x01(\x0b\x32\x10.seqwire.v1.SyncH\x00\x12.\n\x0b\x61\x63knowledge\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.AcknowledgeH\x00\x12\x36\n\x10get_session_info\x18\x05 \x01(\x0b\x32\x1a.seqwire.v1.GetSessionInfoH\x00\x12\"\n\x05zeros\x18\x06 \x01(\x0b\x32\x11.seqwire.v1.ZerosH\x00\x12$\n\x06upload\x18\x07 \x01(\x0b\x32\x12.seqwire.v1.UploadH\x00\x12/\n\x0cupload_chunk\x18\x08 \x01(\x0b\x32\x17.seqwire.v1.UploadChunkH\x00\x12 \n\x04read\x18\t \x01(\x0b\x32\x10.seqwire.v1.ReadH\x00\x12 \n\x04\x63opy\x18\n \x01(\x0b\x32\x10.seqwire.v1.CopyH\x00\x12 \n\x04\x63\x61st\x18\x0b \x01(\x0b\x32\x10.seqwire.v1.CastH\x00\x12,\n\narithmetic\x18\x0c \x01(\x0b\x32\x16.seqwire.v1.ArithmeticH\x00\x12$\n\x06matmul\x18\r \x01(\x0b\x32\x12.seqwire.v1.MatmulH\x00\x12.\n\x0b\x63oncatenate\x18\x0e \x01(\x0b\x32\x17.seqwire.v1.ConcatenateH\x00\x12/\n\x0c\x63reate_layer\x18\x14 \x01(\x0b\x32\x17.seqwire.v1.CreateLayerH\x00\x12\x31\n\rlayer_forward\x18\x15 \x01(\x0b\x32\x18.seqwire.v1.LayerForwardH\x00\x12\x33\n\x0elayer_backward\x18\x16 \x01(\x0b\x32\x19.seqwire.v1.LayerBackwardH\x00\x12 \n\x04seed\x18\x17 \x01(\x0b\x32\x10.seqwire.v1.SeedH\x00\x12\x36\n\x10get_random_state\x18\x18 \x01(\x0b\x32\x1a.seqwire.v1.GetRandomStateH\x00\x12\x36\n\x10set_random_state\x18\x19 \x01(\x0b\x32\x1a.seqwire.v1.SetRandomStateH\x00\x12-\n\x0brnn_forward\x18\x1e \x01(\x0b\x32\x16.seqwire.v1.RnnForwardH\x00\x12/\n\x0crnn_backward\x18\x1f \x01(\x0b\x32\x17.seqwire.v1.RnnBackwardH\x00\x12\x30\n\rget_rnn_state\x18  \x01(\x0b\x32\x17.seqwire.v1.GetRnnStateH\x00\x12+\n\ncreate_ctc\x18( \x01(\x0b\x32\x15.seqwire.v1.CreateCtcH\x00\x12%\n\x07set_ctc\x18) \x01(\x0b\x32\x12.seqwire.v1.SetCtcH\x00\x12\'\n\x08\x63tc_loss\x18* \x01(\x0b\x32\x13.seqwire.v1.CtcLossH\x00\x12+\n\nctc_decode\x18+ \x01(\x0b\x32\x15.seqwire.v1.CtcDecodeH\x00\x12)\n\tctc_align\x18, \x01(\x0b\x32\x14.seqwire.v1.CtcAlignH\x00\x12\x38\n\x11get_ctc_workspace\x18- \x01(\x0b\x32\x1b.seqwire.v1.GetCtcWorkspaceH\x00\x12\x37\n\x10\x63reate_optimizer\x18\x32 \x01(\x0b\x32\x1b.seqwire.v1.CreateOptimizerH\x00\x12\x33\n\x0eoptimizer_step\x18\x33 \x01(\x0b\x32\x19.seqwire.v1.OptimizerStepH\x00\x12-\n\x0bmatrix_call\x18< \x01(\x0b\x32\x16.seqwire.v1.MatrixCallH\x00\x12\x46\n\x18\x63reate_structured_matrix\x18= \x01(\x0b\x32\".seqwire.v1.CreateStructuredMatrixH\x00\x12\x33\n\x0e\x63reate_program\x18\x46 \x01(\x0b\x32\x19.seqwire.v1.CreateProgramH\x00\x12$\n\x06record\x18G \x01(\x0b\x32\x12.seqwire.v1.RecordH\x00\x12\x33\n\x0e\x66inish_program\x18H \x01(\x0b\x32\x19.seqwire.v1.FinishProgramH\x00\x12-\n\x0brun_program\x18I \x01(\x0b\x32\x16.seqwire.v1.RunProgramH\x00\x12\x31\n\rstart_profile\x18J \x01(\x0b\x32\x18.seqwire.v1.StartProfileH\x00\x12/\n\x0cstop_profile\x18K \x01(\x0b\x32\x17.seqwire.v1.StopProfileH\x00\x42\x0b\n\toperation\"\xd5\x02\n\x05Reply\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x11.seqwire.v1.ErrorH\x00\x12$\n\x06synced\x18\x03 \x01(\x0b\x32\x12.seqwire.v1.SyncedH\x00\x12/\n\x0csession_info\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.SessionInfoH\x00\x12+\n\nread_chunk\x18\x05 \x01(\x0b\x32\x15.seqwire.v1.ReadChunkH\x00\x12\x16\n\x0crandom_state\x18\x06 \x01(\x06H\x00\x12)\n\trnn_state\x18\x07 \x01(\x0b\x32\x14.seqwire.v1.RnnStateH\x00\x12\x19\n\x0fworkspace_bytes\x18\x08 \x01(\x03H\x00\x12&\n\x07profile\x18\x14 \x01(\x0b\x32\x13.seqwire.v1.ProfileH\x00\x42\x08\n\x06\x61nswer\"\x17\n\x04\x46ree\x12\x0f\n\x07handles\x18\x01 \x03(\x04\"\x06\n\x04Sync\"\x08\n\x06Synced\"!\n\x0b\x41\x63knowledge\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\"\x10\n\x0eGetSessionInfo\"L\n\x0bSessionInfo\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\x15\n\rsession_bytes\x18\x02 \x01(\x03\"\x1f\n\rCreateProgram\x12\x0e\n\x06result\x18\x01 \x01(\x04\"?\n\x06Record\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12$\n\x07\x63ommand\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Command\"2\n\rFinishProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x10\n\x08\x63ommands\x18\x02 \x01(\x03\"T\n\nRunProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x35\n\x12optimizer_settings\x18\x02 \x03(\x0b\x32\x19.seqwire.v1.OptimizerStep\"\x10\n\x0eGetInfoRequest\"a\n\x0fGetInfoResponse\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12&\n\x08\x61\x63tivity\x18\x02 \x01(\x0b\x32\x14.seqwire.v1.Activity\"\xb2\x01\n\x08\x41\x63tivity\x12\x16\n\x0euptime_seconds\x18\x01 \x01(\x01\x12\x10\n\x08sessions\x18\x02 \x01(\x03\x12\x1d\n\x15\x64isconnected_sessions\x18\x03 \x01(\x03\x12\x10\n\x08\x63ommands\x18\x04 \x01(\x03\x12\x16\n\x0ereceived_bytes\x18\x05 \x01(\x03\x12\x12\n\nsent_bytes\x18\x06 \x01(\x03\x12\x0f\n\x07streams\x18\x07 \x01(\x03\x12\x0e\n\x06\x66rames\x18\x08 \x01(\x03\"\xb1\x01\n\nServerInfo\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0cserver_bytes\x18\x05 \x01(\x03\x12\"\n\x06limits\x18\x06 \x01(\x0b\x32\x12.seqwire.v1.Limits\x12%\n\x06models\x18\x07 \x03(\x0b\x32\x15.seqwire.v1.ModelInfo\"\xae\x02\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x03\x12\x10\n\x08max_rank\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x1c\n\x14session_memory_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\x03\x12\x13\n\x0bmax_handles\x18\x06 \x01(\x03\x12\x1a\n\x12max_batch_commands\x18\x07 \x01(\x03\x12\x18\n\x10max_queued_bytes\x18\x08 \x01(\x03\x12\x1b\n\x13max_queued_messages\x18\t \x01(\x03\x12\x19\n\x11max_program_bytes\x18\n \x01(\x03\x12\x15\n\rlease_seconds\x18\x0b \x01(\x01\x12\x13\n\x0bmax_streams\x18\x0c \x01(\x03\x32\xa7\x02\n\x07\x43ompute\x12\x46\n\x07Session\x12\x1a.seqwire.v1.SessionRequest\x1a\x1b.seqwire.v1.SessionResponse(\x01\x30\x01\x12\x42\n\x07GetInfo\x12\x1a.seqwire.v1.GetInfoRequest\x1a\x1b.seqwire.v1.GetInfoResponse\x12\x42\n\x07\x43tcLoss\x12\x1a.seqwire.v1.CtcLossRequest\x1a\x1b.seqwire.v1.CtcLossResponse\x12L\n\tRecognize\x12\x1c.seqwire.v1.RecognizeRequest\x1a\x1d.seqwire.v1.RecognizeResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.compute_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SESSIONREQUEST']._serialized_start=237
-  _globals['_SESSIONREQUEST']._serialized_end=391
-  _globals['_SESSIONRESPONSE']._serialized_start=394
-  _globals['_SESSIONRESPONSE']._serialized_end=530
-  _globals['_HELLO']._serialized_start=532
-  _globals['_HELLO']._serialized_end=592
-  _globals['_COMMAND']._serialized_start=595
-  _globals['_COMMAND']._serialized_end=2394
-  _globals['_REPLY']._serialized_start=2397
-  _globals['_REPLY']._serialized_end=2738
-  _globals['_FREE']._serialized_start=2740
-  _globals['_FREE']._serialized_end=2763
-  _globals['_SYNC']._serialized_start=2765
-  _globals['_SYNC']._serialized_end=2771
-  _globals['_SYNCED']._serialized_start=2773
-  _globals['_SYNCED']._serialized_end=2781
-  _globals['_ACKNOWLEDGE']._serialized_start=2783
-  _globals['_ACKNOWLEDGE']._serialized_end=2816
-  _globals['_GETSESSIONINFO']._serialized_start=2818
-  _globals['_GETSESSIONINFO']._serialized_end=2834
-  _globals['_SESSIONINFO']._serialized_start=2836
-  _globals['_SESSIONINFO']._serialized_end=2912
-  _globals['_CREATEPROGRAM']._serialized_start=2914
-  _globals['_CREATEPROGRAM']._serialized_end=2945
-  _globals['_RECORD']._serialized_start=2947
-  _globals['_RECORD']._serialized_end=3010
-  _globals['_FINISHPROGRAM']._serialized_start=3012
-  _globals['_FINISHPROGRAM']._serialized_end=3062
-  _globals['_RUNPROGRAM']._serialized_start=3064
-  _globals['_RUNPROGRAM']._serialized_end=3148
-  _globals['_GETINFOREQUEST']._serialized_start=3150
-  _globals['_GETINFOREQUEST']._serialized_end=3166
-  _globals['_GETINFORESPONSE']._serialized_start=3168
-  _globals['_GETINFORESPONSE']._serialized_end=3265
-  _globals['_ACTIVITY']._serialized_start=3268
-  _globals['_ACTIVITY']._serialized_end=3413
-  _globals['_SERVERINFO']._serialized_start=3416
-  _globals['_SERVERINFO']._serialized_end=3554
-  _globals['_LIMITS']._serialized_start=3557
-  _globals['_LIMITS']._serialized_end=3838
-  _globals['_COMPUTE']._serialized_start=3841
-  _globals['_COMPUTE']._serialized_end=4058
+  _globals['_SESSIONREQUEST']._serialized_start=265
+  _globals['_SESSIONREQUEST']._serialized_end=419
+  _globals['_SESSIONRESPONSE']._serialized_start=422
+  _globals['_SESSIONRESPONSE']._serialized_end=558
+  _globals['_HELLO']._serialized_start=560
+  _globals['_HELLO']._serialized_end=620
+  _globals['_COMMAND']._serialized_start=623
+  _globals['_COMMAND']._serialized_end=2422
+  _globals['_REPLY']._serialized_start=2425
+  _globals['_REPLY']._serialized_end=2766
+  _globals['_FREE']._serialized_start=2768
+  _globals['_FREE']._serialized_end=2791
+  _globals['_SYNC']._serialized_start=2793
+  _globals['_SYNC']._serialized_end=2799
+  _globals['_SYNCED']._serialized_start=2801
+  _globals['_SYNCED']._serialized_end=2809
+  _globals['_ACKNOWLEDGE']._serialized_start=2811
+  _globals['_ACKNOWLEDGE']._serialized_end=2844
+  _globals['_GETSESSIONINFO']._serialized_start=2846
+  _globals['_GETSESSIONINFO']._serialized_end=2862
+  _globals['_SESSIONINFO']._serialized_start=2864
+  _globals['_SESSIONINFO']._serialized_end=2940
+  _globals['_CREATEPROGRAM']._serialized_start=2942
+  _globals['_CREATEPROGRAM']._serialized_end=2973
+  _globals['_RECORD']._serialized_start=2975
+  _globals['_RECORD']._serialized_end=3038
+  _globals['_FINISHPROGRAM']._serialized_start=3040
+  _globals['_FINISHPROGRAM']._serialized_end=3090
+  _globals['_RUNPROGRAM']._serialized_start=3092
+  _globals['_RUNPROGRAM']._serialized_end=3176
+  _globals['_GETINFOREQUEST']._serialized_start=3178
+  _globals['_GETINFOREQUEST']._serialized_end=3194
+  _globals['_GETINFORESPONSE']._serialized_start=3196
+  _globals['_GETINFORESPONSE']._serialized_end=3293
+  _globals['_ACTIVITY']._serialized_start=3296
+  _globals['_ACTIVITY']._serialized_end=3474
+  _globals['_SERVERINFO']._serialized_start=3477
+  _globals['_SERVERINFO']._serialized_end=3654
+  _globals['_LIMITS']._serialized_start=3657
+  _globals['_LIMITS']._serialized_end=3959
+  _globals['_COMPUTE']._serialized_start=3962
+  _globals['_COMPUTE']._serialized_end=4257
 # @@protoc_insertion_point(module_scope)

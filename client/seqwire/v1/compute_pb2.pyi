@@ -4,6 +4,7 @@ from seqwire.v1 import layer_pb2 as _layer_pb2
 from seqwire.v1 import matrix_pb2 as _matrix_pb2
 from seqwire.v1 import optimizer_pb2 as _optimizer_pb2
 from seqwire.v1 import profile_pb2 as _profile_pb2
+from seqwire.v1 import recognize_pb2 as _recognize_pb2
 from seqwire.v1 import rnn_pb2 as _rnn_pb2
 from seqwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
@@ -228,39 +229,45 @@ class GetInfoResponse(_message.Message):
     def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ...) -> None: ...
 
 class Activity(_message.Message):
-    __slots__ = ("uptime_seconds", "sessions", "disconnected_sessions", "commands", "received_bytes", "sent_bytes")
+    __slots__ = ("uptime_seconds", "sessions", "disconnected_sessions", "commands", "received_bytes", "sent_bytes", "streams", "frames")
     UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
     DISCONNECTED_SESSIONS_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_BYTES_FIELD_NUMBER: _ClassVar[int]
     SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
     uptime_seconds: float
     sessions: int
     disconnected_sessions: int
     commands: int
     received_bytes: int
     sent_bytes: int
-    def __init__(self, uptime_seconds: _Optional[float] = ..., sessions: _Optional[int] = ..., disconnected_sessions: _Optional[int] = ..., commands: _Optional[int] = ..., received_bytes: _Optional[int] = ..., sent_bytes: _Optional[int] = ...) -> None: ...
+    streams: int
+    frames: int
+    def __init__(self, uptime_seconds: _Optional[float] = ..., sessions: _Optional[int] = ..., disconnected_sessions: _Optional[int] = ..., commands: _Optional[int] = ..., received_bytes: _Optional[int] = ..., sent_bytes: _Optional[int] = ..., streams: _Optional[int] = ..., frames: _Optional[int] = ...) -> None: ...
 
 class ServerInfo(_message.Message):
-    __slots__ = ("revision", "version", "backend", "device", "server_bytes", "limits")
+    __slots__ = ("revision", "version", "backend", "device", "server_bytes", "limits", "models")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     SERVER_BYTES_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     revision: int
     version: str
     backend: str
     device: str
     server_bytes: int
     limits: Limits
-    def __init__(self, revision: _Optional[int] = ..., version: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., server_bytes: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    models: _containers.RepeatedCompositeFieldContainer[_recognize_pb2.ModelInfo]
+    def __init__(self, revision: _Optional[int] = ..., version: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., server_bytes: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., models: _Optional[_Iterable[_Union[_recognize_pb2.ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_message_bytes", "max_rank", "memory_bytes", "session_memory_bytes", "max_sessions", "max_handles", "max_batch_commands", "max_queued_bytes", "max_queued_messages", "max_program_bytes", "lease_seconds")
+    __slots__ = ("max_message_bytes", "max_rank", "memory_bytes", "session_memory_bytes", "max_sessions", "max_handles", "max_batch_commands", "max_queued_bytes", "max_queued_messages", "max_program_bytes", "lease_seconds", "max_streams")
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -272,6 +279,7 @@ class Limits(_message.Message):
     MAX_QUEUED_MESSAGES_FIELD_NUMBER: _ClassVar[int]
     MAX_PROGRAM_BYTES_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MAX_STREAMS_FIELD_NUMBER: _ClassVar[int]
     max_message_bytes: int
     max_rank: int
     memory_bytes: int
@@ -283,4 +291,5 @@ class Limits(_message.Message):
     max_queued_messages: int
     max_program_bytes: int
     lease_seconds: float
-    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., session_memory_bytes: _Optional[int] = ..., max_sessions: _Optional[int] = ..., max_handles: _Optional[int] = ..., max_batch_commands: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_queued_messages: _Optional[int] = ..., max_program_bytes: _Optional[int] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    max_streams: int
+    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., session_memory_bytes: _Optional[int] = ..., max_sessions: _Optional[int] = ..., max_handles: _Optional[int] = ..., max_batch_commands: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_queued_messages: _Optional[int] = ..., max_program_bytes: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., max_streams: _Optional[int] = ...) -> None: ...

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -12,7 +13,9 @@ from seqwire._receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
 from seqwire._rules.checks import MAX_RANK
 from seqwire._wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
+from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends import Pending, open_backend
+from seqwire_server.backends.recognizer import Network, Recognizer, Step
 from seqwire_server.heap import trim_heaps
 from seqwire_server.ops import Answer
 from seqwire_server.sessions.handles import MAX_HANDLES
@@ -20,6 +23,7 @@ from seqwire_server.sessions.memory import MAX_PROGRAM_BYTES, Account
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session
+from seqwire_server.sessions.streams import MAX_BATCH_FRAMES, Batcher
 from seqwire_server.sessions.thread import DeviceThread
 
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
@@ -53,12 +57,13 @@ class Executor:
         self._thread = thread
         self._backend = open_backend(backend, device)
         self._limits = _all_limits(chosen, self._backend.memory_bytes)
+        self.models: dict[str, Batcher] = {}
         self._memory = self._payer = Account("the server", self._limits.memory_bytes)
         self_test(self._backend, self.info)
         if self._limits.session_memory_bytes < self._backend.memory_bytes:
             self._backend.meter(lambda size_bytes: self._payer.allocate(size_bytes))
         gc.freeze()  # Collections need not walk the libraries that are loaded by now.
-        self._competitors: dict[Session, _Competitor] = {}
+        self._competitors: dict[object, _Competitor] = {}
         self._last_work = 0.0
         self._untidy = False
 
@@ -70,7 +75,33 @@ class Executor:
             device=self._backend.device,
             server_bytes=self._memory.used_bytes,
             limits=self._limits,
+            models=[model.info for model in self.models.values()],
         )
+
+    def serve(self, name: str, network: Network, max_batch: int) -> None:
+        """Load a model, set its memory aside, and compile its kernels before any caller waits."""
+        slots = self._limits.max_streams
+        # Its own account, which is not the server's: `charge` has counted all that it allocates.
+        payer = self._payer = Account(f"the model {name}", self._backend.memory_bytes)
+        self._memory.require(size_bytes := network.size_bytes(slots, MAX_BATCH_FRAMES))
+        charge, recognizer = (
+            self._memory.charge(size_bytes),
+            Recognizer(self._backend, network, slots),
+        )
+        recognizer.warm_up(min(max_batch, slots))
+
+        def on_device(job: Callable[[], Step]) -> asyncio.Future[Step]:
+            def turn() -> Step:
+                # While it competes, a session that trains flat out queues little ahead of it.
+                self._payer, self._last_work = payer, time.monotonic()
+                self._competitors[charge] = _Competitor(self._last_work)
+                return job()
+
+            return self._thread.submit(turn)
+
+        sizes = {"input_size": network.rnn.input_size, "classes": network.head.out_features}
+        info = ModelInfo(name=name, blank=network.blank, **sizes)
+        self.models[name] = Batcher(info, recognizer, on_device, max_batch)
 
     def open_session(self) -> Session:
         account = Account("this session", self._limits.session_memory_bytes, self._memory)
@@ -141,6 +172,7 @@ def _all_limits(chosen: Limits, device_bytes: int) -> Limits:
         memory_bytes=memory_bytes,
         session_memory_bytes=min(chosen.session_memory_bytes or memory_bytes, memory_bytes),
         max_sessions=chosen.max_sessions,
+        max_streams=chosen.max_streams,
         max_handles=MAX_HANDLES,
         max_batch_commands=MAX_BATCH_COMMANDS,
         max_queued_bytes=MAX_QUEUED_BYTES,

@@ -93,7 +93,7 @@ class Session:
                 continue
             except Exception as error:
                 self._scope.backend.check()  # If the device has failed, the session ends.
-                failure = encode_error(_explain(error, name), name or "")
+                failure = encode_error(explain(error, name), name or "")
             self._failed_id = command.id
             yield Answer(pb.Reply(command_id=command.id, failure=failure))
 
@@ -129,7 +129,7 @@ def _unknown(*_: object) -> None:
     raise UnsupportedError("this server does not know the command; is it an older version?")
 
 
-def _explain(error: Exception, name: str | None) -> SeqwireError:
+def explain(error: Exception, name: str | None) -> SeqwireError:
     if isinstance(error, SeqwireError):
         return error
     if isinstance(error, MemoryError):

@@ -2,12 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from seqwire.errors import UnavailableError
-from seqwire.v1.compute_pb2 import ServerInfo
+from seqwire_server.sessions import Executor
 from seqwire_server.transport.address import split
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,9 @@ class Counts:
     serving: bool = False
     sessions: int = 0
     disconnected_sessions: int = 0
+    streams: int = 0
     commands: int = 0
+    frames: int = 0
     received_bytes: int = 0
     sent_bytes: int = 0
     events: Counter[str] = field(default_factory=Counter)
@@ -28,11 +30,11 @@ class Counts:
     failures: Counter[str] = field(default_factory=Counter)
 
 
-def serve_metrics(address: str, counts: Counts, info: Callable[[], ServerInfo]) -> None:
+def serve_metrics(address: str, counts: Counts, executor: Executor) -> None:
     """Answer HTTP requests on a thread that lasts as long as the process."""
     import prometheus_client  # A tenth of a second, which most servers need not spend.
 
-    collector: Any = _Collector(counts, info)
+    collector: Any = _Collector(counts, executor)
     prometheus_client.REGISTRY.register(collector)
     host, port = split(address)
     try:
@@ -45,24 +47,28 @@ def serve_metrics(address: str, counts: Counts, info: Callable[[], ServerInfo]) 
 @dataclass(eq=False)
 class _Collector:
     counts: Counts
-    info: Callable[[], ServerInfo]
+    executor: Executor
 
     def collect(self) -> Iterator[object]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
-        counts, info = self.counts, self.info()
+        counts, info = self.counts, self.executor.info()
+        batches = sum(model.batches for model in self.executor.models.values())
         about = {"version": info.version, "backend": info.backend, "device": info.device}
         yield InfoMetricFamily("seqwire", "The server.", about)
         for name, meaning, value in [
             ("serving", "1 while health says SERVING.", counts.serving),
             ("sessions", "Open sessions.", counts.sessions),
             ("disconnected_sessions", "Those that wait to resume.", counts.disconnected_sessions),
+            ("streams", "Open Recognize calls.", counts.streams),
             ("memory_bytes", "Tensors and saved passes of all sessions.", info.server_bytes),
             ("memory_limit_bytes", "What all sessions may hold.", info.limits.memory_bytes),
         ]:
             yield GaugeMetricFamily(f"seqwire_{name}", meaning, value)
         for name, meaning, value in [
             ("commands", "Commands begun.", counts.commands),
+            ("frames", "Frames that streams have had decoded.", counts.frames),
+            ("batches", "The batches that those made.", batches),
             ("received_bytes", "The size of requests.", counts.received_bytes),
             ("sent_bytes", "The size of responses.", counts.sent_bytes),
         ]:

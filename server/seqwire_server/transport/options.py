@@ -1,6 +1,7 @@
 """How a server is to run. docs/server.md explains each option."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -12,6 +13,9 @@ class Options:
     memory: int | None = None
     session_memory: int | None = None
     max_sessions: int = 1024
+    models: Mapping[str, Path] = field(default_factory=dict)
+    max_streams: int = 2048
+    max_batch: int | None = None
     lease: float = 60.0
     grace: float = 5.0
     tokens: Path | None = None

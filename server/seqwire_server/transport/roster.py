@@ -19,6 +19,7 @@ class Roster:
     def __init__(self, executor: Executor, counts: Counts) -> None:
         self._executor, self._counts = executor, counts
         self._max_sessions = executor.info().limits.max_sessions
+        self._max_streams = executor.info().limits.max_streams
         self._open: dict[bytes, tuple[int, Conversation]] = {}  # By secret, issued or not.
         self._numbers = itertools.count(1)  # Which name sessions in the log.
         self._left = asyncio.Event()
@@ -54,8 +55,22 @@ class Roster:
         finally:
             self._leave()
 
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[None]:
+        """Count a Recognize call while it lasts."""
+        self._check_room("streams", self._counts.streams, self._max_streams)
+        self._counts.streams += 1
+        try:
+            yield
+        except SeqwireError as error:
+            self._counts.failures[error.code] += 1
+            raise
+        finally:
+            self._counts.streams -= 1
+            self._left.set()
+
     async def wait_until_empty(self) -> None:
-        while self._counts.sessions:
+        while self._counts.sessions or self._counts.streams:
             self._left.clear()
             await self._left.wait()
 
@@ -64,13 +79,16 @@ class Roster:
             conversation.end(reason)
 
     def _admit(self) -> None:
+        self._check_room("sessions", self._counts.sessions, self._max_sessions)
+        self._counts.sessions += 1
+
+    def _check_room(self, kind: str, count: int, limit: int) -> None:
         if not self._counts.serving:
             self._counts.refusals["stopping"] += 1
             raise UnavailableError("the server is stopping")
-        if self._counts.sessions >= self._max_sessions:
-            self._counts.refusals["sessions"] += 1
-            raise OutOfMemoryError(f"all {self._max_sessions:,} sessions are in use")
-        self._counts.sessions += 1
+        if count >= limit:
+            self._counts.refusals[kind] += 1
+            raise OutOfMemoryError(f"all {limit:,} {kind} are in use")
 
     def _leave(self) -> None:
         self._counts.sessions -= 1

@@ -21,6 +21,7 @@ from seqwire.errors import SessionLostError
 from seqwire.v1.compute_pb2 import Limits
 from seqwire_server.heap import share_heaps
 from seqwire_server.sessions import DeviceThread, Executor
+from seqwire_server.sessions.models import read_network
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics
 from seqwire_server.transport.options import Options
@@ -64,9 +65,13 @@ class _Server:
             memory_bytes=options.memory,
             session_memory_bytes=options.session_memory,
             max_sessions=options.max_sessions,
+            max_streams=options.max_streams,
             lease_seconds=options.lease,
         )
+        networks = {name: read_network(path) for name, path in options.models.items()}
         self._executor = Executor(thread, options.backend, options.device, limits)
+        for name, network in networks.items():
+            self._executor.serve(name, network, options.max_batch or options.max_streams)
         self._roster = Roster(self._executor, self._counts)
         self._health = health.aio.HealthServicer()
         self._asked = thread.loop.create_future()  # To stop.
@@ -121,7 +126,7 @@ class _Server:
             [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
         if self._options.metrics:
-            serve_metrics(self._options.metrics, self._counts, self._executor.info)
+            serve_metrics(self._options.metrics, self._counts, self._executor)
         address = bind(server, self._options.listen, self._tls)
         self._counts.serving = True
         await server.start()

@@ -16,6 +16,7 @@ from seqwire_server.transport import stateless
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
+from seqwire_server.transport.recognize import recognize
 from seqwire_server.transport.roster import Roster
 
 HELLO_SECONDS = 30.0
@@ -34,6 +35,7 @@ class Compute:
             "Session": grpc.stream_stream_rpc_method_handler(_with_status(self._session)),
             "GetInfo": grpc.unary_unary_rpc_method_handler(_with_status(self._get_info)),
             "CtcLoss": grpc.unary_unary_rpc_method_handler(_with_status(self._ctc_loss)),
+            "Recognize": grpc.stream_stream_rpc_method_handler(_with_status(self._recognize)),
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
@@ -47,6 +49,8 @@ class Compute:
             commands=counts.commands,
             received_bytes=counts.received_bytes,
             sent_bytes=counts.sent_bytes,
+            streams=counts.streams,
+            frames=counts.frames,
         )
         response = pb.GetInfoResponse(server=self._executor.info(), activity=activity)
         return response.SerializeToString()
@@ -59,6 +63,9 @@ class Compute:
         encoded = response.SerializeToString()
         self._counts.sent_bytes += len(encoded)
         return encoded
+
+    async def _recognize(self, _: object, context: Context) -> None:
+        await recognize(self._executor.models, self._roster, self._counts, context)
 
     async def _session(self, _: object, context: Context) -> None:
         try:  # Until its hello, a stream counts against no limit.
