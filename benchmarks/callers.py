@@ -56,7 +56,8 @@ async def knock(gpu: aio.Session, start: float, end: float) -> list[float]:
     waits = []
     for moment in np.arange(start, end, 0.01):
         await until(moment)
-        asked = time.monotonic()
+        if (asked := time.monotonic()) > end:
+            break
         try:
             await gpu.recognize(MODEL)
         except seqwire.UnavailableError:
