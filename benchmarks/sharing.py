@@ -66,10 +66,10 @@ def run_neighbours(gpu: seqwire.Session) -> list[str]:
     return [f"a light client's 99th percentile: {p99:.1f} ms"] * bool(p99 >= MOST_LIGHT_MS)
 
 
-async def health_ms(address: str, sessions: int) -> list[float]:
+async def health_ms(address: str, sessions: int) -> dict[str, list[float]]:
     """Bare streams, since so many clients' threads in one process would slow the check itself."""
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    opened = asyncio.Barrier(sessions + 1)
+    opened, working = asyncio.Barrier(sessions + 1), asyncio.Event()
 
     async def client() -> None:
         async with grpc.aio.insecure_channel(address, options) as channel:
@@ -77,28 +77,36 @@ async def health_ms(address: str, sessions: int) -> list[float]:
             await call.write(SessionRequest(hello={"revision": 1}))
             await call.read()
             await opened.wait()
+            await working.wait()
             for number in range(1, 11):
                 work = [{"zeros": {"result": number, "shape": [1000]}}, {"sync": {}}]
                 await call.write(SessionRequest(batch_number=number, commands=work))
                 if not SessionResponse.FromString(await call.read()).replies[0].HasField("synced"):
                     raise SystemExit("a wrong answer, so nothing is timed")
 
-    clients, times = asyncio.gather(*(client() for _ in range(sessions))), []
-    await opened.wait()
-    while not clients.done():
+    async def check() -> float:
         started = time.perf_counter()
         async with grpc.aio.insecure_channel(address, options) as channel:
             await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
-        times.append(1e3 * (time.perf_counter() - started))
+        return 1e3 * (time.perf_counter() - started)
+
+    clients = asyncio.gather(*(client() for _ in range(sessions)))
+    await opened.wait()
+    times = {"at rest": [await check() for _ in range(20)], "all at work": []}
+    working.set()
+    while not clients.done():
+        times["all at work"].append(await check())
     await clients
     return times
 
 
 def run_crowd(gpu: seqwire.Session) -> list[str]:
-    times = asyncio.run(health_ms(gpu._link.address, 512))
-    header("A health check on a new connection, beside 512 busy sessions, ms", "median", "slowest")
-    row(f"{np.median(times):.1f}", f"{max(times):.1f}")
-    return [f"health: {max(times):.0f} ms"] * (max(times) >= MOST_HEALTH_MS)
+    header("A health check on a new connection, ms", "512 sessions", "median", "slowest")
+    missed = []
+    for name, times in asyncio.run(health_ms(gpu._link.address, 512)).items():
+        row(name, f"{np.median(times):.1f}", f"{max(times):.1f}")
+        missed += [f"health, {name}: {max(times):.0f} ms"] * (max(times) >= MOST_HEALTH_MS)
+    return missed
 
 
 def run_leaks(gpu: seqwire.Session) -> list[str]:
