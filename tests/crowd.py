@@ -4,10 +4,11 @@ As a program it takes an address and a number of clients, sets them to work, pri
 waits to be killed.
 """
 
-import contextlib
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -26,17 +27,16 @@ def results_of(address, seed, steps):
 def kill_clients(address, processes, clients):
     """Start processes with so many clients each, and kill each once all of them are at work."""
     command = [sys.executable, __file__, address, str(clients)]
-    with contextlib.ExitStack() as stack:
-        started = [
-            stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
-            for _ in range(processes)
-        ]
-        for process in started:
-            stack.callback(process.kill)
-        for process in started:
-            if process.stdout.readline() != b"working\n":
-                raise RuntimeError("the clients did not start")
+
+    def kill_one(_):
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            line = process.stdout.readline()
             process.kill()
+        return line
+
+    with ThreadPoolExecutor(processes) as threads:
+        if set(threads.map(kill_one, range(processes))) != {b"working\n"}:
+            raise RuntimeError("the clients did not start")
 
 
 def _work(address, number, working):
@@ -61,6 +61,6 @@ if __name__ == "__main__":
     for number in range(count):
         threading.Thread(target=_work, args=(address, number, working), daemon=True).start()
     working.wait()
-    threading.Event().wait(0.1)
+    time.sleep(0.1)
     print("working", flush=True)
-    threading.Event().wait()
+    sys.stdin.read()
