@@ -8,6 +8,7 @@ import torch
 import cpu
 import ctc
 import ctc_cpu
+import dropin
 import engines
 import matrices
 import memory
@@ -22,6 +23,7 @@ import wire
 
 ON_THE_GPU = {
     "training": training.run,
+    "dropin": dropin.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,
     "engines": engines.run,

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 pytest.register_assert_rewrite(
-    "compare", "layouts", "staging", "paths", "processes", "recurrent", "wire"
+    "compare", "layouts", "staging", "paths", "processes", "recurrent", "twins", "wire"
 )
 
 import seqwire  # noqa: E402

@@ -3,13 +3,14 @@
 import collections
 import copy
 import pickle
+import types
 
 import numpy as np
 import pytest
 import torch
 
 import seqwire
-from compare import refused
+from compare import DTYPES, refused
 
 X = np.random.default_rng(0).normal(size=(4, 3, 3))
 LABELS = [[1], [], [2, 1]]
@@ -55,6 +56,40 @@ def test_pytorch_tensors_that_require_gradients(gpu):
     ours.load_state_dict(dict(theirs.named_parameters()))
     x = torch.ones(3, requires_grad=True) * 2
     np.testing.assert_allclose(ours.forward(x).y.numpy(), theirs(x).detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_pytorch_tensors_of_every_type_and_layout(gpu, dtype):
+    whole = torch.tensor(100 * X).to(getattr(torch, dtype))
+    for view in [whole, whole.mT[::2], whole[0].expand(2, 3, 3), whole[1, 2, 0], whole[:0]]:
+        kept, widened = gpu.tensor(view), gpu.tensor(view, "float64")
+        assert kept.dtype == dtype
+        for tensor in (kept.astype("float64"), widened):
+            np.testing.assert_array_equal(tensor.numpy(), view.double().numpy(), strict=True)
+
+
+def test_objects_with_only_an_array_protocol(gpu):
+    class Convertible:
+        def __array__(self, dtype=None, copy=None):
+            return X.T
+
+    np.testing.assert_array_equal(gpu.tensor(Convertible()).numpy(), X.T)
+    np.testing.assert_array_equal(gpu.tensor(exported(X.T)).numpy(), X.T)
+    with refused("array"):
+        gpu.tensor(exported(torch.ones(2, dtype=torch.bfloat16)))  # NumPy cannot import it.
+
+
+def exported(array, device=(1, 0)):
+    return types.SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=lambda: device)
+
+
+def test_an_array_on_a_device_is_sent_to_the_cpu_first(gpu):
+    device = "cuda" if torch.cuda.is_available() else "meta"
+    tensors = [torch.ones(2, device=device, dtype=kind) for kind in (torch.float32, torch.bfloat16)]
+    for array in [*tensors, exported(X, device=(2, 0))]:
+        with refused("array") as caught:
+            gpu.tensor(array)
+        assert ".cpu()" in str(caught.value)
 
 
 def test_tensors_within_a_list_do_not_disguise_an_earlier_failure(gpu):

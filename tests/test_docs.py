@@ -25,7 +25,12 @@ def test_the_readme_learns_its_labels(server):
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("matrices", ["[2 0 1 2]"]), ("programs", ["12.0", "0.0", "36.0"])]
+    ("page", "printed"),
+    [
+        ("matrices", ["[2 0 1 2]"]),
+        ("programs", ["12.0", "0.0", "36.0"]),
+        ("pytorch", ["True", "[8, 5, 12, 12, 15]"]),
+    ],
 )
 def test_a_page_prints_what_it_says(server, page, printed):
     program = block(f"docs/{page}.md", "python")

@@ -89,8 +89,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
 
     def __getattr__(name: str) -> object:
-        if name == "kaldi":
-            return importlib.import_module("seqwire.kaldi")
+        if name in ("kaldi", "torch"):
+            return importlib.import_module(f"seqwire.{name}")
         for module in _DEFERRED if name in __all__ else ():
             if name in (names := vars(importlib.import_module(f"seqwire.{module}"))):
                 return globals().setdefault(name, names[name])

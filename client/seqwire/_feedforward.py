@@ -39,6 +39,9 @@ class Run(Generic[_X]):
         self._y = y.shape, y.dtype
         self._dx_shape = dx_shape
 
+    def __repr__(self) -> str:
+        return f"Run(y={self.y!r})"
+
     @operation("layer_backward")
     def backward(self, dy: TensorLike, *, retain: bool = False) -> Gradients[_X]:
         """Add to the layer's gradients, given the gradient for `y`.

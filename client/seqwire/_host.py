@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._foreign import as_array, bfloat16_bits
 from seqwire._rules.checks import FLOATS, INTEGERS, ITEM_BYTES, Shape, invalid, valid_shape
 from seqwire._wire import DTYPES
 from seqwire.errors import SeqwireError
@@ -27,13 +28,17 @@ class HostArray:
     """
 
     def __init__(self, name: str, value: object, dtype: str | None) -> None:
-        array = numeric(name, value)
+        bits = bfloat16_bits(value) if dtype in (None, "float", "bfloat16") else None
+        array = numeric(name, value if bits is None else bits)
         self.shape: Shape = valid_shape(f"{name}.shape", array.shape)
-        if dtype is None or dtype == "float":
+        if bits is not None:
+            dtype = "bfloat16"
+        elif dtype is None or dtype == "float":
             own = _nearest_dtype(array.dtype)
             dtype = own if dtype is None or own in FLOATS else "float32"
         self.dtype: str = dtype
-        self.bytes = _convert(name, array, dtype).reshape(-1).view(np.uint8)
+        wire = _convert(name, array, dtype) if bits is None else np.asarray(array, "<u2", order="C")
+        self.bytes = wire.reshape(-1).view(np.uint8)
 
     def _operand(self) -> Operand:
         dtype = DTYPES.number(self.dtype)
@@ -74,13 +79,11 @@ class Download:
 
 def numeric(name: str, value: Any) -> NDArray[Any]:
     """Read an array-like of real numbers."""
-    if getattr(value, "requires_grad", False):  # PyTorch withholds the values of such a tensor.
-        value = value.detach()
     try:
-        array = np.asarray(value)
-    except SeqwireError:  # Reading a tensor within it met an earlier command's failure.
+        array = as_array(name, value)
+    except SeqwireError:  # It is on a device, or a tensor within it met an earlier failure.
         raise
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise invalid(name, f"no array ({error})", "a rectangular array of numbers") from error
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise invalid(f"{name}.dtype", array.dtype, "real numbers")

@@ -22,7 +22,7 @@ class Resource:
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self._settings).items())
-        return f"{type(self).__name__}({settings})"
+        return f"{type(self).__name__}({settings}{', closed' * (self._handle is None)})"
 
     def __enter__(self) -> Self:
         return self

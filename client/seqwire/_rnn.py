@@ -91,6 +91,9 @@ class RnnRun:
         self._settings = settings
         self._shapes = shapes
 
+    def __repr__(self) -> str:
+        return f"RnnRun(y={self.y!r}, h={self.h!r}, c={self.c!r})"
+
     @operation("rnn_backward")
     def backward(
         self,

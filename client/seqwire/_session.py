@@ -180,7 +180,7 @@ class Session:
         self._link.close()
 
 
-def link_of(gpu: object) -> Link:
+def link_of(gpu: object, name: str = "gpu") -> Link:
     if not isinstance(gpu, Session):
-        raise checks.invalid("gpu", repr(gpu), "a session, from seqwire.connect or seqwire.local")
+        raise checks.invalid(name, repr(gpu), "a session, from seqwire.connect or seqwire.local")
     return gpu._link

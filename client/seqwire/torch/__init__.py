@@ -1,0 +1,10 @@
+"""PyTorch's recurrent layers and CTC, computed by a seqwire server. It needs the `torch` extra.
+
+Tensors, parameters and optimisers stay on the client's CPU, so a script changes only its import.
+Each name also takes `session=`, by default one that all share, with the server at $SEQWIRE_ADDRESS.
+"""
+
+from seqwire.torch._ctc import CTCLoss, ctc_loss, forced_align
+from seqwire.torch._rnn import GRU, LSTM, RNN
+
+__all__ = ["GRU", "LSTM", "RNN", "CTCLoss", "ctc_loss", "forced_align"]

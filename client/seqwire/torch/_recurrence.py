@@ -1,0 +1,113 @@
+"""One call of a recurrent module, forward and backward. Each waits for the server once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from seqwire._rnn import RnnRun
+from seqwire._rules.rnn import RnnSettings
+from seqwire._session import Session
+from seqwire._tensor import Tensor
+from seqwire.torch._autograd import Gradients, first_order
+from seqwire.torch._layouts import Layout, converted
+from seqwire.torch._mirror import Mirror
+
+
+@dataclass
+class Call:
+    """Its inputs are x, h, c and the weights, and its outputs y, h and c. States may be None.
+
+    Attributes:
+        training: the pass applies dropout or may run backward.
+        seed: of its dropout masks.
+    """
+
+    mirror: Mirror
+    settings: RnnSettings
+    layout: Layout
+    training: bool
+    seed: int
+    _run: RnnRun | None = None
+    _version: int = 0
+
+    def forward(self, inputs: Sequence[Any]) -> Gradients:
+        with self.mirror.held() as gpu:
+            run = self._start(gpu, inputs)
+            outputs = _read(self.layout.from_frames(run.y), run.h, run.c)
+            run.y.free()
+            self._run, self._version = run, self.mirror.version
+            return outputs
+
+    def backward(
+        self, inputs: Sequence[Any], upstream: Gradients, needed: Sequence[bool]
+    ) -> Gradients:
+        with self.mirror.held() as gpu:
+            run, self._run = self._run, None
+            # A retained graph has used its pass up, or a later call has brought other weights.
+            if run is None or self._version != self.mirror.version:
+                run = self._start(gpu, inputs)
+            sums = _chosen(self.mirror.gradients(), needed[3:])
+            for gradient in sums:
+                gradient.copy_from(0)
+            dy, dh, dc = upstream
+            if dy is None:
+                grads = run.backward(gpu.zeros(run.y.shape, run.y.dtype), dh, dc)
+            else:
+                grads = run.backward(self.layout.to_frames(gpu.tensor(dy)), dh, dc)
+
+            dx = self.layout.from_frames(grads.x) if needed[0] else None
+            flat = None
+            if sums:  # One long read costs less than many short ones.
+                joined = gpu.concatenate([gradient.reshape(-1) for gradient in sums])
+                flat = converted(joined, dtype_name(inputs[3].dtype))
+            *leading, weights = _read(
+                dx, grads.h if needed[1] else None, grads.c if needed[2] else None, flat
+            )
+        pieces = iter(() if weights is None else weights.split([each.size for each in sums]))
+        return *leading, *(
+            next(pieces).view(weight.shape) if wanted else None
+            for weight, wanted in zip(inputs[3:], needed[3:], strict=True)
+        )
+
+    def _start(self, gpu: Session, inputs: Sequence[Any]) -> RnnRun:
+        x, h, c, *weights = inputs
+        layer = self.mirror.update(gpu, self.settings, weights, self.training)
+        if self.settings.dropout:
+            layer._set_random_state(self.seed)
+        frames = self.layout.to_frames(gpu.tensor(x))
+        return layer.forward(frames, self.layout.lengths, h, c, training=self.training)
+
+
+class Recurrence(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, *inputs: torch.Tensor | None) -> Gradients:
+        ctx.call = call
+        ctx.save_for_backward(*inputs)
+        ctx.set_materialize_grads(False)
+        return call.forward(inputs)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: torch.Tensor | None) -> Gradients:
+        inputs, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        gradients = first_order(
+            lambda: ctx.call.backward(inputs, upstream, needed), *inputs, *upstream
+        )
+        return None, *gradients
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _chosen(tensors: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor]:
+    return [tensor for tensor, keep in zip(tensors, wanted, strict=True) if keep]
+
+
+def _read(*tensors: Tensor | None) -> Gradients:
+    """Ask for all before waiting for any."""
+    reads = [None if each is None else (each.fetch(), each.dtype) for each in tensors]
+    return tuple(
+        read and torch.from_numpy(read[0].result()).to(getattr(torch, read[1])) for read in reads
+    )
