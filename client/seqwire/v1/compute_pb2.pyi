@@ -14,28 +14,40 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SessionRequest(_message.Message):
-    __slots__ = ("hello", "batch_number", "commands")
+    __slots__ = ("hello", "batch_number", "commands", "responses_received", "close")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     BATCH_NUMBER_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     batch_number: int
     commands: _containers.RepeatedCompositeFieldContainer[Command]
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch_number: _Optional[int] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ...) -> None: ...
+    responses_received: int
+    close: bool
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch_number: _Optional[int] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., responses_received: _Optional[int] = ..., close: bool = ...) -> None: ...
 
 class SessionResponse(_message.Message):
-    __slots__ = ("welcome", "replies")
+    __slots__ = ("welcome", "replies", "batches_received", "secret")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REPLIES_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
     welcome: ServerInfo
     replies: _containers.RepeatedCompositeFieldContainer[Reply]
-    def __init__(self, welcome: _Optional[_Union[ServerInfo, _Mapping]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+    batches_received: int
+    secret: bytes
+    def __init__(self, welcome: _Optional[_Union[ServerInfo, _Mapping]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., batches_received: _Optional[int] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("revision",)
+    __slots__ = ("revision", "resumable", "secret")
     REVISION_FIELD_NUMBER: _ClassVar[int]
+    RESUMABLE_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
     revision: int
-    def __init__(self, revision: _Optional[int] = ...) -> None: ...
+    resumable: bool
+    secret: bytes
+    def __init__(self, revision: _Optional[int] = ..., resumable: bool = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Command(_message.Message):
     __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile")
@@ -208,10 +220,28 @@ class GetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetInfoResponse(_message.Message):
-    __slots__ = ("server",)
+    __slots__ = ("server", "activity")
     SERVER_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     server: ServerInfo
-    def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ...) -> None: ...
+    activity: Activity
+    def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ...) -> None: ...
+
+class Activity(_message.Message):
+    __slots__ = ("uptime_seconds", "sessions", "disconnected_sessions", "commands", "received_bytes", "sent_bytes")
+    UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    DISCONNECTED_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    uptime_seconds: float
+    sessions: int
+    disconnected_sessions: int
+    commands: int
+    received_bytes: int
+    sent_bytes: int
+    def __init__(self, uptime_seconds: _Optional[float] = ..., sessions: _Optional[int] = ..., disconnected_sessions: _Optional[int] = ..., commands: _Optional[int] = ..., received_bytes: _Optional[int] = ..., sent_bytes: _Optional[int] = ...) -> None: ...
 
 class ServerInfo(_message.Message):
     __slots__ = ("revision", "version", "backend", "device", "server_bytes", "limits")
@@ -230,11 +260,27 @@ class ServerInfo(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., version: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., server_bytes: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_message_bytes", "max_rank", "memory_bytes")
+    __slots__ = ("max_message_bytes", "max_rank", "memory_bytes", "session_memory_bytes", "max_sessions", "max_handles", "max_batch_commands", "max_queued_bytes", "max_queued_messages", "max_program_bytes", "lease_seconds")
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SESSION_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_HANDLES_FIELD_NUMBER: _ClassVar[int]
+    MAX_BATCH_COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    MAX_QUEUED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_QUEUED_MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    MAX_PROGRAM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     max_message_bytes: int
     max_rank: int
     memory_bytes: int
-    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+    session_memory_bytes: int
+    max_sessions: int
+    max_handles: int
+    max_batch_commands: int
+    max_queued_bytes: int
+    max_queued_messages: int
+    max_program_bytes: int
+    lease_seconds: float
+    def __init__(self, max_message_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., session_memory_bytes: _Optional[int] = ..., max_sessions: _Optional[int] = ..., max_handles: _Optional[int] = ..., max_batch_commands: _Optional[int] = ..., max_queued_bytes: _Optional[int] = ..., max_queued_messages: _Optional[int] = ..., max_program_bytes: _Optional[int] = ..., lease_seconds: _Optional[float] = ...) -> None: ...

@@ -59,6 +59,7 @@ def _call(scope: Scope, member: str, command: pb.MatrixCall) -> Repeat | None:
         raise invalid("len(arguments)", key[1], counts)
     writes = signature.writes
     target = (scope.target if writes == "self" else scope.resident)("self", command.target)
+    signature.check_target(target)  # Its type and width decide how arguments are read.
     arguments = {
         name: matrix_arguments.decode(scope, target, name, parameter, message, name == writes)
         for (name, parameter), message in zip(
@@ -73,6 +74,8 @@ def _call(scope: Scope, member: str, command: pb.MatrixCall) -> Repeat | None:
     elif command.result:
         raise invalid("result", command.result, "0, since this call returns nothing")
 
+    if member in ("cholesky", "sym_invert_pos_def"):
+        scope.require((2, *target.shape), target.dtype)  # The factor, and its inverse.
     if writes in arguments:
         written = getattr(arguments[writes], "matrices", [arguments[writes]])
     else:
