@@ -177,6 +177,17 @@ def test_checkpointing_repeats_the_dropout(gpu, reentrant):
     assert_match(trained(module, y), expected)
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_the_compiler_leaves_the_calls_alone(gpu, pair):
+    def loss(module, ctc):
+        scores = module(2 * batch())[0].log_softmax(2)
+        return ctc(scores, torch.tensor([[1], [2], [3]]), [5, 4, 3], [1, 1, 1])
+
+    ours, theirs = pair
+    compiled = torch.compile(loss, backend="eager")(ours, seqwire.torch.CTCLoss(session=gpu))
+    assert_match(trained(ours, compiled), trained(theirs, loss(theirs, torch.nn.CTCLoss())))
+
+
 def test_a_stale_graph_is_refused(pair):
     def used_up(module):
         y = module(batch())[0]

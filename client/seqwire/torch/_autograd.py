@@ -1,4 +1,4 @@
-"""Gradients that the server computes, as autograd must see them."""
+"""How autograd and the compiler must see what the server computes."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -6,6 +6,9 @@ from typing import Any, NoReturn
 import torch
 
 Gradients = tuple[torch.Tensor | None, ...]
+
+# Keeps torch.compile out of a function. The public form would load the compiler at our import.
+uncompiled = torch._disable_dynamo
 
 
 def first_order(compute: Callable[[], Gradients], *sources: torch.Tensor | None) -> Gradients:

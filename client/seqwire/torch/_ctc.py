@@ -7,11 +7,12 @@ import torch
 from seqwire._ctc import Ctc
 from seqwire._rules.ctc import REDUCTIONS
 from seqwire._session import Session
-from seqwire.torch._autograd import Gradients, first_order
+from seqwire.torch._autograd import Gradients, first_order, uncompiled
 from seqwire.torch._placement import Placement
 from seqwire.torch._targets import Batch, Lengths, prepare
 
 
+@uncompiled
 def ctc_loss(
     log_probs: torch.Tensor,
     targets: torch.Tensor,
@@ -69,6 +70,7 @@ class CTCLoss(torch.nn.CTCLoss):
         return ctc_loss(*given, *options, session=self._placement.session)
 
 
+@uncompiled
 def forced_align(
     log_probs: torch.Tensor,
     targets: torch.Tensor,

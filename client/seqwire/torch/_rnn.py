@@ -7,6 +7,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from seqwire._rules.rnn import RnnSettings
 from seqwire._session import Session
+from seqwire.torch._autograd import uncompiled
 from seqwire.torch._layouts import Dense, Layout, Packed
 from seqwire.torch._mirror import Mirror
 from seqwire.torch._recurrence import Call, Recurrence, dtype_name
@@ -19,6 +20,7 @@ class _Served(torch.nn.RNNBase):
         super().__init__(*args, **kwargs)
         self._mirror = Mirror(session)
 
+    @uncompiled
     def forward(self, input: torch.Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         self._update_flat_weights()
         states = [] if hx is None else [hx[0], hx[1]] if self.mode == "LSTM" else [hx]
