@@ -21,6 +21,7 @@ def python(*arguments, env=None, stderr=None, prefix=()):
     inherited = {key: os.environ[key] for key in os.environ if not key.startswith("SEQWIRE_")}
     path = [str(ROOT / "client"), str(ROOT / "server"), os.environ.get("PYTHONPATH")]
     own = {"PYTHONPATH": os.pathsep.join(filter(None, path)), "OPENBLAS_NUM_THREADS": "1"}
+    own["OMP_NUM_THREADS"] = "1"  # PyTorch's idle threads would take the server's cores.
     with subprocess.Popen(
         [*prefix, sys.executable, *map(str, arguments)],
         env=inherited | own | (env or {}),

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch._compile import _disable_dynamo
 
 Gradients = tuple[torch.Tensor | None, ...]
 
 # Keeps torch.compile out of a function. The public form would load the compiler at our import.
-uncompiled = torch._disable_dynamo
+uncompiled = _disable_dynamo
 
 
 def first_order(compute: Callable[[], Gradients], *sources: torch.Tensor | None) -> Gradients:
