@@ -1,5 +1,6 @@
 """Arrays in the client's memory, on their way to and from the wire."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -80,11 +81,14 @@ class Download:
 def numeric(name: str, value: Any) -> NDArray[Any]:
     """Read an array-like of real numbers."""
     try:
-        array = as_array(name, value)
+        array = as_array(name, list(value) if isinstance(value, Iterator) else value)
     except SeqwireError:  # It is on a device, or a tensor within it met an earlier failure.
         raise
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise invalid(name, f"no array ({error})", "a rectangular array of numbers") from error
+    if array.dtype == object and not array.ndim and hasattr(value, "shape"):
+        expected = "a dense array. Session.tensor makes one of what Session.sparse and its kin give"
+        raise invalid(name, f"a {type(value).__name__}", expected)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise invalid(f"{name}.dtype", array.dtype, "real numbers")
     return array
