@@ -9,6 +9,7 @@ import torch
 import cpu
 import ctc
 import ctc_cpu
+import dropin
 import engines
 import matrices
 import memory
@@ -25,6 +26,7 @@ import wire
 
 ON_THE_GPU = {
     "training": training.run,
+    "dropin": dropin.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,
     "engines": engines.run,

@@ -93,7 +93,7 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
 
     def __getattr__(name: str) -> object:
-        if name in ("aio", "kaldi"):
+        if name in ("aio", "kaldi", "torch"):
             return importlib.import_module(f"seqwire.{name}")
         for module in _DEFERRED if name in __all__ else ():
             if name in (names := vars(importlib.import_module(f"seqwire.{module}"))):
