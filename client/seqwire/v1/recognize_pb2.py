@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseqwire/v1/recognize.proto\x12\nseqwire.v1\"B\n\x10RecognizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05width\x18\x02 \x01(\x05\x12\x10\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0c\"f\n\x11RecognizeResponse\x12\x0e\n\x06labels\x18\x01 \x03(\x05\x12\x0e\n\x06\x66rames\x18\x02 \x03(\x03\x12\x13\n\x0b\x66rames_seen\x18\x03 \x01(\x03\x12\r\n\x05score\x18\x04 \x01(\x01\x12\r\n\x05\x66inal\x18\x05 \x01(\x08\"M\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ninput_size\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x01(\x05\x12\r\n\x05\x62lank\x18\x04 \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseqwire/v1/recognize.proto\x12\nseqwire.v1\"B\n\x10RecognizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05width\x18\x02 \x01(\x05\x12\x10\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0c\"f\n\x11RecognizeResponse\x12\x0e\n\x06labels\x18\x01 \x03(\x05\x12\x0e\n\x06\x66rames\x18\x02 \x03(\x03\x12\x13\n\x0b\x66rames_seen\x18\x03 \x01(\x03\x12\r\n\x05score\x18\x04 \x01(\x01\x12\r\n\x05\x66inal\x18\x05 \x01(\x08\"M\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ninput_size\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x01(\x05\x12\r\n\x05\x62lank\x18\x04 \x01(\x05\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.recognize_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
   _globals['_RECOGNIZEREQUEST']._serialized_start=42
   _globals['_RECOGNIZEREQUEST']._serialized_end=108
   _globals['_RECOGNIZERESPONSE']._serialized_start=110
