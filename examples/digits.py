@@ -5,6 +5,7 @@ contributors, CC BY-SA 4.0), packed as docs/examples.md describes.
 """
 
 import argparse
+import itertools
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from rich.progress import track
 
+import digit_stream
 import seqwire
 from digit_features import ROW_SECONDS, STACK, WIDTH, Filterbank, to_rows
 from digit_strings import Batch, Corpus, Utterance
@@ -21,6 +23,7 @@ from g2p import edit_distance, one_cycle
 
 SYMBOLS = "-0123456789"  # By class. The first is the blank.
 TEST_TAKES = 5  # The data set's own split: takes 0 to 4 are for testing.
+STREAMED = 3  # Test strings that the streaming mode plays.
 UNTIMELY = np.float32([0] + [-20] * 10)  # Added to each class's log-probability.
 SHADES = np.array(list(" .:+#@"))
 
@@ -127,6 +130,12 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the recordings, as one .npz file")
     parser.add_argument("--save", type=Path, help="write the model here, as safetensors")
+    parser.add_argument(
+        "--stream",
+        metavar="MODEL",
+        help="do not train, but play test strings to a model that the server has loaded. With - as "
+        "the data, play raw 16-bit 8 kHz audio from the standard input",
+    )
     parser.add_argument("--leave-out", metavar="SPEAKER", help="default: the last in the file")
     parser.add_argument("--recipe", choices=RECIPES, help="default: the server's backend")
     parser.add_argument("--steps", type=int, help="default: the recipe's")
@@ -140,12 +149,28 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def stream(model: str, corpus: Corpus | None) -> None:
+    with seqwire.connect() as gpu:
+        if corpus is None:
+            digit_stream.transcribe(gpu, model, SYMBOLS, digit_stream.piped())
+            return
+        for utterance in itertools.islice(corpus.utterances(corpus.take < TEST_TAKES), STREAMED):
+            print(f"saying {utterance.digits}", flush=True)
+            digit_stream.transcribe(gpu, model, SYMBOLS, digit_stream.played(utterance.samples))
+
+
 def main() -> None:
     options = parse_options()
+    if options.stream and options.data == Path("-"):
+        stream(options.stream, None)
+        return
     try:
         corpus = Corpus(options.data)
     except (OSError, KeyError, ValueError) as error:
         sys.exit(f"cannot read recordings from {options.data}: {error}")
+    if options.stream:
+        stream(options.stream, corpus)
+        return
     stranger = options.leave_out or corpus.speaker_names[-1]
     if stranger not in corpus.speaker_names:
         sys.exit(f"no speaker is called {stranger}; there are {', '.join(corpus.speaker_names)}")

@@ -11,7 +11,8 @@ import pytest
 import seqwire
 from digit_features import SAMPLE_RATE, WIDTH, Filterbank, to_rows
 from digit_strings import Corpus
-from processes import ROOT, run_python
+from g2p import edit_distance
+from processes import ROOT, Server, python, run_python
 from test_docs import block
 
 EXAMPLE = ROOT / "examples" / "digits.py"
@@ -36,7 +37,7 @@ def data(tmp_path_factory):
     return folder / "fsdd.npz"
 
 
-def test_it_learns_aligns_and_saves(server, gpu, data, tmp_path):
+def test_it_learns_aligns_saves_and_streams(server, backend, gpu, data, tmp_path):
     done = run_python(
         EXAMPLE, data, "--recipe", "cpu", "--steps", 70, "--batch", 4,
         "--save", tmp_path / "model", env={"SEQWIRE_ADDRESS": server.address},
@@ -53,6 +54,21 @@ def test_it_learns_aligns_and_saves(server, gpu, data, tmp_path):
     rnn = seqwire.Rnn(gpu, "gru", WIDTH, 128, num_layers=2)
     metadata = seqwire.load(tmp_path / "model", rnn=rnn, head=seqwire.Linear(gpu, 128, 11))
     assert metadata["symbols"] == list("-0123456789")
+
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--model", f"d={tmp_path / 'model'}"
+    with Server(*options) as serving:
+        env, corpus = {"SEQWIRE_ADDRESS": serving.address}, Corpus(data)
+        played = run_python(EXAMPLE, data, "--stream", "d", env=env).stdout.split("saying ")[1:]
+        said = [each.split()[0] for each in played]
+        heard = ["".join(re.findall(r"^(\d) at", each, re.M)) for each in played]
+        assert len(said) == 3
+        assert sum(map(edit_distance, heard, said)) <= int(errors[1])
+
+        samples = next(corpus.utterances(corpus.take < 5)).samples
+        with python(EXAMPLE, "-", "--stream", "d", env=env) as listener:
+            listener.stdin.buffer.write((samples * 32768).round().astype("<i2").tobytes())
+            listener.stdin.flush()
+            assert listener.stdout.readline()[0] == heard[0][0]  # While its input is still open.
 
 
 def test_only_the_chosen_recordings_are_used(data):
