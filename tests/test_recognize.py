@@ -279,6 +279,19 @@ def test_past_the_limit_a_caller_is_refused_and_the_rest_go_on(gpu, serving, mod
         models["lstm"].check(transcribe(gpu, "lstm", [frames]), frames)
 
 
+def test_a_crowd_that_arrives_while_the_server_is_busy_is_answered(serving):
+    """Left to itself, gRPC drops calls at random once a thousand wait to be accepted."""
+    with channel_to(serving.address) as channel:
+        ask = channel.unary_unary(f"/{SERVICE}/GetInfo")
+        ask(b"")
+        serving.process.send_signal(signal.SIGSTOP)
+        try:
+            calls = [ask.future(b"", timeout=PATIENCE_SECONDS) for _ in range(2500)]
+        finally:
+            serving.process.send_signal(signal.SIGCONT)
+        assert {call.code() for call in calls} == {grpc.StatusCode.OK}
+
+
 def test_a_dropped_stream_and_a_broken_connection_free_their_slots(gpu, serving):
     gpu.recognize("lstm")
     assert eventually(lambda: metric(serving, "streams") == 0)

@@ -32,6 +32,7 @@ from seqwire_server.transport.service import Compute
 log = logging.getLogger(__name__)
 
 FAREWELL_SECONDS = 0.5  # For the last statuses to reach their clients.
+SPARE_CALLS = 4096
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -115,10 +116,15 @@ class _Server:
             raise error
 
     async def _start(self) -> tuple[grpc.aio.Server, str]:
+        # Beyond this many calls that wait to be accepted, gRPC cancels them unheard.
+        crowd = self._options.max_sessions + self._options.max_streams + SPARE_CALLS
+        backlog = [
+            (f"grpc.server.max_pending_requests{kind}", crowd) for kind in ("", "_hard_limit")
+        ]
         server = grpc.aio.server(
             handlers=[Compute(self._executor, self._roster, self._counts).handler()],
             interceptors=self._guards,
-            options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS],
+            options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS, *backlog],
         )
         await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
