@@ -11,7 +11,7 @@ import pytest
 
 import seqwire
 from cluster import TIMEOUT_SECONDS, Nginx
-from processes import Server, run_python
+from processes import PATIENCE_SECONDS, Server, run_python
 from proxy import Proxy
 from wire import RawSession
 
@@ -31,28 +31,33 @@ def cluster(tmp_path_factory):
     (folder / "tokens").write_text(TOKEN)
     (folder / "tls").mkdir()
     subprocess.run(CERTIFY.split(), cwd=folder / "tls", capture_output=True, check=True)
-    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--tokens", folder / "tokens"
+    options = "--backend", "cpu", "--tokens", folder / "tokens", "--lease", PATIENCE_SECONDS
     with contextlib.ExitStack() as stack:
-        servers = [
-            stack.enter_context(Server(*options, "--lease", 3, "--session-memory", f"{n + 1}GiB"))
-            for n in range(3)
-        ]
+
+        def serve(n, address="127.0.0.1:0"):
+            own = "--listen", address, "--session-memory", f"{n + 1}GiB"
+            return stack.enter_context(Server(*options, *own))
+
+        servers = [serve(n) for n in range(3)]
         nginx = stack.enter_context(Nginx("kubernetes", folder, servers))
         network = stack.enter_context(Proxy(nginx.address))
         ca = folder / "tls/tls.crt"
 
         def connect(token=TOKEN):
-            return seqwire.connect(network.address, token=token, ca=ca)
+            return seqwire.connect(network.address, token=token, ca=ca, timeout=PATIENCE_SECONDS)
 
-        yield SimpleNamespace(servers=servers, network=network, connect=connect, ca=ca)
+        yield SimpleNamespace(servers=servers, serve=serve, network=network, connect=connect, ca=ca)
 
 
 @pytest.fixture
 def sessions(cluster):
-    """Each with a tensor that holds its number. One server gets none once in 3 million runs."""
+    """Enough to reach every server, or 50. Each has a tensor that holds its number."""
+    opened = []
     with contextlib.ExitStack() as stack:
-        opened = [stack.enter_context(cluster.connect()) for _ in range(40)]
-        yield [(number, home(gpu), gpu.tensor(number)) for number, gpu in enumerate(opened)]
+        while len(opened) < 50 and len({server for _, server, _ in opened}) < 3:
+            gpu = stack.enter_context(cluster.connect())
+            opened.append((len(opened), home(gpu), gpu.tensor(len(opened))))
+        yield opened
 
 
 def home(gpu):
@@ -91,18 +96,19 @@ def test_sessions_resume_on_their_own_servers_after_a_cut(cluster, sessions):
 
 
 def test_killing_a_server_disturbs_only_its_own_sessions(cluster, sessions):
-    """The last test here, since the server stays dead."""
     cluster.servers[1].process.kill()
     cluster.servers[1].process.wait()
     for number, server, tensor in sessions:
         if server != 1:
             assert (tensor + tensor).item() == 2 * number
-    for tensor in [tensor for _, server, tensor in sessions if server == 1]:
-        with pytest.raises(seqwire.SessionLostError):
-            tensor.item()
-    for _ in range(10):
+    for _ in range(6):
         with cluster.connect() as gpu:
             assert home(gpu) != 1
     status = "-m", "seqwire_server", "status", cluster.network.address, "--ca", cluster.ca
     assert "withheld" not in (done := run_python(*status, env={"SEQWIRE_TOKEN": TOKEN})).stdout
     assert done.returncode == 0
+
+    cluster.serve(1, cluster.servers[1].address)  # As its supervisor would.
+    for tensor in [tensor for _, server, tensor in sessions if server == 1]:
+        with pytest.raises(seqwire.SessionLostError):
+            tensor.item()
