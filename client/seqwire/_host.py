@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._heap import trim_heaps
 from seqwire._rules.checks import FLOATS, INTEGERS, ITEM_BYTES, Shape, invalid, valid_shape
 from seqwire._wire import DTYPES
 from seqwire.errors import SeqwireError
@@ -14,6 +15,7 @@ from seqwire.v1.compute_pb2 import Reply
 from seqwire.v1.tensor_pb2 import Literal, Operand
 
 _HELPED_BYTES = 16 << 20
+_HUGE_BYTES = 512 << 20
 
 # NumPy has no bfloat16, which is the upper half of a float32.
 _WIRE = {name: np.dtype(name.replace("bfloat", "uint")).newbyteorder("<") for name in ITEM_BYTES}
@@ -48,6 +50,8 @@ class Download:
         self._dtype = dtype
         self._array = np.empty(shape, _WIRE[dtype])
         self._bytes = self._array.reshape(-1).view(np.uint8)
+        if len(self._bytes) >= _HUGE_BYTES:
+            trim_heaps()  # What uploads left there would add to this read's peak.
         # A new array's pages are slow to fill. A helper does it while the next chunk comes in.
         self._helper = ThreadPoolExecutor(1) if len(self._bytes) > _HELPED_BYTES else None
         self._copying: Future[None] | None = None

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from seqwire import __version__
+from seqwire._heap import trim_heaps
 from seqwire._receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
 from seqwire._rules.checks import MAX_RANK
 from seqwire._wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire_server.backends import Pending, open_backend
-from seqwire_server.heap import trim_heaps
 from seqwire_server.ops import Answer
 from seqwire_server.sessions.handles import MAX_HANDLES
 from seqwire_server.sessions.memory import MAX_PROGRAM_BYTES, Account

@@ -10,6 +10,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from seqwire._heap import share_heaps
 from seqwire._wire import (
     MAX_MESSAGE_BYTES,
     SERVICE,
@@ -19,7 +20,6 @@ from seqwire._wire import (
 )
 from seqwire.errors import SessionLostError
 from seqwire.v1.compute_pb2 import Limits
-from seqwire_server.heap import share_heaps
 from seqwire_server.sessions import DeviceThread, Executor
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics

@@ -1,10 +1,11 @@
 """Keeping the host's memory in bounds, where the C library is glibc."""
 
 import ctypes
-import platform
+import sys
 
 _M_ARENA_MAX = -8  # From malloc.h.
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_GLIBC = _LIBC if hasattr(_LIBC, "gnu_get_libc_version") else None
 
 
 def share_heaps() -> None:
