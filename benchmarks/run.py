@@ -2,12 +2,14 @@
 
 import argparse
 import sys
+import time
 
 import torch
 
 import cpu
 import ctc
 import ctc_cpu
+import dropin
 import engines
 import matrices
 import memory
@@ -17,12 +19,14 @@ import rnn
 import seqwire
 import sharing
 import small
+import streams
 import training
 import transfer
 import wire
 
 ON_THE_GPU = {
     "training": training.run,
+    "dropin": dropin.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,
     "engines": engines.run,
@@ -34,6 +38,7 @@ ON_THE_GPU = {
     "matrices": matrices.run,
     "products": products.run,
     "small": small.run,
+    "streams": streams.run,
     "latency": wire.run_latency,
     "commands": wire.run_commands,
     "transfer": transfer.run,
@@ -57,7 +62,11 @@ def main() -> None:
             sys.exit("All but `--only cpu ctc-cpu` need a GPU, for the server and for PyTorch.")
         torch.manual_seed(0)
         print(f"{info.device}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
-        missed = [miss for name in names for miss in BENCHMARKS[name](gpu)]
+    missed = []
+    for name in names:
+        time.sleep(1.5)  # A server at rest gives back the memory that it had pooled.
+        with seqwire.connect() as gpu:
+            missed += BENCHMARKS[name](gpu)
     if missed:
         sys.exit("\n".join(["Targets missed:", *missed]))
 
