@@ -71,6 +71,8 @@ def send(channel, case, patience=PATIENCE_SECONDS):
             for response in call(iter(case.messages), timeout=patience):
                 failed = (reply for reply in response.replies if reply.HasField("failure"))
                 failures |= {reply.command_id: reply.failure for reply in failed}
+        elif case.method == "Recognize":
+            list(channel.stream_stream(path)(iter(case.messages), timeout=patience))
         else:
             channel.unary_unary(path)(*case.messages, timeout=patience)
     except grpc.RpcError as error:
@@ -85,6 +87,11 @@ def run(
     tally, done = Tally(), threading.Event()
     with Server(backend, prefix) as server, channel_to(server.address) as channel:
         with seqwire.connect(server.address, timeout=patience) as gpu, ThreadPoolExecutor() as pool:
+
+            def others_bytes():
+                return (info := gpu.info()).server_bytes - info.session_bytes
+
+            models_bytes = others_bytes()
             watching = pool.submit(_watch, Bystander(gpu), done, tally)
             deadline, at_first = time.monotonic() + seconds, server.peak_bytes()
             try:
@@ -103,7 +110,7 @@ def run(
             finally:
                 done.set()
             watching.result()
-            if not eventually(lambda: (info := gpu.info()).server_bytes == info.session_bytes):
+            if not eventually(lambda: others_bytes() == models_bytes):
                 tally.faults.append("sessions that have ended still hold memory")
         if status := server.stop():
             tally.faults.append(f"the server's exit status was {status}")

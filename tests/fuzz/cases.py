@@ -1,15 +1,18 @@
 """The requests. Each follows from a seed and its number alone, and has a call to itself."""
 
 import random
+from array import array
 from typing import NamedTuple
 
 from fuzz.mutations import Mutator
 from fuzz.script import Script
 from fuzz.seeds import SEEDS, ctc_request
+from fuzz.server import FEATURES, MODEL
 from seqwire._framing import BULK_BYTES
 from seqwire._rules.checks import ITEM_BYTES
 from seqwire._wire import REVISION
 from seqwire.v1 import compute_pb2 as pb
+from seqwire.v1.recognize_pb2 import RecognizeRequest
 from seqwire.v1.rnn_pb2 import RnnSettings
 from seqwire.v1.tensor_pb2 import Operand
 
@@ -33,6 +36,8 @@ def draw(seed, number, small=False):
     script = Script(rng, small, extreme=rng.random() < 0.2)
     if (chance := rng.random()) < 0.05:
         return _unary(script, mutator)
+    if chance > 0.96:
+        return _recognition(script, mutator)
     rng.choices(list(SEEDS), SEEDS.values())[0](script)
     if chance < 0.1:
         return _broken_stream(script, mutator)
@@ -101,6 +106,20 @@ def _unary(script, mutator):
     for _ in range(script.pick(1, 2)):
         mutator.mutate(request)
     return Case("CtcLoss", [request.SerializeToString()])
+
+
+def _recognition(script, mutator):
+    rng, requests = script.rng, [RecognizeRequest(model=MODEL)]
+    for _ in range(script.pick(0, 1, 3)):
+        features = [rng.gauss(0, 1) for _ in range(FEATURES * script.pick(0, 1, 5, 70))]
+        requests.append(RecognizeRequest(width=FEATURES, features=array("f", features).tobytes()))
+    at, by_bytes = rng.randrange(len(requests)), rng.random() < 0.3
+    if not by_bytes:
+        mutator.mutate(requests[at])
+    messages = [each.SerializeToString() for each in requests]
+    if by_bytes:
+        messages[at] = mutator.corrupt(messages[at])
+    return Case("Recognize", messages)
 
 
 def _broken_stream(script, mutator):

@@ -6,13 +6,17 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
+import seqwire
 from processes import PATIENCE_SECONDS, python
 
 # Room for cuDNN's scratch, but not for 2**24 elements, the least of the fuzzer's vast sizes.
 OPTIONS = ("--listen", "127.0.0.1:0", "--session-memory", "30MiB", "--lease", "1")
+
+MODEL, FEATURES = "small", 3
 
 _PROGRAM = Path(__file__).with_name("serve.py")
 
@@ -20,7 +24,12 @@ _PROGRAM = Path(__file__).with_name("serve.py")
 class Server(contextlib.ExitStack):
     def __init__(self, backend, prefix=()):
         super().__init__()
-        command = _PROGRAM, "serve", *OPTIONS, "--backend", backend
+        model = Path(self.enter_context(tempfile.TemporaryDirectory())) / "model"
+        with seqwire.local("cpu") as gpu:
+            gpu.seed(0)
+            rnn, head = seqwire.Rnn(gpu, "lstm", FEATURES, 8), seqwire.Linear(gpu, 8, 5)
+            seqwire.save(model, rnn=rnn, head=head)
+        command = _PROGRAM, "serve", *OPTIONS, "--backend", backend, "--model", f"{MODEL}={model}"
         start = python(*command, stderr=subprocess.STDOUT, prefix=prefix)
         self._process = self.enter_context(start)
         self._pid = int(self._await("pid "))

@@ -81,6 +81,8 @@ class Compute:
             raise InvalidArgumentError(
                 "a session begins with a hello alone, of revision 1 or later"
             )
+        # Now, or a status could find them still on their way with the welcome, and never be sent.
+        await context.send_initial_metadata(())
         if hello.secret:
             conversation = self._roster.resume(hello.secret, context.peer())
         else:
