@@ -9,6 +9,7 @@ import torch
 import cpu
 import ctc
 import ctc_cpu
+import dropin
 import engines
 import matrices
 import memory
@@ -18,12 +19,14 @@ import rnn
 import seqwire
 import sharing
 import small
+import streams
 import training
 import transfer
 import wire
 
 ON_THE_GPU = {
     "training": training.run,
+    "dropin": dropin.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,
     "engines": engines.run,
@@ -35,6 +38,7 @@ ON_THE_GPU = {
     "matrices": matrices.run,
     "products": products.run,
     "small": small.run,
+    "streams": streams.run,
     "latency": wire.run_latency,
     "commands": wire.run_commands,
     "transfer": transfer.run,

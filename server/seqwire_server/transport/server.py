@@ -10,6 +10,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from seqwire._heap import share_heaps
 from seqwire._wire import (
     MAX_MESSAGE_BYTES,
     SERVICE,
@@ -19,8 +20,8 @@ from seqwire._wire import (
 )
 from seqwire.errors import SessionLostError
 from seqwire.v1.compute_pb2 import Limits
-from seqwire_server.heap import share_heaps
 from seqwire_server.sessions import DeviceThread, Executor
+from seqwire_server.sessions.models import read_network
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics
 from seqwire_server.transport.options import Options
@@ -31,6 +32,7 @@ from seqwire_server.transport.service import Compute
 log = logging.getLogger(__name__)
 
 FAREWELL_SECONDS = 0.5  # For the last statuses to reach their clients.
+SPARE_CALLS = 4096
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -64,9 +66,13 @@ class _Server:
             memory_bytes=options.memory,
             session_memory_bytes=options.session_memory,
             max_sessions=options.max_sessions,
+            max_streams=options.max_streams,
             lease_seconds=options.lease,
         )
+        networks = {name: read_network(path) for name, path in options.models.items()}
         self._executor = Executor(thread, options.backend, options.device, limits)
+        for name, network in networks.items():
+            self._executor.serve(name, network, options.max_batch or options.max_streams)
         self._roster = Roster(self._executor, self._counts)
         self._health = health.aio.HealthServicer()
         self._asked = thread.loop.create_future()  # To stop.
@@ -110,10 +116,15 @@ class _Server:
             raise error
 
     async def _start(self) -> tuple[grpc.aio.Server, str]:
+        # Beyond this many calls that wait to be accepted, gRPC cancels them unheard.
+        crowd = self._options.max_sessions + self._options.max_streams + SPARE_CALLS
+        backlog = [
+            (f"grpc.server.max_pending_requests{kind}", crowd) for kind in ("", "_hard_limit")
+        ]
         server = grpc.aio.server(
             handlers=[Compute(self._executor, self._roster, self._counts).handler()],
             interceptors=self._guards,
-            options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS],
+            options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS, *backlog],
         )
         await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
@@ -121,7 +132,7 @@ class _Server:
             [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
         if self._options.metrics:
-            serve_metrics(self._options.metrics, self._counts, self._executor.info)
+            serve_metrics(self._options.metrics, self._counts, self._executor)
         address = bind(server, self._options.listen, self._tls)
         self._counts.serving = True
         await server.start()
