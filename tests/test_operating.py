@@ -146,7 +146,8 @@ def test_status_describes_a_server(gpu, server):
     done = run_python(*STATUS, env={"SEQWIRE_ADDRESS": server.address})
     assert done.returncode == 0
     assert gpu.info().device in done.stdout
-    assert re.search(r"memory +4 of .*\nsessions +\d+ of 1,024.*\nrates +0 commands/s", done.stdout)
+    assert re.search(r"memory +4 of .*\nsessions +\d+ of 1,024", done.stdout)
+    assert "rates    0 commands/s" in done.stdout
 
 
 def test_status_fails_without_a_server():
