@@ -46,7 +46,7 @@ class Model:
             len(transcript.frames),
         )
         if not len(utterance):
-            assert transcript[:3] == ([], [], 0)
+            assert (transcript.labels, transcript.score) == ([], 0)
             return
         with torch.no_grad():
             scores = self.head(self.rnn(torch.tensor(utterance).double())[0]).log_softmax(1)

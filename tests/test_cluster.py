@@ -32,6 +32,11 @@ def cluster(tmp_path_factory):
     (folder / "tls").mkdir()
     subprocess.run(CERTIFY.split(), cwd=folder / "tls", capture_output=True, check=True)
     options = "--backend", "cpu", "--tokens", folder / "tokens", "--lease", PATIENCE_SECONDS
+    with seqwire.local("cpu") as gpu:
+        seqwire.save(
+            folder / "m", rnn=seqwire.Rnn(gpu, "gru", 1, 2), head=seqwire.Linear(gpu, 2, 3)
+        )
+    options += "--model", f"m={folder / 'm'}"
     with contextlib.ExitStack() as stack:
 
         def serve(n, address="127.0.0.1:0"):
@@ -62,6 +67,13 @@ def sessions(cluster):
 
 def home(gpu):
     return (gpu.info().limits.session_memory_bytes >> 30) - 1
+
+
+def test_a_session_opens_more_streams_than_nginx_would_allow(cluster):
+    with cluster.connect() as gpu, contextlib.ExitStack() as stack:
+        streams = [stack.enter_context(gpu.recognize("m")) for _ in range(140)]
+        streams[-1].send([[1.0]])
+        assert streams[-1].finish().frames_seen == 1
 
 
 def test_sessions_spread(sessions):
@@ -104,6 +116,8 @@ def test_killing_a_server_disturbs_only_its_own_sessions(cluster, sessions):
     for _ in range(6):
         with cluster.connect() as gpu:
             assert home(gpu) != 1
+            for _ in range(3):
+                assert gpu.recognize("m").finish().final
     status = "-m", "seqwire_server", "status", cluster.network.address, "--ca", cluster.ca
     assert "withheld" not in (done := run_python(*status, env={"SEQWIRE_TOKEN": TOKEN})).stdout
     assert done.returncode == 0

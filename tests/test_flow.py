@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import seqwire
-from processes import PATIENCE_SECONDS, eventually, run_python
+from processes import PATIENCE_SECONDS, Server, eventually, run_python
 from proxy import Proxy
 from seqwire_server.sessions import DeviceThread
 from wire import RawSession, get_info, health_of
@@ -127,18 +127,21 @@ def test_uploads_do_not_overtake_the_work_before_them(gpu):
 
 
 @pytest.mark.cuda
-def test_uploads_and_fetches_do_not_wait_for_the_device(gpu, server):
-    slow, batch = gpu.zeros((8192, 8192)), np.ones(MIB, np.float32)
-    for products in (1, 100):  # The first round fills the memory pools. The second takes seconds.
-        gpu.sync()
-        for _ in range(products):
-            slow @ slow
-        future = gpu.tensor(batch).fetch()
-    marker = gpu.zeros(3)
-    held = 4 * (slow.size + marker.size)
-    assert eventually(lambda: get_info(server.address).server.server_bytes == held)
-    assert not future.done()
-    assert np.array_equal(future.result(), batch)
+def test_uploads_and_fetches_do_not_wait_for_the_device():
+    # A server of its own, since a session that competes with others is not let far ahead.
+    options = "--listen", "127.0.0.1:0", "--backend", "cuda"
+    with Server(*options) as server, seqwire.connect(server.address) as gpu:
+        slow, batch = gpu.zeros((8192, 8192)), np.ones(MIB, np.float32)
+        for products in (1, 100):  # The first round fills the pools. The second takes seconds.
+            gpu.sync()
+            for _ in range(products):
+                slow @ slow
+            future = gpu.tensor(batch).fetch()
+        marker = gpu.zeros(3)
+        held = 4 * (slow.size + marker.size)
+        assert eventually(lambda: get_info(server.address).server.server_bytes == held)
+        assert not future.done()
+        assert np.array_equal(future.result(), batch)
 
 
 def test_a_session_outlives_interrupted_uploads(server):

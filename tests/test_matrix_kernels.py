@@ -21,8 +21,7 @@ from test_kernels import compile_log
 
 class Planner(CpuMatrices):
     def __init__(self):
-        with np.errstate():  # The backend turns the warnings off.
-            super().__init__(CpuBackend())
+        super().__init__(CpuBackend())
         self.launches = []
 
     def map(self, formula, out, *inputs, above_diagonal=False):

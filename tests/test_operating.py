@@ -1,5 +1,6 @@
 """What an operator sees: the self-test, draining, a failed device, metrics and `seqwire status`."""
 
+import contextlib
 import http.client
 import json
 import re
@@ -165,3 +166,14 @@ def test_a_bad_size_or_time_is_refused(option):
     done = run_python(*SERVE, *LOOPBACK, *option)
     assert done.returncode == 2
     assert option[1] in done.stderr
+
+
+def test_the_server_raises_its_limit_on_open_files():
+    prelude = """
+        from resource import RLIMIT_NOFILE, getrlimit, setrlimit
+        setrlimit(RLIMIT_NOFILE, (40, getrlimit(RLIMIT_NOFILE)[1]))
+    """
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu"
+    with Server(*options, prelude=prelude) as server, contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(seqwire.connect(server.address)) for _ in range(50)]
+        assert sessions[-1].tensor(1).item() == 1

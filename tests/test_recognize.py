@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import dataclasses
+import gc
 import queue
 import signal
 import socket
@@ -14,11 +16,12 @@ import pytest
 
 import seqwire
 from compare import refused
-from processes import PATIENCE_SECONDS, Server, eventually
+from processes import PATIENCE_SECONDS, Server, eventually, run_python
 from proxy import Proxy
 from seqwire import aio
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 from served import CLASSES, FEATURES, MODELS, Model, cut, utterance
+from test_docs import block
 from wire import SERVICE, channel_to
 
 MAX_STREAMS = 80
@@ -117,6 +120,12 @@ def test_the_result_is_that_of_ctc_decode(gpu, models, rng):
     assert final.score == pytest.approx(best.score, 1e-9)
 
 
+def test_the_manuals_stream(serving):
+    program = block("docs/serving.md", "python").replace("toy", "lstm")
+    done = run_python("-c", program, env={"SEQWIRE_ADDRESS": serving.address})
+    assert done.stdout == "80\n", done.stderr
+
+
 def test_an_empty_utterance_and_one_beyond_a_message(gpu, models, rng):
     models["gru"].check(transcribe(gpu, "gru", [[], np.zeros((0, FEATURES))]), [])
     frames = utterance(rng, 300)
@@ -133,13 +142,13 @@ def test_partial_results_come_before_the_end(gpu, models, rng):
     frames = utterance(rng, 120)
     with gpu.recognize("lstm") as stream:
         partials = iter(stream)
-        assert stream.partial == ([], [], 0, 0, False)
+        assert stream.partial == seqwire.Transcript([], [], 0, 0, False)
         for end in range(30, 121, 30):
             stream.send(frames[end - 30 : end])
             models["lstm"].check(partial := next(partials), frames[:end])
             assert stream.partial == partial
             assert not partial.final
-        assert stream.finish() == next(partials) == partial._replace(final=True)
+        assert stream.finish() == next(partials) == dataclasses.replace(partial, final=True)
         assert list(partials) == []
         with refused("stream", "FAILED_PRECONDITION"):
             stream.send(frames)
@@ -234,7 +243,7 @@ def test_a_bad_request_is_the_calls_status(serving, requests, code, message):
     assert message in caught.value.details()
 
 
-def test_each_request_has_one_response_and_the_last_has_all_labels(serving, rng):
+def test_each_request_has_one_response(serving, rng):
     frames = utterance(rng, 90)
     requests = {"model": "lstm"} | chunk(frames[:10]), chunk(frames[10:]), None
     with raw_stream(serving.address, *requests) as call:
@@ -244,8 +253,8 @@ def test_each_request_has_one_response_and_the_last_has_all_labels(serving, rng)
         (90, False),
         (90, True),
     ]
-    assert [*first.labels, *second.labels] == final.labels != []
-    assert [*first.frames, *second.frames] == final.frames
+    assert max(first.frames) < 10 <= min(second.frames)
+    assert (final.labels, final.score) == ([], second.score)
 
 
 def test_mistakes_raise_at_the_call(gpu, serving):
@@ -259,10 +268,12 @@ def test_mistakes_raise_at_the_call(gpu, serving):
         async with aio.connect(serving.address) as ours:
             with pytest.raises(seqwire.InvalidArgumentError, match="'digits'"):
                 await ours.recognize("digits")
-            async with ours.recognize("lstm") as stream:
-                await stream.send(np.zeros((1, 4)))
-                with pytest.raises(seqwire.InvalidArgumentError, match="width"):
-                    await stream.finish()
+            with pytest.raises(seqwire.InvalidArgumentError, match="width"):
+                await too_narrow(await ours.recognize("lstm"))
+
+    async def too_narrow(stream):
+        await stream.send(np.zeros((1, 4)))
+        await stream.finish()
 
     asyncio.run(main())
 
@@ -297,9 +308,52 @@ def test_a_dropped_stream_and_a_broken_connection_free_their_slots(gpu, serving)
     assert eventually(lambda: metric(serving, "streams") == 0)
     with Proxy(serving.address) as proxy, seqwire.connect(proxy.address) as far:
         stream = far.recognize("lstm")
+        stream.send(np.ones((3, FEATURES)))
+        before = next(iter(stream))
         proxy.cut()
         with pytest.raises(seqwire.SessionLostError):
-            list(stream)
+            stream.finish()
+        assert stream.partial == before
+
+
+def test_a_stream_that_was_ended_says_why(gpu, serving):
+    with gpu.recognize("lstm") as stream:
+        pass
+    with pytest.raises(seqwire.SessionLostError, match="closed"):
+        stream.send(np.ones((1, FEATURES)))
+
+    async def main():
+        async with aio.connect(serving.address) as ours:
+            await ours.recognize("lstm")
+            gc.collect()
+            assert await asyncio.to_thread(eventually, lambda: metric(serving, "streams") == 0)
+            stream = await ours.recognize("lstm")
+            sending = asyncio.create_task(stream.send(np.ones((200_000, FEATURES))))
+            await asyncio.sleep(0)
+            sending.cancel()
+            with pytest.raises(seqwire.SessionLostError, match="a send was cancelled"):
+                await stream.finish()
+            late = ours.recognize("lstm")
+        with pytest.raises(seqwire.SessionLostError):
+            await late
+
+    asyncio.run(main())
+
+
+def test_a_call_that_says_nothing_takes_no_place(serving):
+    with raw_stream(serving.address), raw_stream(serving.address, {"model": "lstm"}) as call:
+        next(call)
+        assert metric(serving, "streams") == 1
+
+
+def test_streams_hear_why_the_server_stops(options):
+    with (
+        Server(*options[:6], "--grace", 0) as stopping,
+        raw_stream(stopping.address, {"model": "lstm"}) as call,
+    ):
+        next(call)
+        stopping.process.send_signal(signal.SIGTERM)
+        assert (call.code(), call.details()) == (grpc.StatusCode.ABORTED, "the server was stopped")
 
 
 def test_tokens_and_draining_apply(options, models, rng, tmp_path):

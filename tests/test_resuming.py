@@ -130,6 +130,16 @@ def test_resuming_shuts_out_the_old_stream_and_repeats_what_was_missed(patient):
     assert status_of(lambda: RawSession(patient.address, secret=old.secret)) == "ABORTED"
 
 
+def test_a_hello_that_was_held_up_does_not_oust_a_later_stream(patient):
+    address = patient.address
+    with (
+        RawSession(address, resumable=True) as first,
+        RawSession(address, secret=first.secret, attempt=2) as third,
+    ):
+        assert status_of(lambda: RawSession(address, secret=first.secret, attempt=1)) == "ABORTED"
+        assert third.ask({"sync": {}}).HasField("synced")
+
+
 def test_a_wrong_secret_or_receipt_resumes_nothing_and_harms_nothing(patient):
     address = patient.address
     with RawSession(address, resumable=True) as owner, RawSession(address) as plain:

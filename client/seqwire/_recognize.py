@@ -2,9 +2,11 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import grpc
 from numpy.typing import ArrayLike
@@ -13,11 +15,13 @@ from seqwire import errors
 from seqwire._host import HostArray
 from seqwire._link import Link
 from seqwire._rules.checks import invalid, operation
-from seqwire._wire import SERVICE
+from seqwire._wire import MAX_CHUNK_FRAMES, SERVICE
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 
 METHOD = f"/{SERVICE}/Recognize"
 MAX_UNANSWERED = 16  # Chunks. A caller who is further ahead of the server waits.
+OPENING_SECONDS = 30.0
+OPENING_ATTEMPTS = 16  # Behind a proxy, each may reach another server.
 _CHUNK_BYTES = 1 << 20
 
 _ERRORS: dict[str, type[errors.SeqwireError]] = {
@@ -30,7 +34,8 @@ _ERRORS: dict[str, type[errors.SeqwireError]] = {
 }
 
 
-class Transcript(NamedTuple):
+@dataclass(frozen=True)
+class Transcript:
     """The greedy decoding of a stream's frames so far. Later ones only add labels.
 
     Attributes:
@@ -68,12 +73,14 @@ class Exchange:
         return self.ended or self.sent - self.answered < MAX_UNANSWERED
 
     def transcript(self) -> Transcript:
-        """Raises what has ended the stream, if that was a failure."""
-        self.check()
         last = self._last
         return Transcript(
             self._labels[:], self._frames[:], last.score, last.frames_seen, last.final
         )
+
+    @property
+    def found_no_server(self) -> bool:
+        return not self.answered and self._error is not None and self._error.code == "UNAVAILABLE"
 
     def check(self) -> None:
         if self._error is not None:
@@ -90,7 +97,7 @@ class Exchange:
         if len(array.shape) != 2 or not array.shape[1]:
             raise invalid("frames.shape", array.shape, "(frames, features)")
         width, data = array.shape[1], array.bytes
-        step = max(_CHUNK_BYTES // (4 * width), 1) * 4 * width
+        step = min(max(_CHUNK_BYTES // (4 * width), 1), MAX_CHUNK_FRAMES) * 4 * width
         return [
             RecognizeRequest(
                 width=width, features=data[at : at + step].tobytes()
@@ -99,9 +106,8 @@ class Exchange:
         ]
 
     def receive(self, response: RecognizeResponse) -> None:
-        if not response.final:  # That repeats them all.
-            self._labels += response.labels
-            self._frames += response.frames
+        self._labels += response.labels
+        self._frames += response.frames
         self._last = response
         self.answered += 1
 
@@ -122,17 +128,32 @@ class Recognition:
     """
 
     def __init__(self, link: Link, model: str) -> None:
-        self._exchange = Exchange(model)
-        self._changed = threading.Condition()
-        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
-        self._requests.put(self._exchange.opening)
-        method: Any = link.channel().stream_stream(METHOD, None, RecognizeResponse.FromString)
-        self._call = method(iter(self._requests.get, None), metadata=link.endpoint.call_metadata())
         self._link = link  # Its channel lasts as long as it does.
+        for _ in range(OPENING_ATTEMPTS):
+            self._open(Exchange(model))
+            if not self._exchange.found_no_server:
+                break
+        self._exchange.check()
+
+    def _open(self, exchange: Exchange) -> None:
+        requests: SimpleQueue[bytes | None] = SimpleQueue()
+        requests.put(exchange.opening)
+        method: Any = self._link.channel().stream_stream(METHOD, None, RecognizeResponse.FromString)
+        call = method(iter(requests.get, None), metadata=self._link.endpoint.call_metadata())
+        changed = threading.Condition()
         # The receiver does not refer to this object, so that dropping it ends the stream.
-        state = self._call, self._exchange, self._changed, self._requests
+        state = self._call, self._exchange, self._changed, self._requests = (
+            call,
+            exchange,
+            changed,
+            requests,
+        )
+        weakref.finalize(self, requests.put, None)
         threading.Thread(target=_receive, args=state, name="seqwire-stream", daemon=True).start()
-        self._wait_until(lambda: self._exchange.answered)
+        with changed:
+            if not changed.wait_for(lambda: exchange.ended or exchange.answered, OPENING_SECONDS):
+                exchange.end("DEADLINE_EXCEEDED", "the stream's opening was not answered")
+                call.cancel()
 
     def __repr__(self) -> str:
         return f"Recognition({'ended' if self._exchange.ended else 'open'})"
@@ -142,10 +163,6 @@ class Recognition:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_call"):
-            self._requests.put(None)
 
     def __iter__(self) -> Iterator[Transcript]:
         seen = 1
@@ -157,12 +174,12 @@ class Recognition:
 
     @property
     def partial(self) -> Transcript:
-        """What has been decoded so far. It does not wait."""
+        """What has been decoded so far, even if the stream has failed since. It does not wait."""
         with self._changed:
             return self._exchange.transcript()
 
     def send(self, frames: ArrayLike) -> None:
-        """Queue the next frames, [frames, features], without waiting for their result."""
+        """Queue the next frames, [frames, features], and wait only if the server is far behind."""
         for request in self._exchange.requests(frames):
             self._wait_until(lambda: self._exchange.has_room)
             self._exchange.sent += 1
@@ -177,14 +194,18 @@ class Recognition:
 
     def close(self) -> None:
         """Abandon the stream, unless it has finished."""
+        with self._changed:
+            self._exchange.end("CANCELLED", "the stream was closed")
         self._call.cancel()
 
     def _after(self, seen: int) -> tuple[Transcript, int]:
+        self._link._check_process()
         with self._changed:
             self._wait_until(lambda: self._exchange.answered > seen)
             return self._exchange.transcript(), self._exchange.answered
 
     def _wait_until(self, condition: Any) -> None:
+        self._link._check_process()
         with self._changed:
             self._changed.wait_for(lambda: self._exchange.ended or condition())
             self._exchange.check()

@@ -16,6 +16,7 @@ DEFAULT_ADDRESS = "localhost:50051"
 TOKEN_PATTERN = r"[!-~]{16,}"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
+MAX_CHUNK_FRAMES = 65_536  # Of a stream, so that their labels fit one message.
 BATCH_BYTES = 256 << 10  # A request or a response passes this by one command or reply at most.
 MAX_BATCH_COMMANDS = 100_000  # More than BATCH_BYTES can hold.
 UPLOAD_WINDOW_BYTES = 16 << 20

@@ -29,6 +29,8 @@ spec:
           readinessProbe:
             tcpSocket: {port: 50051}
             initialDelaySeconds: 5  # By then it has resolved the servers' names.
+          livenessProbe:
+            tcpSocket: {port: 50051}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

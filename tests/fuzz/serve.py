@@ -1,11 +1,22 @@
 """`seqwire`, which first tells its process id, since a prefix may stand between it and us."""
 
+import _thread
 import os
+import signal
+import threading
 
 from seqwire_server.__main__ import main
 
+
+def drain_when_input_ends():
+    """As on SIGTERM, which a tool in between might take for itself."""
+    os.read(0, 1)
+    _thread.interrupt_main(signal.SIGTERM)
+
+
 if __name__ == "__main__":
     print("pid", os.getpid(), flush=True)
+    threading.Thread(target=drain_when_input_ends, daemon=True).start()
     if os.environ.get("FUZZ_UNPOOLED") == "1":  # A sanitizer cannot see a stray access in a pool.
         from cupy import cuda
 

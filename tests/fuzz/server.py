@@ -44,7 +44,7 @@ class Server(contextlib.ExitStack):
 
     def stop(self):
         """Return the exit status, which under a prefix is that tool's verdict."""
-        self._signal(signal.SIGTERM)
+        self._process.stdin.close()
         self._echo.join(PATIENCE_SECONDS)
         return self._process.wait(PATIENCE_SECONDS)
 

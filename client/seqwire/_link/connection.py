@@ -1,6 +1,7 @@
 """The gRPC streams that carry a session, one after another."""
 
 import atexit
+import itertools
 import threading
 import time
 from collections.abc import Iterator
@@ -45,6 +46,7 @@ class Connection(threading.Thread):
         self._pipeline = pipeline
         self._responses = Received()
         self._secret = b""
+        self._attempts = itertools.count()
         self._lease_seconds = 0.0
         self._connected = False
         self._call: Any = None
@@ -82,7 +84,9 @@ class Connection(threading.Thread):
 
     def _listen(self) -> Exception | None:
         """Open a stream, and receive from it until it ends. Return what ended it."""
-        hello = Hello(revision=REVISION, resumable=True, secret=self._secret)
+        hello = Hello(
+            revision=REVISION, resumable=True, secret=self._secret, attempt=next(self._attempts)
+        )
         first = SessionRequest(hello=hello, responses_received=self._responses.report())
         batches: Future[Iterator[bytes]] = Future()
 

@@ -41,14 +41,16 @@ class SessionResponse(_message.Message):
     def __init__(self, welcome: _Optional[_Union[ServerInfo, _Mapping]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., batches_received: _Optional[int] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("revision", "resumable", "secret")
+    __slots__ = ("revision", "resumable", "secret", "attempt")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     RESUMABLE_FIELD_NUMBER: _ClassVar[int]
     SECRET_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     revision: int
     resumable: bool
     secret: bytes
-    def __init__(self, revision: _Optional[int] = ..., resumable: bool = ..., secret: _Optional[bytes] = ...) -> None: ...
+    attempt: int
+    def __init__(self, revision: _Optional[int] = ..., resumable: bool = ..., secret: _Optional[bytes] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class Command(_message.Message):
     __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile")

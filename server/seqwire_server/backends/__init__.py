@@ -7,6 +7,8 @@ are written once, on top of that interface.
 import importlib.util
 import logging
 
+import numpy as np
+
 from seqwire.errors import UnavailableError
 from seqwire_server.backends.cuda.cache import ensure_kernel_cache
 from seqwire_server.backends.interface import NUMPY_DTYPES, Array, Backend, Pending, Slot, Updater
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 def open_backend(name: str, device: int) -> Backend:
     """Open "cuda", "cpu" or "auto", for use on the calling thread."""
+    np.seterr(all="ignore")  # Infinity and NaN are results like any other.
     if name != "cpu":
         try:
             return _open_cuda(device)

@@ -1,6 +1,7 @@
 """A recurrent network and its head, which take the next frames of many streams in one batch."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,12 @@ class Recognizer:
 
     def __init__(self, backend: Backend, network: Network, slots: int) -> None:
         self._backend, self._settings, self.blank_slate = backend, network.rnn, slots
-        self._rnn, self._head = Rnn(backend, network.rnn), Linear(backend, network.head)
+        # cuDNN prepares for each set of lengths, and here no two batches have the same.
+        engine = "fused" if backend.name == "cuda" else "auto"
+        self._rnn, self._head = (
+            Rnn(backend, replace(network.rnn, engine=engine)),
+            Linear(backend, network.head),
+        )
         for layer, weights in [
             (self._rnn, network.rnn_weights),
             (self._head, network.head_weights),

@@ -83,11 +83,9 @@ class Executor:
         slots = self._limits.max_streams
         # Its own account, which is not the server's: `charge` has counted all that it allocates.
         payer = self._payer = Account(f"the model {name}", self._backend.memory_bytes)
-        self._memory.require(size_bytes := network.size_bytes(slots, MAX_BATCH_FRAMES))
-        charge, recognizer = (
-            self._memory.charge(size_bytes),
-            Recognizer(self._backend, network, slots),
-        )
+        size_bytes = network.size_bytes(slots, MAX_BATCH_FRAMES)
+        charge = self._memory.allocate(size_bytes), self._memory.charge(size_bytes)
+        recognizer = Recognizer(self._backend, network, slots)
         recognizer.warm_up(min(max_batch, slots))
 
         def on_device(job: Callable[[], Step]) -> asyncio.Future[Step]:

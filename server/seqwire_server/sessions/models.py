@@ -50,7 +50,7 @@ def _read(path: Path) -> Network:
     # The weights of a 16-bit model are float32, and a state that was rounded to 16 bits after
     # each chunk would make results depend on the chunking.
     dtype = checks.sum_dtype(rnn.dtype)
-    rnn, head = replace(rnn, dtype=dtype, dropout=0.0, engine="auto"), replace(head, dtype=dtype)
+    rnn, head = replace(rnn, dtype=dtype, dropout=0.0), replace(head, dtype=dtype)
     return Network(
         rnn,
         _weights(rnn_name, rnn, arrays),

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from array import array
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -29,14 +28,15 @@ class Stream:
     Attributes:
         slot: where the recogniser keeps its recurrent state.
         last: the best class of its last frame.
+        labels, frames: those that its caller has not had yet.
     """
 
     slot: int
     last: int
     frames_seen: int = 0
     score: float = 0.0
-    labels: "array[int]" = field(default_factory=lambda: array("q"))
-    frames: "array[int]" = field(default_factory=lambda: array("q"))
+    labels: list[int] = field(default_factory=list)
+    frames: list[int] = field(default_factory=list)
 
 
 class _Chunk(NamedTuple):
@@ -124,8 +124,7 @@ class Batcher:
         begins = np.flatnonzero((classes != previous) & (classes != self.info.blank))
         owners = starts.searchsorted(begins, "right") - 1
         seen = np.array([chunk.stream.frames_seen for chunk in batch])
-        labels = array("q", classes[begins].tobytes())
-        frames = array("q", (begins + (seen - starts)[owners]).tobytes())
+        labels, frames = classes[begins].tolist(), (begins + (seen - starts)[owners]).tolist()
         cuts = itertools.pairwise(begins.searchsorted(bounds).tolist())
         totals, lasts = np.add.reduceat(scores, starts), classes[np.subtract(bounds[1:], 1)]
 

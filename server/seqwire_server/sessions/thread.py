@@ -10,6 +10,7 @@ import asyncio
 import functools
 import os
 import selectors
+import socket
 import threading
 import time
 from collections import deque
@@ -35,11 +36,27 @@ class _WatchfulSelector(selectors.DefaultSelector):
         return super().select(timeout and timeout - watch)
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """gRPC writes a byte to a socket for each event. Woken by that, it handles all events but
+    reads one byte, so each of the others would cost an idle pass. Here they are discarded."""
+
+    def add_reader(self, fd: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
+        def read_once() -> None:
+            if (surplus := len(fd.recv(4096, socket.MSG_PEEK)) - 1) > 0:
+                fd.recv(surplus)
+            callback(*args)
+
+        if isinstance(fd, socket.socket):
+            super().add_reader(fd, read_once)
+        else:
+            super().add_reader(fd, callback, *args)
+
+
 class DeviceThread:
     """Takes over the thread that calls `run`."""
 
     def __init__(self) -> None:
-        self.loop = asyncio.SelectorEventLoop(_WatchfulSelector())
+        self.loop = _Loop(_WatchfulSelector())
         self._jobs: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
         self._running: object = None  # The future of the job under way.
         self._baton = threading.Lock()  # Whoever holds it may run the loop.

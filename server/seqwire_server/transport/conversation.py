@@ -46,14 +46,18 @@ class Conversation:
         self._in_batch = self._in_turn = self._closing = self._ended = False
         self._unsent: deque[list[Answer]] = deque()
         self._kept = Kept()
+        self._attempt = 0
         self._news = asyncio.Event()  # For the writer.
         self._tasks: list[asyncio.Task[None]] = []
         self._verdict: asyncio.Future[SeqwireError | None] | None = None  # Of the present stream.
         self._lease: asyncio.TimerHandle | None = None
 
-    async def attend(self, context: Context, responses_received: int) -> None:
+    async def attend(self, context: Context, responses_received: int, attempt: int) -> None:
         """Serve a stream in place of any other, until it ends. Raises what its status should be."""
+        if attempt < self._attempt:
+            raise SessionLostError("a later stream has resumed the session")
         self._check_receipt(responses_received)
+        self._attempt = attempt
         self._dismiss(SessionLostError("the session was resumed on another stream"))
         self._stop_lease()
         self._kept.rewind(responses_received)

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import copy
 import itertools
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError, UnavailableError
 from seqwire_server.sessions import Executor
@@ -21,6 +22,8 @@ class Roster:
         self._max_sessions = executor.info().limits.max_sessions
         self._max_streams = executor.info().limits.max_streams
         self._open: dict[bytes, tuple[int, Conversation]] = {}  # By secret, issued or not.
+        self._streams: set[asyncio.Timeout] = set()
+        self._reason = SeqwireError("")  # For which all are ended.
         self._numbers = itertools.count(1)  # Which name sessions in the log.
         self._left = asyncio.Event()
 
@@ -55,17 +58,22 @@ class Roster:
         finally:
             self._leave()
 
-    @contextlib.contextmanager
-    def stream(self) -> Iterator[None]:
-        """Count a Recognize call while it lasts."""
+    @contextlib.asynccontextmanager
+    async def stream(self) -> AsyncIterator[None]:
+        """Count a Recognize call while it lasts, and let `end_all` end it."""
         self._check_room("streams", self._counts.streams, self._max_streams)
         self._counts.streams += 1
+        self._streams.add(stop := asyncio.timeout(None))
         try:
-            yield
+            async with stop:
+                yield
+        except TimeoutError:
+            raise copy.copy(self._reason) from None
         except SeqwireError as error:
             self._counts.failures[error.code] += 1
             raise
         finally:
+            self._streams.remove(stop)
             self._counts.streams -= 1
             self._left.set()
 
@@ -77,6 +85,9 @@ class Roster:
     def end_all(self, reason: SeqwireError) -> None:
         for _, conversation in list(self._open.values()):
             conversation.end(reason)
+        self._reason = reason
+        for stop in self._streams:
+            stop.reschedule(0)
 
     def _admit(self) -> None:
         self._check_room("sessions", self._counts.sessions, self._max_sessions)

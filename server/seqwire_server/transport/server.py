@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import resource
 import signal
 from collections.abc import Callable
 
@@ -47,6 +48,7 @@ def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | Non
     """
     keep_chunks_on_the_heap()
     share_heaps()
+    _allow_connections(options.max_sessions + options.max_streams * bool(options.models))
     thread = DeviceThread()
     with contextlib.closing(thread.loop) as loop:
         server = _Server(options, thread)
@@ -55,6 +57,19 @@ def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | Non
         if lifeline is not None:
             loop.add_reader(lifeline, server.stop)
         thread.run(server.run(on_ready))
+
+
+def _allow_connections(count: int) -> None:
+    """Each takes a file descriptor, and a server without any cannot even answer a health check."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = count + SPARE_CALLS
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    if allowed < count + 100:
+        log.warning(
+            "too few file descriptors for the limits", extra={"files": hard, "calls": count}
+        )
 
 
 class _Server:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
@@ -65,14 +65,13 @@ class Compute:
         return encoded
 
     async def _recognize(self, _: object, context: Context) -> None:
-        await recognize(self._executor.models, self._roster, self._counts, context)
+        if (message := await _first_message(context)) is not None:
+            async with self._roster.stream():
+                final = await recognize(self._executor.models, self._counts, message, context)
+            await context.write(final)
 
     async def _session(self, _: object, context: Context) -> None:
-        try:  # Until its hello, a stream counts against no limit.
-            message = await asyncio.wait_for(context.read(), HELLO_SECONDS)
-        except TimeoutError:
-            raise UnavailableError(f"no hello came in {HELLO_SECONDS:g} s") from None
-        if message is grpc.aio.EOF:
+        if (message := await _first_message(context)) is None:
             return
         first = decode(pb.SessionRequest, message)
         hello, received = first.hello, first.responses_received
@@ -81,13 +80,24 @@ class Compute:
             raise InvalidArgumentError(
                 "a session begins with a hello alone, of revision 1 or later"
             )
-        # Now, or a status could find them still on their way with the welcome, and never be sent.
-        await context.send_initial_metadata(())
         if hello.secret:
             conversation = self._roster.resume(hello.secret, context.peer())
         else:
             conversation = self._roster.open(hello.resumable, context.peer())
-        await conversation.attend(context, received)
+        await conversation.attend(context, received, hello.attempt)
+
+
+async def _first_message(context: Context) -> bytes | None:
+    """Until it has come, a stream counts against no limit."""
+    try:
+        message = await asyncio.wait_for(context.read(), HELLO_SECONDS)
+    except TimeoutError:
+        raise UnavailableError(f"no hello came in {HELLO_SECONDS:g} s") from None
+    if message is grpc.aio.EOF:
+        return None
+    # Now, or a status could find them still on their way with a response, and never be sent.
+    await context.send_initial_metadata(())
+    return cast("bytes", message)
 
 
 def _with_status(method: _Method) -> Any:

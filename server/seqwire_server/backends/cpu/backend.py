@@ -42,7 +42,6 @@ class CpuBackend(Backend):
         self.device = f"{platform.machine()} CPU"
         self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.matrices = CpuMatrices(self)
-        np.seterr(all="ignore")  # Infinity and NaN are results like any other.
 
     def view(self, array: Array, layout: Layout) -> Array:
         size = array.itemsize
