@@ -129,9 +129,8 @@ async def test_each_task_hears_of_the_failure_that_cost_it_commands(server):
             m.add(1)  # Skipped.
             queued.set()
             await heard.wait()
-            m.add(10)  # It must not run without the first.
             with refused("elements[0]"):
-                await m.sum()
+                m.add(10)  # It must not run without the first.
             return await m.add(100).sum()
 
         m.add_to_elements([5])
@@ -142,6 +141,25 @@ async def test_each_task_hears_of_the_failure_that_cost_it_commands(server):
         assert await m.sum() == 0
         heard.set()
         assert await other == 100
+
+
+@in_a_loop
+async def test_a_task_that_leaves_its_reads_to_others_hears_and_carries_on(server):
+    async with aio.connect(server.address) as gpu:
+        m = gpu.matrix(1, 1)
+
+        async def report():
+            return await m.sum()
+
+        for command in [lambda: m.add(10), m.sum, lambda: gpu.tensor(np.ones(1 << 20))]:
+            m.set_zero().add_to_elements([5])
+            m.add(1)  # Skipped, and silently so, since nobody has had the error yet.
+            with refused("elements[0]"):
+                await asyncio.create_task(report())
+            with refused("elements[0]"):
+                command()
+            m.add(100)
+            assert await asyncio.create_task(report()) == 100
 
 
 @in_a_loop

@@ -3,7 +3,8 @@
 After a failure the server skips commands until the client acknowledges it, which happens when
 the error is first raised. Another thread whose commands were skipped does not know yet. Its later
 commands are dropped here until it has had the error too, so no thread runs the second half of a
-training step without the first.
+training step without the first. A task may leave all its reads to other tasks, so once the failure
+is acknowledged it has the error from its next command of any kind.
 """
 
 import copy
@@ -130,6 +131,9 @@ class Pipeline:
             if failure is not self._unacknowledged:
                 # Another thread has raised it, and may be the one that reads all our futures.
                 answer.result()
+        elif not self._may_block and failure is not self._unacknowledged:
+            self._heard(failure)
+            raise decode_error(failure.failure)
 
     def is_private(self, reply: Reply) -> bool:
         """Whether receiving the reply runs no code of the user's."""
