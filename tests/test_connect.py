@@ -78,6 +78,32 @@ def test_a_forked_child_is_refused_and_the_parent_carries_on(server):
     assert run_client(server, script).split() == ["True", "5"]
 
 
+def test_a_read_that_is_pending_at_a_fork_fails_in_the_child_alone():
+    script = """
+        import concurrent.futures, signal
+        server, parent = int(os.environ["SERVER"]), os.getpid()
+        tensor = gpu.tensor(5)
+        (arrived := tensor.fetch()).result()
+        os.kill(server, signal.SIGSTOP)
+        pending = tensor.fetch()
+        pending.add_done_callback(lambda _: os.getpid() == parent or print("callback", flush=True))
+        if os.fork() == 0:
+            signal.alarm(30)
+            concurrent.futures.wait([pending])
+            try:
+                pending.result()
+            except seqwire.SessionLostError as error:
+                print("parent process" in str(error), arrived.result(), flush=True)
+            os._exit(0)
+        os.wait()
+        os.kill(server, signal.SIGCONT)
+        print(pending.result())
+    """
+    with Server("--listen", "127.0.0.1:0", "--backend", "cpu") as server:
+        printed = run_client(server, script, {"SERVER": str(server.process.pid)})
+    assert printed.split() == ["True", "5", "5"]
+
+
 def test_a_client_that_never_closes_still_exits(server):
     assert run_client(server, "reading = gpu.zeros(2**22).fetch(); print('done')") == "done"
 

@@ -12,7 +12,7 @@ import grpc
 from seqwire._endpoint import Endpoint
 from seqwire._link.connection import Connection
 from seqwire._link.outbox import Outbox
-from seqwire._link.pipeline import Answer, Collector, Pipeline
+from seqwire._link.pipeline import Answer, Collector, Pipeline, inherited
 from seqwire._link.recorder import Recorder
 from seqwire._link.waiting import Steps
 from seqwire._wire import keep_chunks_on_the_heap
@@ -148,10 +148,7 @@ class Link(_OnServer):
 
     def _check_process(self) -> None:
         if os.getpid() != self._pid:
-            raise SessionLostError(
-                "this session belongs to the parent process. Start workers with the 'spawn' "
-                "method, and connect in each"
-            )
+            raise inherited()
 
 
 def _itself(reply: Reply) -> Reply:

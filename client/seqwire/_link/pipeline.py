@@ -10,6 +10,7 @@ is acknowledged it has the error from its next command of any kind.
 import copy
 import functools
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Generator
@@ -19,7 +20,7 @@ from typing import Any, TypeVar
 from seqwire._link.outbox import Outbox
 from seqwire._link.waiting import arrival
 from seqwire._wire import decode_error
-from seqwire.errors import SeqwireError
+from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1.compute_pb2 import Acknowledge, Command, Reply
 
 _T = TypeVar("_T")
@@ -27,6 +28,13 @@ _T = TypeVar("_T")
 # Takes each reply to a command in turn, and returns the result once that is whole. The bytes of a
 # long read chunk come beside their reply, as a second argument.
 Collector = Callable[..., _T | None]
+
+
+def inherited() -> SessionLostError:
+    return SessionLostError(
+        "this session belongs to the parent process. Connect in each worker, and make its tensors "
+        "and layers there"
+    )
 
 
 class _Caller:
@@ -69,6 +77,11 @@ class Answer(Future[_T]):
         self._failure = failure
         self.set_exception(decode_error(failure.failure))
 
+    def disown(self) -> None:
+        """Fail in a forked child, without the parent's callbacks, waiters and lock."""
+        super().__init__()
+        self.set_exception(inherited())
+
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = super().exception(timeout)
         if self._failure is not None:
@@ -98,6 +111,7 @@ class Pipeline:
         self._callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
         self._unacknowledged: Reply | None = None
         self._ended: SeqwireError | None = None
+        _pipelines.add(self)
 
     def new_answer(self, collect: Collector[_T]) -> Answer[_T]:
         if self._may_block:
@@ -163,6 +177,12 @@ class Pipeline:
         while self._waiting:
             self._waiting.popitem()[1].set_exception(reason)
 
+    def disown(self) -> None:
+        """This is a forked child: no reply will come, and a lock's holder may be gone."""
+        self._lock, self._unacknowledged = threading.Lock(), None
+        while self._waiting:
+            self._waiting.popitem()[1].disown()
+
     def _heard(self, failure: Reply, asker: _Caller | None = None) -> None:
         with self._lock:
             if self._unacknowledged is failure:
@@ -177,3 +197,15 @@ class Pipeline:
         caller = self._local.caller = _Caller()
         self._callers.add(caller)
         return caller
+
+
+_pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for pipeline in _pipelines:
+        pipeline.disown()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_disown_all)
