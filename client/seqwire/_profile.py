@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from seqwire._link import Link
-from seqwire._link.waiting import Steps, finish_now
+from seqwire._link.waiting import Steps, finish_now, is_interruption
 from seqwire._rules.checks import invalid
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Command
@@ -63,8 +63,10 @@ def profiling(link: Link) -> Iterator[Profile]:
     profile = start(link)
     try:
         yield profile
-    finally:
-        finish_now(stop(link, profile))
+    except BaseException as error:
+        finish_now(stop(link, profile, is_interruption(error)))
+        raise
+    finish_now(stop(link, profile))
 
 
 def start(link: Link) -> Profile:
@@ -75,8 +77,11 @@ def start(link: Link) -> Profile:
     return Profile()
 
 
-def stop(link: Link, profile: Profile) -> Steps[None]:
+def stop(link: Link, profile: Profile, interrupted: bool = False) -> Steps[None]:
     link.profiling, command = False, Command(stop_profile={})
+    if interrupted:
+        link.post(command)
+        return
     try:
         rows = (yield from link.ask(command)).profile.operations
     except SeqwireError:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import DTypeLike
 
 from seqwire._link import Link
-from seqwire._link.waiting import Steps, waits
+from seqwire._link.waiting import Steps, is_interruption, waits
 from seqwire._matrix import Matrix, StructuredMatrix, structured
 from seqwire._matrix.matrix import densify, new_matrix
 from seqwire._profile import Profile, profiling
@@ -83,8 +83,8 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._link.close(is_interruption(error))
 
     @operation("upload")
     def tensor(

@@ -20,6 +20,7 @@ from seqwire.errors import SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Command, Reply, Sync
 
 CLOSE_SECONDS = 10.0  # How long `close` lets the server finish what is queued.
+INTERRUPTED_SECONDS = 0.5  # The same after Ctrl-C, which is enough for a server that is idle.
 
 _T = TypeVar("_T")
 
@@ -113,6 +114,11 @@ class Link(_OnServer):
         """Send a command that has one reply, and wait for that."""
         return self.call(command, _itself)
 
+    def post(self, command: Command) -> None:
+        """Queue a command that has one reply, and ignore that. This never waits or raises."""
+        if os.getpid() == self._pid:
+            self._pipeline.post(command.SerializeToString(), _itself)
+
     def sync(self) -> Steps[None]:
         yield from self.ask(Command(sync=Sync()))
 
@@ -131,11 +137,11 @@ class Link(_OnServer):
         """Run `action` once the session has ended. `close` waits for it."""
         self._connection.ended.add_done_callback(lambda _: action())
 
-    def close(self) -> None:
+    def close(self, interrupted: bool = False) -> None:
         if os.getpid() != self._pid:
             return  # The session is the parent's.
         self._pipeline.refuse_more(SessionLostError("the session is closed"))
-        self._connection.close(CLOSE_SECONDS)
+        self._connection.close(INTERRUPTED_SECONDS if interrupted else CLOSE_SECONDS)
 
     def _submit(
         self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None

@@ -149,6 +149,14 @@ class Pipeline:
             self._heard(failure)
             raise decode_error(failure.failure)
 
+    def post(self, command: bytes, collect: Collector[Any]) -> None:
+        """Queue a command whose reply nobody wants. It neither waits for room nor raises."""
+        with self._lock:
+            if self._ended is None and self._unacknowledged is None:
+                number = next(self._ids)
+                self._waiting[number] = Answer(collect, self._heard)
+                self._outbox.put(command, number)
+
     def is_private(self, reply: Reply) -> bool:
         """Whether receiving the reply runs no code of the user's."""
         answer = self._waiting.get(reply.command_id)

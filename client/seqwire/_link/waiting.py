@@ -28,6 +28,12 @@ def waits(
     return run
 
 
+def is_interruption(error: object) -> bool:
+    """Whether Ctrl-C or a task's cancellation raised it, so that no long wait may follow."""
+    ordinary = Exception, SystemExit, GeneratorExit
+    return isinstance(error, BaseException) and not isinstance(error, ordinary)
+
+
 def finish_now(steps: Steps[_T]) -> _T:
     try:
         future = next(steps)

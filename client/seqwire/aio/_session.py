@@ -5,14 +5,15 @@ import contextlib
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, ParamSpec, Self
+from concurrent.futures import Future
+from typing import Any, ParamSpec, Self, TypeVar
 
 import grpc
 
 import seqwire
 from seqwire import _checkpoint, _profile
 from seqwire._link import Link
-from seqwire._link.waiting import finish_later
+from seqwire._link.waiting import arrival, finish_later, is_interruption
 from seqwire._part import Part
 from seqwire._rules.checks import operation
 from seqwire.aio._opening import Opening
@@ -20,6 +21,7 @@ from seqwire.aio._recognize import Recognition
 from seqwire.errors import SessionLostError
 
 _P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class Session(seqwire.Session):
@@ -38,8 +40,8 @@ class Session(seqwire.Session):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        await self._close(is_interruption(error))
 
     @contextlib.asynccontextmanager
     async def profile(self) -> AsyncIterator[seqwire.Profile]:  # type: ignore[override]
@@ -47,8 +49,10 @@ class Session(seqwire.Session):
         profile = _profile.start(self._link)
         try:
             yield profile
-        finally:
-            await finish_later(_profile.stop(self._link, profile))
+        except BaseException as error:
+            await finish_later(_profile.stop(self._link, profile, is_interruption(error)))
+            raise
+        await finish_later(_profile.stop(self._link, profile))
 
     def recognize(self, model: str) -> Opening[Recognition]:  # type: ignore[override]
         """Open a stream to one of the models that the server has loaded."""
@@ -60,10 +64,39 @@ class Session(seqwire.Session):
 
     async def close(self) -> None:  # type: ignore[override]
         """Free all that the session holds, and end its streams."""
+        await self._close(interrupted=False)
+
+    async def _close(self, interrupted: bool) -> None:
         self._closed = True
         if self._channel is not None:
             await self._channel.close()
-        await asyncio.to_thread(self._link.close)
+        await arrival(closing := _in_background(lambda: self._link.close(interrupted)))
+        closing.result()
+
+
+class _SessionOpening(Opening[Session]):
+    async def __aexit__(self, *raised: object) -> None:
+        await self._opened.__aexit__(*raised)
+
+
+def _in_background(work: Callable[[], _T]) -> Future[_T]:
+    """Run it on a daemon thread. `asyncio.run` would wait for one of the loop's executor."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="seqwire-aio", daemon=True).start()
+    return future
+
+
+def _discard(opening: Future[seqwire.Session]) -> None:
+    """End a session that nobody waits for any longer. This may run on the loop's thread."""
+    if opening.exception() is None:
+        opening.result()._link.outbox.end()
 
 
 def _task_or_thread() -> object:
@@ -76,9 +109,15 @@ def _task_or_thread() -> object:
 def _opener(blocking: Callable[_P, seqwire.Session]) -> Callable[_P, Opening[Session]]:
     def begin(*args: _P.args, **kwargs: _P.kwargs) -> Opening[Session]:
         async def open_it() -> Session:
-            return Session((await asyncio.to_thread(blocking, *args, **kwargs))._link)
+            opening = _in_background(lambda: blocking(*args, **kwargs))
+            try:
+                await arrival(opening)
+            except BaseException:
+                opening.add_done_callback(_discard)
+                raise
+            return Session(opening.result()._link)
 
-        return Opening(open_it)
+        return _SessionOpening(open_it)
 
     begin.__name__, begin.__doc__ = blocking.__name__, blocking.__doc__
     return begin
