@@ -179,8 +179,10 @@ def test_checkpointing_repeats_the_dropout(gpu, reentrant):
 
 @pytest.mark.filterwarnings("error:Dynamo")
 def test_the_compiler_leaves_the_calls_alone(gpu, pair):
+    x = batch()
+
     def loss(module, ctc):
-        scores = module(2 * batch())[0].log_softmax(2)
+        scores = module(2 * x)[0].log_softmax(2)
         return ctc(scores, torch.tensor([[1], [2], [3]]), [5, 4, 3], [1, 1, 1])
 
     ours, theirs = pair
