@@ -202,3 +202,14 @@ async def test_what_would_block_the_loop_is_refused(backend):
                 convert(gpu.zeros(1))
         with pytest.raises(TypeError, match="async with"), gpu:
             pass
+
+
+@in_a_loop
+async def test_the_blocking_save_and_load_are_refused(server, tmp_path):
+    async with aio.connect(server.address) as gpu:
+        head = seqwire.Linear(gpu, 1, 1)
+        await aio.save(tmp_path / "a", head=head)
+        for function in [seqwire.save, seqwire.load]:
+            with refused("head") as caught:
+                function(tmp_path / "a", head=head)
+            assert f"await aio.{function.__name__}" in str(caught.value)

@@ -1,5 +1,6 @@
 """What scripts do to a module, and what that costs on the wire."""
 
+import asyncio
 import copy
 import io
 import pickle
@@ -258,6 +259,24 @@ def test_weights_that_a_failure_kept_back_are_sent_again(gpu, pair):
 def test_a_session_is_checked():
     with refused("session"):
         seqwire.torch.GRU(INPUT, HIDDEN, session="localhost:50051")
+
+
+def test_a_session_of_asyncio_is_refused(server):
+    scores, labels = torch.zeros(1, 1, 2), torch.tensor([[1]])
+
+    async def main():
+        async with seqwire.aio.connect(server.address) as gpu:
+            for function, arguments in [
+                (seqwire.torch.LSTM, (INPUT, HIDDEN)),
+                (seqwire.torch.CTCLoss, ()),
+                (seqwire.torch.ctc_loss, (scores, labels, [1], [1])),
+                (seqwire.torch.forced_align, (scores, labels)),
+            ]:
+                with refused("session") as caught:
+                    function(*arguments, session=gpu)
+                assert "seqwire.aio" in str(caught.value)
+
+    asyncio.run(main())
 
 
 def test_only_seqwire_torch_imports_pytorch():

@@ -39,6 +39,7 @@ def save(
 
     The file is replaced whole or not at all. `metadata` is anything that JSON can hold.
     """
+    _check_blocking(parts, "save")
     finish_now(saving(path, metadata, parts))
 
 
@@ -79,6 +80,7 @@ def load(path: str | os.PathLike[str], **parts: Part) -> dict[str, Any]:
     Layers get their parameters and their place in the dropout sequence; optimisers get their
     state and their settings. Nothing changes unless everything fits.
     """
+    _check_blocking(parts, "load")
     return finish_now(loading(path, parts))
 
 
@@ -115,6 +117,13 @@ def read_parts(
         parts = {name for name, description in described.items() if wanted(name, description)}
         names = [name for name in file.keys() if name.partition(".")[0] in parts]  # noqa: SIM118
         return described, metadata, {name: file.get_tensor(name) for name in names}
+
+
+def _check_blocking(parts: Mapping[str, object], function: str) -> None:
+    for name, part in parts.items():
+        if isinstance(part, Part) and part._link.for_asyncio:
+            expected = f"one of a blocking session; use `await aio.{function}(...)`"
+            raise invalid(name, "in a session of seqwire.aio", expected)
 
 
 def _check_parts(parts: Mapping[str, object]) -> None:

@@ -4,6 +4,7 @@ import os
 from typing import Any, Self
 
 from seqwire._connect import connect
+from seqwire._rules.checks import invalid
 from seqwire._session import Session, link_of
 
 _defaults: dict[str | None, Session] = {}  # By $SEQWIRE_ADDRESS.
@@ -13,8 +14,9 @@ class Placement:
     """A given session, or else the default one. A deep copy keeps the choice; a pickle cannot."""
 
     def __init__(self, session: Session | None = None) -> None:
-        if session is not None:
-            link_of(session, "session")
+        if session is not None and link_of(session, "session").for_asyncio:
+            expected = "a blocking one, from seqwire.connect or seqwire.local"
+            raise invalid("session", "one of seqwire.aio", expected)
         self._given = session
 
     def __deepcopy__(self, memo: object) -> Self:
