@@ -4,6 +4,7 @@ import asyncio
 import copy
 import io
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -222,7 +223,7 @@ def test_a_deep_copy_has_the_session_and_its_own_weights(gpu, pair):
         return step(other), step(module)
 
     assert_alike(pair, script)
-    assert copy.deepcopy(pair[0])._mirror.session is gpu
+    assert copy.deepcopy(pair[0])._placement.session is gpu
 
 
 def test_a_saved_module_uses_the_default_session(gpu, pair, server, monkeypatch):
@@ -236,13 +237,42 @@ def test_a_saved_module_uses_the_default_session(gpu, pair, server, monkeypatch)
         assert_match(step(module), expected)
 
 
+@pytest.mark.parametrize("name", seqwire.torch.__all__)
+def test_a_pickle_has_only_the_public_name(gpu, name):
+    thing = getattr(seqwire.torch, name)
+    if isinstance(thing, type):
+        thing = thing(*(() if name == "CTCLoss" else (INPUT, HIDDEN)), session=gpu)
+    pickled = pickle.dumps(thing, protocol=0).decode("latin-1")
+    assert re.findall(r"c(seqwire.*)\n(.*)", pickled) == [("seqwire.torch", name)]
+    assert not re.search("_placement|_mirror", pickled)
+    assert repr(pickle.loads(pickle.dumps(thing))) == repr(thing)
+
+
+def test_a_pickle_of_another_format_is_refused(monkeypatch):
+    with monkeypatch.context() as newer:
+        newer.setattr(seqwire.torch._placement, "FORMAT_VERSION", 2)
+        pickled = pickle.dumps(seqwire.torch.CTCLoss())
+    with pytest.raises(seqwire.UnsupportedError, match="version 2"):
+        pickle.loads(pickled)
+
+
+def test_every_kind_of_copy_keeps_the_session(gpu, pair):
+    for module in [pair[0], seqwire.torch.CTCLoss(session=gpu)]:
+        assert copy.copy(module)._placement.session is gpu
+        assert copy.deepcopy(torch.nn.Sequential(module))[0]._placement.session is gpu
+    expected = pair[1](batch())
+    with torch.no_grad():
+        parametrizations.weight_norm(pair[0], "weight_hh_l0")
+    assert_match(copy.deepcopy(pair[0])(batch()), expected)
+
+
 def test_the_default_session_is_opened_again(tmp_path, monkeypatch):
     monkeypatch.setenv("SEQWIRE_ADDRESS", address := f"unix:{tmp_path}/s")
     ours, theirs = twins(None)
     with Server("--listen", address, "--backend", "cpu"):
-        result, first = ours(batch()), ours._mirror.session
+        result, first = ours(batch()), ours._placement.session
     with Server("--listen", address, "--backend", "cpu"):
-        assert eventually(lambda: ours._mirror.session is not first)
+        assert eventually(lambda: ours._placement.session is not first)
         assert_match(trained(ours, result), step(theirs))
 
 

@@ -112,7 +112,7 @@ def test_float32_is_exact_where_pytorch_forbids_tf32(gpu, monkeypatch):
     ours, theirs = twins(gpu)
     actual = trained(ours, ours.float()(batch().float()))
     assert_match(actual, trained(theirs, theirs(batch())), TOLERANCE["float32"])
-    assert "precision='exact'" in repr(ours._mirror._layer)
+    assert "precision='exact'" in repr(ours._placement._layer)
 
 
 def test_autocast_narrows_the_activations_alone(gpu):

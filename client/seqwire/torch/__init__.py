@@ -8,3 +8,6 @@ from seqwire.torch._ctc import CTCLoss, ctc_loss, forced_align
 from seqwire.torch._rnn import GRU, LSTM, RNN
 
 __all__ = ["GRU", "LSTM", "RNN", "CTCLoss", "ctc_loss", "forced_align"]
+
+for _name in __all__:  # Pickles record this, and must outlive the private modules' names.
+    globals()[_name].__module__ = __name__

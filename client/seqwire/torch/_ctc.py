@@ -8,7 +8,7 @@ from seqwire._ctc import Ctc
 from seqwire._rules.ctc import REDUCTIONS
 from seqwire._session import Session
 from seqwire.torch._autograd import Gradients, first_order, uncompiled
-from seqwire.torch._placement import Placement
+from seqwire.torch._placement import Placed, Placement
 from seqwire.torch._targets import Batch, Lengths, prepare
 
 
@@ -44,7 +44,7 @@ def ctc_loss(
     return losses.sum() if reduction == "sum" or unbatched else losses
 
 
-class CTCLoss(torch.nn.CTCLoss):
+class CTCLoss(Placed, torch.nn.CTCLoss):
     """`torch.nn.CTCLoss`, computed by the server of `session`. See `ctc_loss`."""
 
     def __init__(

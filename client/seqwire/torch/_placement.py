@@ -1,17 +1,25 @@
 """Which session does the work."""
 
+import copy
 import os
+from collections.abc import Callable
 from typing import Any, Self
 
+import torch
+from torch.nn.utils.parametrize import is_parametrized
+
 from seqwire._connect import connect
-from seqwire._rules.checks import invalid
+from seqwire._rules.checks import invalid, unsupported
 from seqwire._session import Session, link_of
+
+FORMAT_VERSION = 1  # Of a pickled module.
+_FORMAT_KEY = "seqwire_format_version"
 
 _defaults: dict[str | None, Session] = {}  # By $SEQWIRE_ADDRESS.
 
 
 class Placement:
-    """A given session, or else the default one. A deep copy keeps the choice; a pickle cannot."""
+    """A given session, or else the default one. A deep copy keeps the choice."""
 
     def __init__(self, session: Session | None = None) -> None:
         if session is not None and link_of(session, "session").for_asyncio:
@@ -22,12 +30,44 @@ class Placement:
     def __deepcopy__(self, memo: object) -> Self:
         return type(self)(self._given)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
-
     @property
     def session(self) -> Session:
         return self._given or _default()
+
+
+class Placed(torch.nn.Module):
+    """A module with a placement, which its copies keep and its pickles leave out."""
+
+    _placement: Placement
+    _new_placement: Callable[[], Placement] = Placement
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**super().__getstate__(), _FORMAT_KEY: FORMAT_VERSION}
+        del state["_placement"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (version := state.pop(_FORMAT_KEY, None)) != FORMAT_VERSION:
+            expected = f"version {FORMAT_VERSION}; a newer seqwire may read it"
+            raise unsupported("the pickled module", f"of format version {version}", expected)
+        super().__setstate__(state)
+        self._placement = self._new_placement()
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        twin._placement = self._placement
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        if is_parametrized(self):  # PyTorch refuses its `__getstate__`.
+            vars(twin).update(copy.deepcopy(vars(self), memo))
+        else:
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+            twin._placement = copy.deepcopy(self._placement, memo)
+        return twin
 
 
 def _default() -> Session:

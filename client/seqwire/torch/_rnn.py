@@ -10,15 +10,19 @@ from seqwire._session import Session
 from seqwire.torch._autograd import uncompiled
 from seqwire.torch._layouts import Dense, Layout, Packed
 from seqwire.torch._mirror import Mirror
+from seqwire.torch._placement import Placed
 from seqwire.torch._recurrence import Call, Recurrence, dtype_name
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
 
-class _Served(torch.nn.RNNBase):
+class _Served(Placed, torch.nn.RNNBase):
+    _placement: Mirror
+    _new_placement = Mirror
+
     def __init__(self, *args: Any, session: Session | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._mirror = Mirror(session)
+        self._placement = Mirror(session)
 
     @uncompiled
     def forward(self, input: torch.Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
@@ -81,7 +85,7 @@ class _Served(torch.nn.RNNBase):
         tracked = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *states, *weights))
         # PyTorch's generator seeds the masks, so `manual_seed` and checkpointing repeat them.
         seed = int(torch.randint(2**63 - 1, ())) if settings.dropout else 0
-        call = Call(self._mirror, settings, layout, tracked or settings.dropout > 0, seed)
+        call = Call(self._placement, settings, layout, tracked or settings.dropout > 0, seed)
         outputs = Recurrence.apply(call, x.to(dtype), h, c, *weights)
         return [output for output in outputs if output is not None]
 
