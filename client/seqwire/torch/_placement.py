@@ -15,7 +15,7 @@ from seqwire._session import Session, link_of
 FORMAT_VERSION = 1  # Of a pickled module.
 _FORMAT_KEY = "seqwire_format_version"
 
-_defaults: dict[str | None, Session] = {}  # By $SEQWIRE_ADDRESS.
+_defaults: dict[tuple[int, str | None], Session] = {}  # By process and $SEQWIRE_ADDRESS.
 
 
 class Placement:
@@ -73,7 +73,8 @@ class Placed(torch.nn.Module):
 def _default() -> Session:
     """Connect at first use, and again after a session has ended: it held only copies."""
     address = os.environ.get("SEQWIRE_ADDRESS")
-    if (session := _defaults.get(address)) is None:
-        session = _defaults[address] = connect(address)
-        session._link.after_end(lambda: _defaults.pop(address, None))
+    key = os.getpid(), address
+    if (session := _defaults.get(key)) is None:
+        session = _defaults[key] = connect(address)
+        session._link.after_end(lambda: _defaults.pop(key, None))
     return session
