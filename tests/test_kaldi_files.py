@@ -379,5 +379,5 @@ def test_the_library_is_imported_only_when_needed(monkeypatch):
     assert done.stdout == "False\n", done.stderr
     write_matrix("m", A)
     monkeypatch.setitem(sys.modules, "kaldi_native_io", None)
-    with pytest.raises(ImportError, match=r"pip install 'seqwire\[kaldi\]'"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[kaldi\]'"):
         read_matrix("m")

@@ -39,7 +39,7 @@ def _library() -> Any:
     try:
         import kaldi_native_io
     except ModuleNotFoundError as error:
-        message = "Kaldi's binary files need kaldi-native-io: pip install 'seqwire[kaldi]'"
+        message = "Kaldi's binary files need kaldi-native-io: pip install '.[kaldi]' in the clone"
         raise ModuleNotFoundError(message, name=error.name) from error
     return kaldi_native_io
 
