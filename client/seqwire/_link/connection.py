@@ -61,7 +61,8 @@ class Connection(threading.Thread):
         self._cancelled.set()
         if self._call is not None:
             self._call.cancel()
-        self.join()
+        # gRPC cannot close a channel while a write is stuck on it.
+        self.join(seconds + EXIT_SECONDS)
 
     def run(self) -> None:
         self._outbox.exempt_this_thread()

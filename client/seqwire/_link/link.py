@@ -141,14 +141,7 @@ class Link(_OnServer):
         if os.getpid() != self._pid:
             return  # The session is the parent's.
         self._pipeline.refuse_more(SessionLostError("the session is closed"))
-        if not interrupted:
-            self._connection.close(CLOSE_SECONDS)
-            return
-        # gRPC cannot close a channel while a write is stuck on it, so this thread does not try.
-        close = self._connection.close
-        closing = threading.Thread(target=close, args=[INTERRUPTED_SECONDS], daemon=True)
-        closing.start()
-        closing.join(2 * INTERRUPTED_SECONDS)
+        self._connection.close(INTERRUPTED_SECONDS if interrupted else CLOSE_SECONDS)
 
     def _submit(
         self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None
