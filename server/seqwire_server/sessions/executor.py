@@ -143,6 +143,8 @@ class Executor:
 
     def _close(self, session: Session) -> None:
         session.close()
+        if session.memory.used_bytes:
+            gc.collect()  # Something is held in a cycle, and a busy server is never tidied.
         self._competitors.pop(session, None)
         self._untidy, self._last_work = True, time.monotonic()
 
