@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import seqwire
-from processes import eventually, python
+from processes import Server, eventually, python
 from wire import RawSession
 
 MIB = 2**20
@@ -144,3 +144,24 @@ def test_out_of_memory_harms_nothing(gpu, ask):
         with pytest.raises(seqwire.OutOfMemoryError, match=r"needs [\d,]+ MiB"):
             gpu.sync()
     assert (held(gpu), tensor.item()) == (8, 5)
+
+
+def test_a_busy_server_frees_what_a_closed_session_left_in_a_cycle(backend):
+    prelude = """
+        import gc
+        from seqwire_server.ops.values import Storage
+
+        def tangled(self, *arguments, plain=Storage.__init__):
+            plain(self, *arguments)
+            self.itself = self
+
+        Storage.__init__ = tangled
+        gc.disable()
+    """
+    options = "--listen", "127.0.0.1:0", "--backend", backend
+    with Server(*options, prelude=prelude) as server, seqwire.connect(server.address) as busy:
+        before = busy.info().server_bytes
+        with seqwire.connect(server.address) as gpu:
+            gpu.zeros(1000)
+            assert gpu.info().server_bytes == before + 4000
+        assert eventually(lambda: busy.info().server_bytes == before)
