@@ -137,7 +137,8 @@ def test_a_hello_that_was_held_up_does_not_oust_a_later_stream(patient):
         RawSession(address, secret=first.secret, attempt=2) as third,
     ):
         assert status_of(lambda: RawSession(address, secret=first.secret, attempt=1)) == "ABORTED"
-        assert third.ask({"sync": {}}).HasField("synced")
+        third.send(SYNC, close=True)
+        assert [reply.WhichOneof("answer") for reply in third.replies] == ["synced"]
 
 
 def test_a_wrong_secret_or_receipt_resumes_nothing_and_harms_nothing(patient):
