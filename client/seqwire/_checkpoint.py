@@ -3,8 +3,6 @@
 import contextlib
 import json
 import os
-import secrets
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from seqwire._drafts import replacing
 from seqwire._layer import Layer
 from seqwire._link.waiting import Steps, finish_now
 from seqwire._part import Part
@@ -143,20 +142,11 @@ def _plain(value: Any) -> Any:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    path = path.resolve()  # Write through a symbolic link, not over it.
-    draft = path.with_name(f".seqwire-{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("xb") as file:
+        with replacing(str(path)) as [file]:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path.resolve())) from error
 
 
 def _read_header(path: object, header: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from seqwire._drafts import replacing
 from seqwire._rules.checks import flag, invalid, operation
 from seqwire.kaldi import _files, _objects, _tables
 
@@ -59,7 +60,7 @@ def write_matrix(
     """
     name = _files.target("path", path)
     encoder = _objects.Encoder(binary, compress)
-    with _files.replacing(name) as [file]:
+    with replacing(name) as [file]:
         encoder.write(file, "matrix", matrix)
 
 
@@ -88,5 +89,5 @@ def write_table(
         if "\n" in archive or archive[0].isspace():
             raise invalid("path", repr(archive), "no line break or leading space, for a script")
     encoder = _objects.Encoder(binary, compress)
-    with _files.replacing(*names) as files:
+    with replacing(*names) as files:
         _tables.write(archive, items, encoder, *files)
