@@ -16,8 +16,8 @@ from seqwire_server.ops import (  # noqa: F401
     structures,
     tensors,
 )
-from seqwire_server.ops.handler import HANDLERS, Answer
+from seqwire_server.ops.handler import HANDLERS, Answer, Handler
 from seqwire_server.ops.scope import Scope
 from seqwire_server.ops.values import Resource
 
-__all__ = ["HANDLERS", "Answer", "Resource", "Scope"]
+__all__ = ["HANDLERS", "Answer", "Handler", "Resource", "Scope"]

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from seqwire._framing import header, opening
 from seqwire._wire import READ_PATH
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends import Pending
-from seqwire_server.ops.scope import Scope
 
 
 @dataclass
@@ -32,8 +31,8 @@ class Answer:
         return opening(READ_PATH, (b"", command_id, chunk), len(data)), data
 
 
-# Among its answers, a long handler yields None where it can pause.
-Handler = Callable[[Scope, Any], Iterable[Answer | None] | None]
+# It takes a scope and its message. Among its answers, a long one yields None where it can pause.
+Handler = Callable[..., Iterable[Answer | None] | None]
 HANDLERS: dict[str, Handler] = {}
 
 _H = TypeVar("_H", bound=Handler)

@@ -2,19 +2,18 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
 from seqwire._wire import MEMBERS
 from seqwire.v1.profile_pb2 import OperationProfile, Profile
 from seqwire_server.backends import Backend
-from seqwire_server.ops import Answer, Scope
+from seqwire_server.ops import Answer, Handler, Scope
 
 _MAX_UNREAD = 4096  # Pairs of marks. Beyond that, the server waits for the oldest.
 
 _T = TypeVar("_T")
-Handler = Callable[..., Iterable[Answer | None] | None]
 
 
 class Profiler:

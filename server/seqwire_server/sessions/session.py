@@ -9,10 +9,10 @@ from seqwire._wire import BATCH_BYTES, encode_error
 from seqwire.errors import OutOfMemoryError, SeqwireError, UnsupportedError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire_server.backends import Backend
-from seqwire_server.ops import HANDLERS, Answer, Scope
+from seqwire_server.ops import HANDLERS, Answer, Handler, Scope
 from seqwire_server.sessions.handles import Handles
 from seqwire_server.sessions.memory import Account
-from seqwire_server.sessions.profile import Handler, Profiler
+from seqwire_server.sessions.profile import Profiler
 
 log = logging.getLogger(__name__)
 
