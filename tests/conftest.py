@@ -11,6 +11,7 @@ pytest.register_assert_rewrite(
 
 import seqwire  # noqa: E402
 from processes import Server  # noqa: E402
+from proxy import Proxy  # noqa: E402
 
 torch.set_num_threads(1)  # Its idle threads spin, and would take the server's cores.
 
@@ -79,6 +80,20 @@ def gpu(server):
     with seqwire.connect(server.address) as session:
         session.seed(0)
         yield session
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.address) as running:
+        yield running
+
+
+@pytest.fixture
+def distant(proxy):
+    with seqwire.connect(proxy.address) as session:
+        yield session
+        proxy.to_server.set()
+        proxy.to_client.set()
 
 
 @pytest.fixture

@@ -11,25 +11,10 @@ import pytest
 
 import seqwire
 from processes import PATIENCE_SECONDS, Server, eventually, run_python
-from proxy import Proxy
 from seqwire_server.sessions import DeviceThread
 from wire import RawSession, get_info, health_of
 
 MIB = 2**20
-
-
-@pytest.fixture
-def proxy(server):
-    with Proxy(server.address) as running:
-        yield running
-
-
-@pytest.fixture
-def distant(proxy):
-    with seqwire.connect(proxy.address) as session:
-        yield session
-        proxy.to_server.set()
-        proxy.to_client.set()
 
 
 def settled(measure):

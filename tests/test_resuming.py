@@ -32,12 +32,6 @@ def proxy(patient):
         yield running
 
 
-@pytest.fixture
-def distant(proxy):
-    with seqwire.connect(proxy.address) as session:
-        yield session
-
-
 def sessions(server):
     activity = get_info(server.address).activity
     return activity.sessions, activity.disconnected_sessions
