@@ -118,6 +118,14 @@ def test_the_client_imports_nothing_heavy(server):
     assert not imported & {"seqwire_server", "cupy", "ml_dtypes", "nvmath", "torch", "typer"}
 
 
+def test_matrices_load_when_they_are_first_needed(server):
+    script = """
+        print("seqwire._matrix" in sys.modules)
+        print(type(gpu.zeros((2, 2))) is seqwire.Matrix, type(gpu.zeros(2)) is seqwire.Vector)
+    """
+    assert run_client(server, script).split() == ["False", "True", "True"]
+
+
 def test_every_public_name_loads():
     assert all(getattr(seqwire, name) for name in seqwire.__all__)
     assert set(seqwire.__all__) <= set(dir(seqwire))

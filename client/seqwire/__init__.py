@@ -7,7 +7,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 from seqwire._connect import connect, local
-from seqwire._matrix import Int32Pair, Matrix, MatrixDim, MatrixElement, StructuredMatrix, Vector
 from seqwire._profile import OperationProfile, Profile
 from seqwire._program import Program
 from seqwire._session import Info, Limits, ModelInfo, Session
@@ -28,12 +27,29 @@ if TYPE_CHECKING:
     from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
     from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
     from seqwire._layer import Layer
+    from seqwire._matrix import (
+        Int32Pair,
+        Matrix,
+        MatrixDim,
+        MatrixElement,
+        StructuredMatrix,
+        Vector,
+    )
     from seqwire._optimizers import Adam, Optimizer, Sgd
     from seqwire._recognize import Recognition, Transcript
     from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
 
 # These load when one of their names is first used, which keeps this import quick.
-_DEFERRED = ("_layer", "_ctc", "_feedforward", "_optimizers", "_rnn", "_checkpoint", "_recognize")
+_DEFERRED = (
+    "_layer",
+    "_ctc",
+    "_feedforward",
+    "_optimizers",
+    "_rnn",
+    "_matrix",
+    "_checkpoint",
+    "_recognize",
+)
 
 __all__ = [
     "Adam",

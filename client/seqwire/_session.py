@@ -9,19 +9,18 @@ from numpy.typing import DTypeLike
 
 from seqwire._link import Link
 from seqwire._link.waiting import Steps, is_interruption, waits
-from seqwire._matrix import Matrix, StructuredMatrix, structured
-from seqwire._matrix.matrix import densify, new_matrix
 from seqwire._profile import Profile, profiling
 from seqwire._program import Program, recording
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import operation
-from seqwire._tensor import Tensor, TensorLike, as_sizes, new_tensor, resident
+from seqwire._tensor import Tensor, TensorLike, as_sizes, converted, new_tensor, resident
 from seqwire._wire import DTYPES
 from seqwire.v1.compute_pb2 import Command, GetSessionInfo
 from seqwire.v1.layer_pb2 import Seed
 from seqwire.v1.tensor_pb2 import Concatenate, Zeros
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Methods import these when they need them, which keeps `import seqwire` quick.
+    from seqwire._matrix import Matrix, StructuredMatrix
     from seqwire._recognize import Recognition
 
 
@@ -95,10 +94,12 @@ class Session:
 
         Booleans and small integers become int32, and unsigned 32- and 64-bit ones int64.
         """
+        from seqwire._matrix import StructuredMatrix
+        from seqwire._matrix.matrix import densify
+
         name = None if dtype is None else checks.dtype_name(dtype)
         if isinstance(array, StructuredMatrix):
-            dense = densify(self._link, array)
-            return dense.astype(name) if name and name != dense.dtype else dense
+            return converted(densify(self._link, array), name)
         tensor = resident(self._link, "array", array, name)
         if tensor is array or self._link.recorder:  # Each run of a program starts from the values.
             return tensor.astype(name or tensor.dtype)
@@ -115,8 +116,10 @@ class Session:
     @operation("matrix")
     def matrix(
         self, rows: int, cols: int, dtype: DTypeLike = "float32", pitched: bool = True
-    ) -> Matrix:
+    ) -> "Matrix":
         """A matrix of zeros, in float32 or float64. If `pitched`, its rows are padded to align."""
+        from seqwire._matrix.matrix import new_matrix
+
         return new_matrix(self._link, rows, cols, dtype, checks.flag("pitched", pitched))
 
     @operation("sparse")
@@ -127,26 +130,34 @@ class Session:
         values: "TensorLike | None" = None,
         shape: Sequence[int] | None = None,
         dtype: DTypeLike | None = None,
-    ) -> StructuredMatrix:
+    ) -> "StructuredMatrix":
         """A sparse operand with `values[k]` at `(rows[k], cols[k])`, or from a SciPy matrix as the
         only argument. Values in one cell add up. The type is by default that of the values."""
+        from seqwire._matrix import structured
+
         return structured.sparse(self._link, rows, cols, values, shape, dtype)
 
     @operation("block_diagonal")
     def block_diagonal(
         self, blocks: Iterable[TensorLike], dtype: DTypeLike | None = None
-    ) -> StructuredMatrix:
+    ) -> "StructuredMatrix":
         """An operand with copies of these matrices along its diagonal. They need not be square."""
+        from seqwire._matrix import structured
+
         return structured.block_diagonal(self._link, blocks, dtype)
 
     @operation("symmetric")
-    def symmetric(self, a: TensorLike, dtype: DTypeLike | None = None) -> StructuredMatrix:
+    def symmetric(self, a: TensorLike, dtype: DTypeLike | None = None) -> "StructuredMatrix":
         """A symmetric operand, from a copy of the lower triangle of `a`."""
+        from seqwire._matrix import structured
+
         return structured.from_lower_triangle(self._link, "symmetric", a, dtype)
 
     @operation("triangular")
-    def triangular(self, a: TensorLike, dtype: DTypeLike | None = None) -> StructuredMatrix:
+    def triangular(self, a: TensorLike, dtype: DTypeLike | None = None) -> "StructuredMatrix":
         """A triangular operand, from a copy of the lower triangle of `a`."""
+        from seqwire._matrix import structured
+
         return structured.from_lower_triangle(self._link, "triangular", a, dtype)
 
     @operation("concatenate")

@@ -1,5 +1,6 @@
 """Tensors that live on the server."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Number
@@ -37,11 +38,6 @@ class Tensor:
 
     __array_priority__ = 1000  # `array + tensor` is ours to compute.
     __slots__ = ("__weakref__", "_dtype", "_handle", "_is_view", "_layout", "_shape")
-
-    def __init_subclass__(cls, rank: int | None = None) -> None:
-        """A subclass with a `rank` is the class of every floating tensor with that many axes."""
-        if rank is not None:
-            _CLASSES.update({(rank, dtype): cls for dtype in checks.FLOATS})
 
     def __init__(
         self, handle: Handle, shape: Shape, dtype: str, layout: Layout | None = None
@@ -284,7 +280,7 @@ class Tensor:
     def _view(self, layout: Layout | None = None) -> "Tensor":
         """Another reference to the storage: to `layout`, or else to the same elements."""
         shape = layout.shape if layout else self._shape
-        kind = _CLASSES.get((len(shape), self._dtype), Tensor)
+        kind = _class_of(len(shape), self._dtype)
         view = kind(self._held(), shape, self._dtype, layout or self._layout)
         view._is_view = True
         return view
@@ -295,12 +291,23 @@ class Tensor:
         return pb.Operand(handle=self._held().id, view=pb.View(**self._layout._asdict()))
 
 
-_CLASSES: dict[tuple[int, str], type[Tensor]] = {}
+@functools.cache
+def _class_of(rank: int, dtype: str) -> type[Tensor]:
+    if rank not in (1, 2) or dtype not in checks.FLOATS:
+        return Tensor
+    from seqwire._matrix import Matrix, Vector
+
+    return Vector if rank == 1 else Matrix
 
 
 def new_tensor(link: Link, shape: Shape, dtype: str) -> Tensor:
     """Name the result of a command that is yet to be sent."""
-    return _CLASSES.get((len(shape), dtype), Tensor)(link.new_handle(), shape, dtype)
+    return _class_of(len(shape), dtype)(link.new_handle(), shape, dtype)
+
+
+def converted(tensor: Tensor, dtype: str | None) -> Tensor:
+    """The tensor itself, unless another type is asked for."""
+    return tensor.astype(dtype) if dtype and dtype != tensor.dtype else tensor
 
 
 def read_all(tensors: Iterable[Tensor]) -> Steps[list[NDArray[Any]]]:

@@ -39,7 +39,7 @@ class MatrixDim(NamedTuple):
     stride: int
 
 
-class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions, rank=2):
+class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions):
     """What a floating tensor with two axes is. It has the members of Kaldi's CuMatrix.
 
     Members need float32 or float64. They work in place and return self, unless they say what

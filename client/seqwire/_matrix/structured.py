@@ -9,7 +9,7 @@ from seqwire._link import Handle, Link
 from seqwire._rules import matrices
 from seqwire._rules.checks import Shape, dtype_name, invalid
 from seqwire._rules.signatures import PRECISIONS
-from seqwire._tensor import Argument, Tensor, argument, as_sizes, operands, resident
+from seqwire._tensor import Argument, Tensor, argument, as_sizes, converted, operands, resident
 from seqwire.v1 import matrix_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
@@ -86,8 +86,7 @@ def from_lower_triangle(link: Link, kind: str, a: object, dtype: object) -> Stru
 def _values(link: Link, name: str, value: object, dtype: object) -> Tensor:
     """On the server, in the type that is asked for or else their own."""
     wanted = _precision(name, value) if dtype is None else dtype_name(dtype, PRECISIONS)
-    tensor = resident(link, name, value, wanted)
-    return tensor if tensor.dtype == wanted else tensor.astype(wanted)
+    return converted(resident(link, name, value, wanted), wanted)
 
 
 def _precision(name: str, value: object) -> str:

@@ -6,7 +6,7 @@ from seqwire._matrix.call import Members
 from seqwire._tensor import TensorLike
 
 
-class Vector(Members, rank=1):
+class Vector(Members):
     """What a floating tensor with one axis is. Its members need float32 or float64."""
 
     __slots__ = ()

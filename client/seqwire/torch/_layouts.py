@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from seqwire._matrix.matrix import new_matrix
 from seqwire._rules.checks import sum_dtype
-from seqwire._tensor import Tensor
+from seqwire._tensor import Tensor, converted
 
 
 class Dense:
@@ -40,10 +40,6 @@ class Packed:
 
 
 Layout = Dense | Packed
-
-
-def converted(tensor: Tensor, dtype: str) -> Tensor:
-    return tensor if tensor.dtype == dtype else tensor.astype(dtype)
 
 
 def _take(rows: Tensor, indexes: NDArray[np.intp]) -> Tensor:

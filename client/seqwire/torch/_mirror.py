@@ -11,8 +11,7 @@ from seqwire._rnn import Rnn
 from seqwire._rules.layers import parameter_dtype
 from seqwire._rules.rnn import RnnSettings
 from seqwire._session import Session
-from seqwire._tensor import Tensor, upload
-from seqwire.torch._layouts import converted
+from seqwire._tensor import Tensor, converted, upload
 from seqwire.torch._placement import Placement
 
 

@@ -9,9 +9,9 @@ import torch
 from seqwire._rnn import RnnRun
 from seqwire._rules.rnn import RnnSettings
 from seqwire._session import Session
-from seqwire._tensor import Tensor
+from seqwire._tensor import Tensor, converted
 from seqwire.torch._autograd import Gradients, first_order
-from seqwire.torch._layouts import Layout, converted
+from seqwire.torch._layouts import Layout
 from seqwire.torch._mirror import Mirror
 
 

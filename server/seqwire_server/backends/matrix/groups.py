@@ -10,6 +10,7 @@ from seqwire_server.backends.matrix.engine import (
     Picked,
 )
 from seqwire_server.backends.matrix.members import (
+    line_max,
     procedure,
     times,
 )
@@ -30,10 +31,6 @@ def _spread(engine: MatrixEngine, t: Array, *narrow: Array) -> list[Picked]:
     cols = np.arange(count, dtype=np.int32).repeat(t.shape[1] // max(count, 1))
     table = engine.backend.from_host(cols)
     return [Picked(each, cols=table) for each in narrow]
-
-
-def _largest(x: Array) -> Array:
-    return x.max(-1, keepdims=True)
 
 
 def _count(x: Array) -> Array:
@@ -67,7 +64,7 @@ def _norm(x: Array, tiny: Array, power: Array) -> Array:
 
 @procedure
 def group_max(engine: MatrixEngine, t: Array, src: Array) -> None:
-    _reduce_groups(engine, _largest, t, src)
+    _reduce_groups(engine, line_max, t, src)
 
 
 @procedure

@@ -106,6 +106,10 @@ def times(t: Array, x: Array) -> Array:
     return t * x
 
 
+def line_max(x: Array) -> Array:
+    return x.max(-1, keepdims=True)
+
+
 def unless_overwritten(t: Array, beta: float) -> "Array | float":
     """What stands for the old values beside `beta`: with 0, not even a NaN may survive."""
     return t if beta else 0.0

@@ -9,6 +9,7 @@ from seqwire_server.backends.matrix.engine import (
 )
 from seqwire_server.backends.matrix.members import (
     identity,
+    line_max,
     overload_of,
     procedure,
     times,
@@ -18,10 +19,6 @@ from seqwire_server.backends.matrix.members import (
 
 def line_sum(x: Array) -> Array:
     return x.sum(-1, keepdims=True)
-
-
-def _max(x: Array) -> Array:
-    return x.max(-1, keepdims=True)
 
 
 def _min(x: Array) -> Array:
@@ -59,7 +56,7 @@ def sum_all(engine: MatrixEngine, t: Array, result: Array) -> None:
 
 @overload_of("max")
 def largest(engine: MatrixEngine, t: Array, result: Array) -> None:
-    engine.lines(_max, result.reshape(1, 1), engine.total("max", identity, t))
+    engine.lines(line_max, result.reshape(1, 1), engine.total("max", identity, t))
 
 
 @overload_of("min")
@@ -96,7 +93,7 @@ def approx_equal(engine: MatrixEngine, t: Array, other: Array, tol: float, resul
 
 def _first_largest(x: Array) -> Array:
     x = np.where(x > -1e21, x, -np.inf)
-    return np.where(_max(x) > -np.inf, x.argmax(-1, keepdims=True), -1)
+    return np.where(line_max(x) > -np.inf, x.argmax(-1, keepdims=True), -1)
 
 
 @procedure
