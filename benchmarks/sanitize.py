@@ -53,7 +53,7 @@ def train(cell: str, hidden: int, dtype: str, batch: int, options: dict) -> None
     for name, values in initial_parameters(settings, 0):
         rnn.parameters[name][...] = backend.from_host(values)
     lengths = random.permutation([6, *random.choice([0, 1, 6, 6, 6, 6], batch - 1)])
-    y, _, tape = rnn.forward(normal(dtype, 7, batch, 7), lengths, none, 0, RandomSequence(0))
+    y, _, tape = rnn.forward(normal(dtype, 7, batch, 7), 7, lengths, none, 0, RandomSequence(0))
     dx, _ = rnn.backward(tape, y, none, retain=False)
     print(cell, hidden, dtype, rnn.report().variant, np.abs(dx.get()).max(), flush=True)
 

@@ -67,9 +67,9 @@ class Server(contextlib.ExitStack):
         return self
 
 
-def eventually(condition):
+def eventually(condition, seconds=PATIENCE_SECONDS):
     """Whether something that another process or thread does comes true."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             return False

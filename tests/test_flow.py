@@ -31,7 +31,7 @@ def test_a_training_step_is_one_round_trip(distant, proxy, rng):
     ctc, adam = seqwire.Ctc(distant), seqwire.Adam([rnn, head], max_grad_norm=1)
 
     def step():
-        x, lengths = rng.standard_normal((200, 2, 800), np.float32), [200, 9]  # Two chunks.
+        x, lengths = rng.standard_normal((200, 2, 800), np.float32), [200, 190]  # Two chunks.
         encoded = rnn.forward(x, lengths, training=True)
         scores = head.forward(encoded.y, training=True)
         result = ctc.loss(scores.y, [[1, 2], [2]], lengths, reduction="mean")

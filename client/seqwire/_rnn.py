@@ -6,14 +6,16 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from seqwire._host import HostArray
 from seqwire._layer import Layer
 from seqwire._link import Handle, Link
 from seqwire._link.waiting import Steps, waits
+from seqwire._ragged import send_batch
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, Shape, operation
 from seqwire._rules.rnn import RnnSettings, RnnShapes
 from seqwire._session import Session
-from seqwire._tensor import Tensor, TensorLike, argument, new_tensor, operands, optional
+from seqwire._tensor import Tensor, TensorLike, argument, new_tensor, operands, optional, resident
 from seqwire.v1 import rnn_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
@@ -196,9 +198,13 @@ class Rnn(Layer):
             training: apply dropout, and keep what `backward` needs.
         """
         link, dtype = self._link, self._settings.dtype
-        given, counts = argument(link, "x", x, dtype), optional(link, "lengths", lengths, "int64")
+        given = resident(link, "x", x, dtype) if isinstance(x, Tensor) else HostArray("x", x, dtype)
+        counts = optional(link, "lengths", lengths, "int64")
         first_h, first_c = optional(link, "h", h, dtype), optional(link, "c", c, dtype)
         shapes = self._settings.forward(given, counts, first_h, first_c)
+        packed_frames = None
+        if isinstance(given, HostArray):
+            given, packed_frames = send_batch(link, given, counts, self._settings.batch_first)
         run = RnnRun(link.new_handle(), self._settings, shapes)
         forward = pb.RnnForward(
             layer=self._id,
@@ -207,6 +213,7 @@ class Rnn(Layer):
             result_y=run.y._id,
             result_h=run.h._id,
             result_c=0 if run.c is None else run.c._id,
+            packed_frames=packed_frames,
             **operands(x=given, lengths=counts, h=first_h, c=first_c),
         )
         link.send(Command(rnn_forward=forward))

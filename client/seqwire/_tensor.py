@@ -319,15 +319,22 @@ def read_all(tensors: Iterable[Tensor]) -> Steps[list[NDArray[Any]]]:
 
 
 def upload(link: Link, array: HostArray) -> Tensor:
-    tensor = new_tensor(link, array.shape, array.dtype)
     data = array.bytes.data
-    start = pb.Upload(result=tensor._id, dtype=DTYPES.number(array.dtype), shape=array.shape)
-    if len(data) < BULK_BYTES:
-        start.data, data = bytes(data), data[:0]
+    return upload_pieces(link, array.shape, array.dtype, lambda start, stop: data[start:stop])
+
+
+def upload_pieces(
+    link: Link, shape: Shape, dtype: str, cut: Callable[[int, int], memoryview]
+) -> Tensor:
+    """`cut` gives the tensor's bytes from one offset to before another."""
+    tensor, total = new_tensor(link, shape, dtype), checks.nbytes(shape, dtype)
+    start = pb.Upload(result=tensor._id, dtype=DTYPES.number(dtype), shape=shape)
+    if total < BULK_BYTES:
+        start.data, total = bytes(cut(0, total)), 0
     link.send(Command(upload=start))
-    step = chunk_bytes(len(data))
-    for offset in range(0, len(data), step):
-        piece = data[offset : offset + step]
+    step = chunk_bytes(total)
+    for offset in range(0, total, step):
+        piece = cut(offset, min(offset + step, total))
         chunk = pb.UploadChunk(handle=tensor._id, offset_bytes=offset).SerializeToString()
         link.send_encoded(opening(UPLOAD_PATH[1:], (b"", chunk), len(piece)), piece)
     return tensor
@@ -347,7 +354,10 @@ def argument(link: Link, name: str, value: object, dtype: str | None) -> Argumen
     the command is sent: an upload is freed when it goes."""
     if isinstance(value, Tensor):
         return resident(link, name, value, dtype)
-    array = HostArray(name, value, dtype)
+    return dispatched(link, HostArray(name, value, dtype))
+
+
+def dispatched(link: Link, array: HostArray) -> Argument:
     return array if len(array.bytes) <= MAX_LITERAL_BYTES else upload(link, array)
 
 

@@ -61,8 +61,12 @@ def channel_options(window_bytes: int) -> list[tuple[str, int]]:
 
 
 def chunk_bytes(total: int) -> int:
-    """Short chunks reach the other side sooner, and long ones cost less for each byte."""
-    return 1 << 20 if total <= 16 << 20 else 2 << 20
+    """Short chunks reach the other side sooner, and long ones cost less for each byte. Equal
+    ones keep both sides busy."""
+    if total > 16 << 20:
+        return 2 << 20
+    count = -(-total >> 20) or 1
+    return 64 * -(-total // (64 * count)) or 64
 
 
 def keep_chunks_on_the_heap() -> None:

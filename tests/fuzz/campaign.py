@@ -110,7 +110,7 @@ def run(
             finally:
                 done.set()
             watching.result()
-            if not eventually(lambda: others_bytes() == models_bytes):
+            if not eventually(lambda: others_bytes() == models_bytes, patience):
                 tally.faults.append("sessions that have ended still hold memory")
         if status := server.stop():
             tally.faults.append(f"the server's exit status was {status}")

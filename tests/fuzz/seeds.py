@@ -3,6 +3,7 @@
 import dataclasses
 
 from fuzz.members import matrix_call
+from fuzz.script import SIZES
 from seqwire._rules import layers
 from seqwire._rules.optimizers import MOMENTS
 from seqwire._rules.rnn import BIASES, GATES, RnnSettings
@@ -83,6 +84,10 @@ def recurrent(s):
     forward = {"layer": layer, "x": s.reals([*axes, settings.input_size], dtype), **states("")}
     forward |= s.results("result_run", "result_y", "result_h", "result_c")
     forward["lengths"] = s.integers([batch], 0, frames) if s.flag() else None
+    if 0 < batch <= max(SIZES) and s.pick(False, False, True):
+        lengths = [s.rng.randint(0, min(frames, max(SIZES))) for _ in range(batch)]
+        rows = s.reals([sum(lengths), settings.input_size], dtype)
+        forward |= {"x": rows, "lengths": s.constant(lengths, "int64"), "packed_frames": frames}
     s.run(rnn_forward=forward | {"training": (training := s.pick(True, True, False))})
     if training:
         dy = s.reals([*axes, settings.directions * settings.output_size], dtype)

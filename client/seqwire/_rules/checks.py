@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Collection
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,13 @@ class Typed(Protocol):
     def shape(self) -> Shape: ...
     @property
     def dtype(self) -> str: ...
+
+
+class Described(NamedTuple):
+    """Stands in for a tensor that does not exist."""
+
+    shape: Shape
+    dtype: str
 
 
 def fault(kind: type[_E], argument: str, got: object, expected: str, code: str | None = None) -> _E:

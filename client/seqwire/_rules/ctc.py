@@ -1,18 +1,12 @@
 """Settings and shape rules of CTC."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, INTEGERS, Shape, Typed
 
 REDUCTIONS = ("none", "sum", "mean")
 MAX_BEAM = 256
-
-
-class _Described(NamedTuple):
-    shape: Shape
-    dtype: str
 
 
 @dataclass
@@ -41,7 +35,7 @@ class CtcSettings:
     def widest(self, shape: Shape) -> Typed:
         """A stand-in for the x of that shape that needs the most memory."""
         widest = "float16" if self.engine == "cudnn" else "float64"  # Halves need copies.
-        return _Described(checks.valid_shape("shape", shape), self.dtype or widest)
+        return checks.Described(checks.valid_shape("shape", shape), self.dtype or widest)
 
     def scores(self, x: Typed, input_lengths: Typed | None) -> tuple[int, int]:
         """Check a batch of scores, and return its numbers of frames and sequences."""

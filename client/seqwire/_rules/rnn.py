@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, INTEGERS, Shape, Typed
 
@@ -10,6 +13,11 @@ GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
 BIASES = {"double": ("bias_ih", "bias_hh"), "single": ("bias_ih",), "none": ()}
 MAX_LAYERS = 256
 MAX_BATCH_FRAMES = 2**30  # Frames times sequences.
+
+
+def longest_first(lengths: NDArray[np.int64]) -> NDArray[np.intp]:
+    """The order of the sequences within a frame of a packed batch."""
+    return (-lengths).argsort(kind="stable")
 
 
 class RnnShapes(NamedTuple):
@@ -111,6 +119,18 @@ class RnnSettings:
         self._check_state("h", h, shapes.h)
         self._check_state("c", c, shapes.c)
         return shapes
+
+    def padded(self, rows: Typed, lengths: Typed | None, frames: int) -> Typed:
+        """What x would be with its padding, where it comes without."""
+        if len(rows.shape) != 2 or rows.shape[1] != self.input_size:
+            expected = f"two axes, with input_size = {self.input_size} last, beside packed_frames"
+            raise checks.invalid("x.shape", rows.shape, expected)
+        if lengths is None or len(lengths.shape) != 1:
+            got = "missing" if lengths is None else f"of shape {lengths.shape}"
+            raise checks.invalid("lengths", got, "one for each sequence, beside packed_frames")
+        axes = checks.integer("packed_frames", frames, 0), lengths.shape[0]
+        shape = (*(axes[::-1] if self.batch_first else axes), self.input_size)
+        return checks.Described(checks.valid_shape("x.shape", shape), rows.dtype)
 
     def backward(self, shapes: RnnShapes, dy: Typed, dh: Typed | None, dc: Typed | None) -> None:
         checks.matches("dy", dy, shapes.y, self.dtype)

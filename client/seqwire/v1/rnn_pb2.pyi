@@ -70,7 +70,7 @@ class RnnSettings(_message.Message):
     def __init__(self, cell: _Optional[_Union[Cell, str]] = ..., input_size: _Optional[int] = ..., hidden_size: _Optional[int] = ..., num_layers: _Optional[int] = ..., bidirectional: bool = ..., bias: _Optional[_Union[Bias, str]] = ..., dropout: _Optional[float] = ..., batch_first: bool = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., engine: _Optional[_Union[_engine_pb2.Engine, str]] = ..., proj_size: _Optional[int] = ...) -> None: ...
 
 class RnnForward(_message.Message):
-    __slots__ = ("layer", "x", "lengths", "h", "c", "training", "result_run", "result_y", "result_h", "result_c")
+    __slots__ = ("layer", "x", "lengths", "h", "c", "training", "result_run", "result_y", "result_h", "result_c", "packed_frames")
     LAYER_FIELD_NUMBER: _ClassVar[int]
     X_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +81,7 @@ class RnnForward(_message.Message):
     RESULT_Y_FIELD_NUMBER: _ClassVar[int]
     RESULT_H_FIELD_NUMBER: _ClassVar[int]
     RESULT_C_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FRAMES_FIELD_NUMBER: _ClassVar[int]
     layer: int
     x: _tensor_pb2.Operand
     lengths: _tensor_pb2.Operand
@@ -91,7 +92,8 @@ class RnnForward(_message.Message):
     result_y: int
     result_h: int
     result_c: int
-    def __init__(self, layer: _Optional[int] = ..., x: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., h: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., c: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., training: bool = ..., result_run: _Optional[int] = ..., result_y: _Optional[int] = ..., result_h: _Optional[int] = ..., result_c: _Optional[int] = ...) -> None: ...
+    packed_frames: int
+    def __init__(self, layer: _Optional[int] = ..., x: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., h: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., c: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., training: bool = ..., result_run: _Optional[int] = ..., result_y: _Optional[int] = ..., result_h: _Optional[int] = ..., result_c: _Optional[int] = ..., packed_frames: _Optional[int] = ...) -> None: ...
 
 class RnnBackward(_message.Message):
     __slots__ = ("run", "dy", "dh", "dc", "retain", "result_dx", "result_dh", "result_dc")

@@ -14,7 +14,7 @@ from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends import ctc
 from seqwire_server.ops.handler import Answer, handler
 from seqwire_server.ops.scope import Scope
-from seqwire_server.ops.values import Resource, Value, frame_counts, integers
+from seqwire_server.ops.values import Resource, Storage, Value, frame_counts, integers
 
 
 class Descriptor(Resource):
@@ -49,6 +49,7 @@ def ctc_loss(scope: Scope, command: pb.CtcLoss) -> None:
     if grad is not None:
         scope.bind(x.dtype, (command.result_grad, grad))
     scope.bind(checks.sum_dtype(x.dtype), (command.result_loss, loss))
+    scope.early.expect(scope.handles.get("result_loss", command.result_loss, Storage))
 
 
 @handler

@@ -48,10 +48,10 @@ def layer_backward(scope: Scope, command: pb.LayerBackward) -> None:
     dy = scope.operand("dy", command.dy)
     checks.matches("dy", dy, shape, dtype)
     if isinstance(engine, Embedding):
-        run.begin_backward(command.retain)
+        run.begin_backward(scope, command.retain)
         engine.backward(tape, dy.array)
     else:
         scope.check_results(command, "result_dx")
         scope.require(run.x_shape, dtype)
-        run.begin_backward(command.retain)
+        run.begin_backward(scope, command.retain)
         scope.bind(dtype, (command.result_dx, engine.backward(tape, dy.array)))

@@ -84,8 +84,9 @@ class Run(Resource, Generic[_L]):
                 )
         return self._tape
 
-    def begin_backward(self, retain: bool) -> None:
+    def begin_backward(self, scope: Scope, retain: bool) -> None:
         """Call this once all is checked. Even a pass that then fails may have used up the tape."""
+        scope.early.start()
         for gradient in self.layer.gradients.values():
             gradient.version += 1
         if not retain:

@@ -92,7 +92,7 @@ class Program(Resource):
     def run(self, session: Scope, settings: Mapping[int, OptimizerStep]) -> Iterator[None]:
         if self._stretches is None:
             self._stretches = self._plan(session)
-        self._scope.random = session.random
+        self._scope.random, self._scope.early = session.random, session.early
         try:
             for stretch in self._stretches:
                 self._run(stretch, settings)

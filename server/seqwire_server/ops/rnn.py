@@ -25,22 +25,28 @@ def rnn_forward(scope: Scope, command: pb.RnnForward) -> None:
     layer = scope.handles.get("layer", command.layer, Recurrent)
     settings, x = layer.settings, scope.operand("x", command.x)
     lengths, h, c = (scope.optional(command, name) for name in ("lengths", "h", "c"))
-    shapes = settings.forward(x, lengths, h, c)
+    packed = command.HasField("packed_frames")
+    padded = settings.padded(x, lengths, command.packed_frames) if packed else x
+    shapes = settings.forward(padded, lengths, h, c)
     results = ("result_y", "result_h", "result_c")[: 3 if shapes.c else 2]
     scope.check_results(command, *results, optional="result_run")
     size = sum(checks.nbytes(shape, settings.dtype) for shape in shapes[1:] if shape)
     scope.memory.require(size)
-    frames, batch = checks.frames_and_batch(x, settings.batch_first, "input_size")
+    frames, batch = checks.frames_and_batch(padded, settings.batch_first, "input_size")
     counts = frame_counts("lengths", lengths, frames, batch)
-    scope.memory.require(size + layer.engine.scratch_bytes(int(counts.sum()), command.training))
+    rows = int(counts.sum())
+    if packed and rows != x.shape[0]:
+        raise checks.invalid("x.shape", x.shape, f"{rows} rows, the sum of the lengths")
+    scope.memory.require(size + layer.engine.scratch_bytes(rows, command.training))
 
     random = layer.random(scope) if command.training else None
     version = sum(parameter.version for parameter in layer.parameters.values())
-    y, last, tape = layer.engine.forward(x.array, counts, _states(h, c), version, random)
+    y, last, tape = layer.engine.forward(x.array, frames, counts, _states(h, c), version, random)
 
     _bind(scope, command, results, settings.dtype, y, *last)
     if command.result_run:
-        run = RnnRun(scope, layer, tape, layer.parameters)
+        needs = layer.parameters | ({"x": x.storage} if packed and x.storage else {})
+        run = RnnRun(scope, layer, tape, needs)
         run.shapes = shapes
         scope.handles.bind(command.result_run, run)
 
@@ -57,7 +63,7 @@ def rnn_backward(scope: Scope, command: pb.RnnBackward) -> None:
     scratch = layer.engine.scratch_bytes(tape.packing.rows, training=False)
     scope.memory.require(checks.nbytes(run.shapes.x, dy.dtype) + scratch)
 
-    run.begin_backward(command.retain)
+    run.begin_backward(scope, command.retain)
     dx, first = layer.engine.backward(tape, dy.array, _states(dh, dc), command.retain)
 
     _bind(scope, command, results, dy.dtype, dx, *first)

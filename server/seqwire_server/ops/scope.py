@@ -12,6 +12,7 @@ from seqwire._wire import DTYPES
 from seqwire.v1.tensor_pb2 import Operand, View
 from seqwire_server.backends import NUMPY_DTYPES, Array, Backend
 from seqwire_server.backends.randomness import RandomSequence
+from seqwire_server.ops.early import EarlyRead
 from seqwire_server.ops.repeats import Repeat
 from seqwire_server.ops.values import Literal, Resident, Resource, Storage, Value
 
@@ -40,6 +41,7 @@ class Scope:
         self.handles = handles
         self.memory = memory
         self.random = RandomSequence.unseeded()
+        self.early = EarlyRead(backend)
         self.repeats: dict[bytes, Repeat] = {}  # By the encoding of a matrix call.
 
     # Arguments

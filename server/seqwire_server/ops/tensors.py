@@ -60,13 +60,14 @@ def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
         gathered = scope.storage(array, source.dtype)  # Counted for as long as the read lasts.
         array = gathered.array
     dtype, total = DTYPES.number(source.dtype), array.nbytes
+    early = None if command.source.HasField("view") else scope.early.find(source.storage)
     step = chunk_bytes(total)
     for offset in range(0, max(total, 1), step):
         size, reply = min(step, total - offset), Reply()
         chunk = reply.read_chunk
         chunk.dtype, chunk.offset_bytes, chunk.last = dtype, offset, offset + size == total
         chunk.shape.extend(source.shape)
-        yield Answer(reply, scope.backend.download(array, offset, size), size + 128)
+        yield Answer(reply, early or scope.backend.download(array, offset, size), size + 128)
 
 
 @handler

@@ -59,14 +59,17 @@ class Rnn:
     def forward(
         self,
         x: Array,
+        frames: int,
         lengths: NDArray[np.int64],
         initial: States,
         version: int,
         random: RandomSequence | None,
     ) -> tuple[Array, States, RnnTape | None]:
-        """Return y, the final states and a tape. Without `random` this is inference."""
+        """Return y, the final states and a tape. Without `random` this is inference.
+
+        x is the padded batch, or else its packed rows, which the tape may then refer to.
+        """
         backend, settings, training = self._backend, self._settings, random is not None
-        frames = x.shape[1 if settings.batch_first else 0]
         packing = Packing(backend, lengths, frames, settings.batch_first)
         with self._lock:
             self._parameters.version = version
@@ -105,8 +108,9 @@ class Rnn:
                     rows = self._backend.dropout(rows, self._settings.dropout, key)
             return self._unpack(packing, rows, self._settings.input_size), initial
 
-    def _pack(self, packing: Packing, padded: Array, engine: Engine) -> Array:
-        return self._backend.convert(self._backend.pack(packing, padded), engine.report.dtype)
+    def _pack(self, packing: Packing, given: Array, engine: Engine) -> Array:
+        rows = given if given.ndim == 2 else self._backend.pack(packing, given)
+        return self._backend.dense(rows, engine.report.dtype)
 
     def _unpack(self, packing: Packing, rows: Array, width: int) -> Array:
         rows = rows if packing.rows else rows.reshape(0, width)  # No layer has run.

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._rules.rnn import longest_first
 from seqwire_server.backends.interface import Backend
 
 
@@ -25,7 +26,7 @@ class Packing:
     ) -> None:
         self.frames, self.batch, self.batch_first = frames, len(lengths), batch_first
         self.axes = (self.batch, frames) if batch_first else (frames, self.batch)
-        self.order = (-lengths).argsort(kind="stable")
+        self.order = longest_first(lengths)
         self.lengths = lengths[self.order]
         alive = self.batch - np.bincount(lengths).cumsum()[:-1]
         self.longest = len(alive)
