@@ -219,3 +219,24 @@ def test_reflection_describes_the_service(channel):
     assert {SERVICE, "grpc.health.v1.Health"} <= set(database.get_services())
     [service] = database.FindFileContainingSymbol(SERVICE).service
     assert {"Session", "GetInfo", "CtcLoss"} <= {method.name for method in service.method}
+
+
+def test_long_uploads_may_interleave_and_be_abandoned(server, rng):
+    """The abandoned one's memory goes to a new tensor while its bytes may still be on their way."""
+    size, step = 12 << 20, 3 << 19
+    values = {handle: rng.bytes(size) for handle in (1, 2, 3)}
+    declared = {"dtype": tensor_pb2.DATA_TYPE_INT32, "shape": [size // 4]}
+    with RawSession(server.address) as raw:
+        raw.send(*({"upload": {"result": handle, **declared}} for handle in values))
+        for offset in range(0, size, step):
+            for handle, data in values.items():
+                chunk = {"offset_bytes": offset, "data": data[offset : offset + step]}
+                raw.send({"upload_chunk": {"handle": handle, **chunk}})
+            if offset == 2 * step:
+                del values[3]
+                raw.send({"free": {"handles": [3]}}, {"zeros": {"result": 4, **declared}})
+        for handle, data in (values | {4: bytes(size)}).items():
+            chunks = [raw.ask(read({"handle": handle})).read_chunk]
+            while not chunks[-1].last:
+                chunks.append(next(raw.replies).read_chunk)
+            assert b"".join(chunk.data for chunk in chunks) == data

@@ -36,7 +36,8 @@ def sent_bytes(gpu, work):
 def test_host_and_resident_batches_give_the_same_bytes(gpu, rng, path, batch_first, dtype):
     options = {"bidirectional": True, "batch_first": batch_first, "dtype": dtype, **path}
     rnn = seqwire.Rnn(gpu, "lstm", INPUT, 100, **options)
-    for lengths in [ragged(rng, BATCH, FRAMES), ragged(rng, BATCH, 2), np.zeros(BATCH, int)]:
+    descending = np.linspace(FRAMES, 22, BATCH).astype(int)
+    for lengths in [ragged(rng, BATCH, FRAMES), descending, ragged(rng, BATCH, 2), [0] * BATCH]:
         x = padded_batch(rng, lengths, batch_first)
         assert_same(train(rnn, x, lengths), train(rnn, gpu.tensor(x, dtype), lengths))
 

@@ -116,7 +116,7 @@ class Backend(ABC):
 
     @abstractmethod
     def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
-        """Overwrite some bytes of a dense array."""
+        """Fill in the next bytes of a new, dense array. None need be there before the last."""
 
     @abstractmethod
     def to_host(self, array: Array) -> NDArray[Any]:

@@ -18,8 +18,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
-# The loop stays awake this long for its next event, where there is a core to spare for that.
-WATCH_SECONDS = 0.001 if (os.cpu_count() or 1) >= 4 else 0.0
+# The loop stays awake this long after an event, where there is a core to spare for that.
+WATCH_SECONDS = 0.005 if (os.cpu_count() or 1) >= 4 else 0.0
 
 _T = TypeVar("_T")
 
@@ -27,13 +27,17 @@ _T = TypeVar("_T")
 class _WatchfulSelector(selectors.DefaultSelector):
     """Polls for a moment before it sleeps, since a busy client's next request is not far off."""
 
+    _watch_until = 0.0
+
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        watch = WATCH_SECONDS if timeout is None else min(timeout, WATCH_SECONDS)
-        until = time.monotonic() + watch
-        while time.monotonic() < until:
-            if events := super().select(0):
-                return events
-        return super().select(timeout and timeout - watch)
+        started = now = time.monotonic()
+        until = self._watch_until if timeout is None else min(self._watch_until, started + timeout)
+        events = []
+        while now < until and not (events := super().select(0)):
+            now = time.monotonic()
+        if events := events or super().select(timeout and timeout - (now - started)):
+            self._watch_until = time.monotonic() + WATCH_SECONDS
+        return events
 
 
 class _Loop(asyncio.SelectorEventLoop):

@@ -1,7 +1,10 @@
 """Copies between host and device, through pinned memory, that do not wait for the device."""
 
+import weakref
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -13,9 +16,13 @@ DIRECT_BYTES = 64 << 10  # The driver queues this much with the work, from any m
 STAGE_BYTES = 1 << 20
 STAGES = 32  # Uploads wait once they are this far ahead of the device.
 
+# In a long upload, gRPC's own copies keep the server's thread busy, so a helper fills the stages.
+UNHELPED_BYTES = 4 << 20  # The end of an upload, and so all of a short one.
+MAX_FILLING = 4  # Stages, beyond those of one message.
+
 
 class _Stage:
-    """A buffer on each side of the bus."""
+    """A buffer on each side of the bus, and the place of its bytes in their array."""
 
     def __init__(self) -> None:
         self.pinned = cupy.cuda.alloc_pinned_memory(STAGE_BYTES)
@@ -23,6 +30,19 @@ class _Stage:
         self.landing = cupy.cuda.MemoryPointer(cupy.cuda.Memory(STAGE_BYTES), 0)
         self.landed = cupy.cuda.Event(disable_timing=True)
         self.emptied = cupy.cuda.Event(disable_timing=True)
+        self.offset_bytes = self.size_bytes = 0
+
+    def fill(self, offset_bytes: int, piece: NDArray[np.uint8]) -> None:
+        self.offset_bytes, self.size_bytes = offset_bytes, len(piece)
+        self.bytes[: len(piece)] = piece
+
+
+class _Filling(NamedTuple):
+    """A stage that the helper fills. It does not keep an abandoned upload alive."""
+
+    stage: _Stage
+    array: Callable[[], Array]
+    filled: Future[None]
 
 
 class Uploads:
@@ -36,23 +56,48 @@ class Uploads:
         self._stream = stream
         self._bus = cupy.cuda.Stream(non_blocking=True)
         self._idle = [_Stage() for _ in range(STAGES)]
+        self._filling: deque[_Filling] = deque()
         self._busy: deque[_Stage] = deque()
+        self._helper = ThreadPoolExecutor(1, "seqwire-uploads")
 
     def start(self, array: Array, offset_bytes: int, data: NDArray[np.uint8]) -> None:
+        """See `Backend.write`."""
+        if helped := array.nbytes - offset_bytes - len(data) > UNHELPED_BYTES:
+            while self._filling and (
+                self._filling[0].filled.done() or len(self._filling) > MAX_FILLING
+            ):
+                self._send_filled()
+        elif array.nbytes > UNHELPED_BYTES:
+            while self._filling:
+                self._send_filled()
         if 0 < len(data) <= DIRECT_BYTES:
             target = array.data + offset_bytes
             target.copy_from_host_async(data.ctypes.data, len(data), self._stream)
             return
         for start in range(0, len(data), STAGE_BYTES):
-            self._stage(array.data + (offset_bytes + start), data[start : start + STAGE_BYTES])
+            stage, piece = self._take_stage(), data[start : start + STAGE_BYTES]
+            if helped:
+                filled = self._helper.submit(stage.fill, offset_bytes + start, piece)
+                self._filling.append(_Filling(stage, weakref.ref(array), filled))
+            else:
+                stage.fill(offset_bytes + start, piece)
+                self._send(stage, array)
 
-    def _stage(self, target: Any, piece: NDArray[np.uint8]) -> None:
-        stage, size = self._take_stage(), len(piece)
-        stage.bytes[:size] = piece
-        stage.landing.copy_from_host_async(stage.pinned.ptr, size, self._bus)
+    def _send_filled(self) -> None:
+        stage, reference, filled = self._filling.popleft()
+        filled.result()
+        if (array := reference()) is None:
+            self._idle.append(stage)
+        else:
+            self._send(stage, array)
+
+    def _send(self, stage: _Stage, array: Array) -> None:
+        self._busy.append(stage)
+        stage.landing.copy_from_host_async(stage.pinned.ptr, stage.size_bytes, self._bus)
         stage.landed.record(self._bus)
         self._stream.wait_event(stage.landed)
-        target.copy_from_device_async(stage.landing, size, self._stream)
+        target = array.data + stage.offset_bytes
+        target.copy_from_device_async(stage.landing, stage.size_bytes, self._stream)
         stage.emptied.record(self._stream)
 
     def _take_stage(self) -> _Stage:
@@ -61,8 +106,7 @@ class Uploads:
             self._busy[0].emptied.synchronize()
         while self._busy and self._busy[0].emptied.done:
             self._idle.append(self._busy.popleft())
-        self._busy.append(self._idle.pop())
-        return self._busy[-1]
+        return self._idle.pop()
 
 
 class Download:
