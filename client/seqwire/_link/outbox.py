@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Iterator
 from queue import Empty, SimpleQueue
 
-from seqwire._framing import header, integer_tag, varint
+from seqwire._framing import header, integer_tag, join, varint
 from seqwire._receipts import Kept
 from seqwire._wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
+MAX_SEALED = 0
 MAX_FREES = 10_000  # In one command.
 
 _BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
@@ -51,10 +52,10 @@ class Outbox:
         That bounds the queue, and leaves the interpreter to the sender, so that a tensor's first
         chunk is on its way while the next is cut.
         """
-        if self._sealed and threading.get_ident() != self._exempt:
+        if len(self._sealed) > MAX_SEALED and threading.get_ident() != self._exempt:
             self._ring()  # Ctrl-C may have kept `put` from it.
             with self._room:
-                self._room.wait_for(lambda: self._abandoned or not self._sealed)
+                self._room.wait_for(lambda: self._abandoned or len(self._sealed) <= MAX_SEALED)
 
     def exempt_this_thread(self) -> None:
         """It brings the receipts that make room, so a callback on it must not wait for them."""
@@ -149,7 +150,7 @@ class Outbox:
             self._add(header(Command.FREE_FIELD_NUMBER, len(free)) + free)
 
     def _seal(self) -> None:
-        request = b"".join([_BATCH_NUMBER, varint(self._number), *self._open])
+        request = join([_BATCH_NUMBER, varint(self._number), *self._open])
         # Only now, since Ctrl-C during the join must not leave a gap in the numbers.
         self._open, self._open_bytes, self._number = [], 0, self._number + 1
         self._sealed.append(request)

@@ -165,8 +165,8 @@ class Conversation:
             if self._unsent and self._kept.has_room():
                 message = await self._unsent[0].encode()
                 self._unsent.popleft()
-                if self._unsent:
-                    self._unsent[0].prepare()
+                for response in self._unsent:
+                    response.prepare()
                 if self._secret:
                     self._kept.add(message)
                 self._advance()

@@ -1,19 +1,14 @@
 """Turning answers into a response, once the device has finished them."""
 
-import ctypes
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import numpy as np
-
+from seqwire._framing import join
 from seqwire_server.sessions import Answer, until
 
 # A long read keeps the loop busy with gRPC's own copies. From this size on, ours is a helper's.
 HELPED_BYTES = 2 << 20
 
 _HELPER = ThreadPoolExecutor(1, "seqwire-replies")
-_blank_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
-    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
-)
 
 
 class Response:
@@ -24,10 +19,10 @@ class Response:
         self._joined: Future[bytes] | None = None
 
     def prepare(self) -> None:
-        """It is next in line. If it is long, encode it while the one before it is written."""
+        """If it is long, encode it while those before it are written."""
         is_long = self._answers[-1].size_bytes >= HELPED_BYTES
         if is_long and self._joined is None and all(answer.ready() for answer in self._answers):
-            self._joined = _HELPER.submit(_join_unlocked, self._pieces())
+            self._joined = _HELPER.submit(join, self._pieces())
 
     async def encode(self) -> bytes:
         """The loop and the device's other work go on meanwhile."""
@@ -39,15 +34,3 @@ class Response:
 
     def _pieces(self) -> list[bytes | memoryview]:
         return [piece for answer in self._answers for piece in answer.encode()]
-
-
-def _join_unlocked(pieces: list[bytes | memoryview]) -> bytes:
-    """As `bytes.join`, which would hold the interpreter's lock. gRPC takes nothing but bytes, and
-    Python's C API lets their maker fill them in."""
-    sources = [np.frombuffer(piece, np.uint8) for piece in pieces]
-    message: bytes = _blank_bytes(None, sum(map(len, sources)))
-    place = np.frombuffer(message, np.uint8).ctypes.data
-    for source in sources:
-        ctypes.memmove(place, source.ctypes.data, len(source))
-        place += len(source)
-    return message
