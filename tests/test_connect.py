@@ -128,6 +128,8 @@ def test_matrices_load_when_they_are_first_needed(server):
 
 def test_every_public_name_loads():
     assert all(getattr(seqwire, name) for name in seqwire.__all__)
+    origins = [getattr(getattr(seqwire, name), "__module__", "") for name in seqwire.__all__]
+    assert not [origin for origin in origins if "pb2" in origin]
     assert set(seqwire.__all__) <= set(dir(seqwire))
     assert not hasattr(seqwire, "Resource")
 

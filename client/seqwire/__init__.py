@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from seqwire._connect import connect, local
 from seqwire._profile import OperationProfile, Profile
 from seqwire._program import Program
-from seqwire._session import Info, Limits, ModelInfo, Session
+from seqwire._session import Session
 from seqwire._tensor import Tensor
 from seqwire._version import __version__
 from seqwire.errors import (
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from seqwire._checkpoint import load, save
     from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
     from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
+    from seqwire._info import Info, Limits, ModelInfo
     from seqwire._layer import Layer
     from seqwire._matrix import (
         Int32Pair,
@@ -47,6 +48,7 @@ _DEFERRED = (
     "_optimizers",
     "_rnn",
     "_matrix",
+    "_info",
     "_checkpoint",
     "_recognize",
 )

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from os import PathLike
 
 import grpc
@@ -19,11 +18,14 @@ _OPTIONS = (
 )
 
 
-@dataclass(frozen=True)
 class Endpoint:
-    address: str
-    metadata: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    credentials: grpc.ChannelCredentials | None = None
+    def __init__(
+        self,
+        address: str,
+        metadata: tuple[tuple[str, str], ...] = (),
+        credentials: grpc.ChannelCredentials | None = None,
+    ) -> None:
+        self.address, self.metadata, self.credentials = address, metadata, credentials
 
     def open_channel(self) -> grpc.Channel:
         if self.credentials is None:

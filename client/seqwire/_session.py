@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import DTypeLike
@@ -20,49 +19,9 @@ from seqwire.v1.layer_pb2 import Seed
 from seqwire.v1.tensor_pb2 import Concatenate, Zeros
 
 if TYPE_CHECKING:  # Methods import these when they need them, which keeps `import seqwire` quick.
+    from seqwire._info import Info
     from seqwire._matrix import Matrix, StructuredMatrix
     from seqwire._recognize import Recognition
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """What a server accepts. docs/server.md explains each, and what happens beyond it."""
-
-    memory_bytes: int
-    session_memory_bytes: int
-    max_sessions: int
-    max_streams: int
-    max_handles: int
-    max_rank: int
-    max_message_bytes: int
-    max_batch_commands: int
-    max_queued_bytes: int
-    max_queued_messages: int
-    max_program_bytes: int
-    lease_seconds: float
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    """A model that `Session.recognize` can use: the features in a frame, and its CTC classes."""
-
-    input_size: int
-    classes: int
-    blank: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Info:
-    """A server's backend ("cuda" or "cpu"), its device's name and its version, with the bytes
-    in tensors and saved forward passes, of this session and of all."""
-
-    backend: str
-    device: str
-    version: str
-    session_bytes: int
-    server_bytes: int
-    limits: Limits
-    models: dict[str, ModelInfo]
 
 
 class Session:
@@ -205,21 +164,11 @@ class Session:
         return self._link.sync()
 
     @waits
-    def info(self) -> Steps[Info]:
+    def info(self) -> "Steps[Info]":
+        from seqwire._info import decode_info
+
         info = (yield from self._link.ask(Command(get_session_info=GetSessionInfo()))).session_info
-        server, limits = info.server, info.server.limits
-        return Info(
-            backend=server.backend,
-            device=server.device,
-            version=server.version,
-            session_bytes=info.session_bytes,
-            server_bytes=server.server_bytes,
-            limits=Limits(**{each.name: getattr(limits, each.name) for each in fields(Limits)}),
-            models={
-                each.name: ModelInfo(each.input_size, each.classes, each.blank)
-                for each in server.models
-            },
-        )
+        return decode_info(info)
 
     def close(self) -> None:
         """Free all that the session holds. Reads under way get ten seconds to finish."""

@@ -1,0 +1,62 @@
+"""What a server tells of itself."""
+
+from dataclasses import dataclass, fields
+
+from seqwire.v1.compute_pb2 import SessionInfo
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a server accepts. docs/server.md explains each, and what happens beyond it."""
+
+    memory_bytes: int
+    session_memory_bytes: int
+    max_sessions: int
+    max_streams: int
+    max_handles: int
+    max_rank: int
+    max_message_bytes: int
+    max_batch_commands: int
+    max_queued_bytes: int
+    max_queued_messages: int
+    max_program_bytes: int
+    lease_seconds: float
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model that `Session.recognize` can use: the features in a frame, and its CTC classes."""
+
+    input_size: int
+    classes: int
+    blank: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Info:
+    """A server's backend ("cuda" or "cpu"), its device's name and its version, with the bytes
+    in tensors and saved forward passes, of this session and of all."""
+
+    backend: str
+    device: str
+    version: str
+    session_bytes: int
+    server_bytes: int
+    limits: Limits
+    models: dict[str, ModelInfo]
+
+
+def decode_info(info: SessionInfo) -> Info:
+    server, limits = info.server, info.server.limits
+    return Info(
+        backend=server.backend,
+        device=server.device,
+        version=server.version,
+        session_bytes=info.session_bytes,
+        server_bytes=server.server_bytes,
+        limits=Limits(**{each.name: getattr(limits, each.name) for each in fields(Limits)}),
+        models={
+            each.name: ModelInfo(each.input_size, each.classes, each.blank)
+            for each in server.models
+        },
+    )
