@@ -126,6 +126,31 @@ def test_matrices_load_when_they_are_first_needed(server):
     assert run_client(server, script).split() == ["False", "True", "True"]
 
 
+def test_threads_may_need_matrices_at_the_same_moment(server):
+    script = """
+        import threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        from importlib.machinery import SourceFileLoader
+
+        get_code, loading = SourceFileLoader.get_code, threading.Event()
+
+        def slowly(loader, name):
+            if name == "seqwire._matrix":
+                loading.set()
+                time.sleep(0.2)
+            return get_code(loader, name)
+
+        SourceFileLoader.get_code = slowly
+        with ThreadPoolExecutor(4) as pool:
+            made = [pool.submit(gpu.zeros, (2, 2))]
+            loading.wait()
+            made += [pool.submit(make, [[1.0]]) for make in (gpu.tensor, gpu.symmetric)]
+            made.append(pool.submit(gpu.matrix, 2, 2))
+        print(*(type(each.result()).__name__ for each in made))
+    """
+    assert run_client(server, script) == "Matrix Matrix StructuredMatrix Matrix"
+
+
 def test_every_public_name_loads():
     assert all(getattr(seqwire, name) for name in seqwire.__all__)
     origins = [getattr(getattr(seqwire, name), "__module__", "") for name in seqwire.__all__]

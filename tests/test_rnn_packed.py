@@ -57,6 +57,15 @@ def test_a_length_out_of_range_is_named(gpu, rng, wrong):
         rnn.forward(x, lengths).y.numpy()
 
 
+def test_a_pass_holds_as_much_as_a_padded_one(gpu, rng):
+    rnn, lengths = seqwire.Rnn(gpu, "lstm", INPUT, 100, bidirectional=True), np.arange(BATCH)
+    x = padded_batch(rng, lengths)
+    run = rnn.forward(gpu.tensor(x), lengths, training=True)
+    expected = gpu.info().session_bytes
+    run = rnn.forward(x, lengths, training=True)  # noqa: F841
+    assert gpu.info().session_bytes == expected
+
+
 def test_a_program_keeps_the_batch_as_a_constant(gpu, rng):
     rnn, lengths = seqwire.Rnn(gpu, "lstm", INPUT, 100, bidirectional=True), np.arange(BATCH)
     x = padded_batch(rng, lengths)
@@ -110,10 +119,10 @@ class TestTheProtocol:
         with refused(argument):
             gpu.sync()
 
-    def test_the_rows_must_last_until_the_backward_pass(self, gpu, rnn):
-        self.forward(gpu, rnn, rows := gpu.zeros((3, 2)), [1, 2], 2)
-        rows.copy_from(1)
+    def test_the_rows_may_be_reused_before_the_backward_pass(self, gpu, rnn):
+        self.forward(gpu, rnn, rows := gpu.tensor(np.ones((3, 2), np.float32)), [1, 2], 2)
+        rows.copy_from(np.nan)
         results = {"result_dx": 1005, "result_dh": 1006, "result_dc": 1007}
         gpu._link.send(Command(rnn_backward={"run": 1001, "dy": {"handle": 1002}, **results}))
-        with refused("x", "FAILED_PRECONDITION"):
-            gpu.sync()
+        found = gradients(rnn)
+        assert_same(found, {name: train(rnn, np.ones((2, 2, 2)), [1, 2])[name] for name in found})

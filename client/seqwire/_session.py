@@ -53,8 +53,7 @@ class Session:
 
         Booleans and small integers become int32, and unsigned 32- and 64-bit ones int64.
         """
-        from seqwire._matrix import StructuredMatrix
-        from seqwire._matrix.matrix import densify
+        from seqwire._matrix import StructuredMatrix, densify
 
         name = None if dtype is None else checks.dtype_name(dtype)
         if isinstance(array, StructuredMatrix):
@@ -77,7 +76,7 @@ class Session:
         self, rows: int, cols: int, dtype: DTypeLike = "float32", pitched: bool = True
     ) -> "Matrix":
         """A matrix of zeros, in float32 or float64. If `pitched`, its rows are padded to align."""
-        from seqwire._matrix.matrix import new_matrix
+        from seqwire._matrix import new_matrix
 
         return new_matrix(self._link, rows, cols, dtype, checks.flag("pitched", pitched))
 

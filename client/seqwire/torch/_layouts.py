@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqwire._matrix.matrix import new_matrix
+from seqwire._matrix import new_matrix
 from seqwire._rules.checks import sum_dtype
 from seqwire._tensor import Tensor, converted
 

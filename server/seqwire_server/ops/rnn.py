@@ -45,8 +45,7 @@ def rnn_forward(scope: Scope, command: pb.RnnForward) -> None:
 
     _bind(scope, command, results, settings.dtype, y, *last)
     if command.result_run:
-        needs = layer.parameters | ({"x": x.storage} if packed and x.storage else {})
-        run = RnnRun(scope, layer, tape, needs)
+        run = RnnRun(scope, layer, tape, layer.parameters)
         run.shapes = shapes
         scope.handles.bind(command.result_run, run)
 

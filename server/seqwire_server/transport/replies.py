@@ -26,8 +26,8 @@ class Response:
 
     async def encode(self) -> bytes:
         """The loop and the device's other work go on meanwhile."""
-        if self._joined is not None:
-            return self._joined.result()  # No longer than the copy would take here.
+        if self._joined is not None and not self._joined.cancel():
+            return self._joined.result()  # It has begun, so it ends sooner than a copy here would.
         for answer in self._answers:
             await until(answer.ready)
         return b"".join(self._pieces())

@@ -62,14 +62,9 @@ class Uploads:
 
     def start(self, array: Array, offset_bytes: int, data: NDArray[np.uint8]) -> None:
         """See `Backend.write`."""
-        if helped := array.nbytes - offset_bytes - len(data) > UNHELPED_BYTES:
-            while self._filling and (
-                self._filling[0].filled.done() or len(self._filling) > MAX_FILLING
-            ):
-                self._send_filled()
-        elif array.nbytes > UNHELPED_BYTES:
-            while self._filling:
-                self._send_filled()
+        helped = array.nbytes - offset_bytes - len(data) > UNHELPED_BYTES
+        if array.nbytes > UNHELPED_BYTES:  # Near its end, nothing of it may stay behind.
+            self._catch_up(MAX_FILLING if helped else 0)
         if 0 < len(data) <= DIRECT_BYTES:
             target = array.data + offset_bytes
             target.copy_from_host_async(data.ctypes.data, len(data), self._stream)
@@ -83,13 +78,15 @@ class Uploads:
                 stage.fill(offset_bytes + start, piece)
                 self._send(stage, array)
 
-    def _send_filled(self) -> None:
-        stage, reference, filled = self._filling.popleft()
-        filled.result()
-        if (array := reference()) is None:
-            self._idle.append(stage)
-        else:
-            self._send(stage, array)
+    def _catch_up(self, most: int) -> None:
+        """Send what the helper has filled, and wait until it has at most so many stages left."""
+        while self._filling and (len(self._filling) > most or self._filling[0].filled.done()):
+            stage, reference, filled = self._filling.popleft()
+            filled.result()
+            if (array := reference()) is None:
+                self._idle.append(stage)
+            else:
+                self._send(stage, array)
 
     def _send(self, stage: _Stage, array: Array) -> None:
         self._busy.append(stage)

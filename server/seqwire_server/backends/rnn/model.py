@@ -67,7 +67,7 @@ class Rnn:
     ) -> tuple[Array, States, RnnTape | None]:
         """Return y, the final states and a tape. Without `random` this is inference.
 
-        x is the padded batch, or else its packed rows, which the tape may then refer to.
+        x is the padded batch, or else its packed rows.
         """
         backend, settings, training = self._backend, self._settings, random is not None
         packing = Packing(backend, lengths, frames, settings.batch_first)
@@ -109,8 +109,10 @@ class Rnn:
             return self._unpack(packing, rows, self._settings.input_size), initial
 
     def _pack(self, packing: Packing, given: Array, engine: Engine) -> Array:
-        rows = given if given.ndim == 2 else self._backend.pack(packing, given)
-        return self._backend.dense(rows, engine.report.dtype)
+        """New rows, which a tape may keep."""
+        if given.ndim == 2:
+            return self._backend.dense(given, engine.report.dtype, copy=True)
+        return self._backend.convert(self._backend.pack(packing, given), engine.report.dtype)
 
     def _unpack(self, packing: Packing, rows: Array, width: int) -> Array:
         rows = rows if packing.rows else rows.reshape(0, width)  # No layer has run.
