@@ -34,12 +34,14 @@ bench: $(DEV)/ready
 	$(DEV)/bin/python -m pip install --quiet --no-deps flashlight-text torchaudio
 	PATH="$(abspath $(DEV))/bin:$$PATH" examples/with_server.sh python benchmarks/run.py $(ARGS)
 
-# API errors are left out: cuda-bindings causes some on purpose, as it probes the driver.
+# API errors are left out: cuda-bindings causes some on purpose, as it probes the driver. So are
+# host backtraces: with them, tensors outlive their sessions and the fuzzer reports a leak.
+SANITIZER := compute-sanitizer --report-api-errors no --show-backtrace device --error-exitcode 1
+
 sanitize: $(DEV)/ready
-	for tool in memcheck racecheck; do \
-		compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
-			$(DEV)/bin/python benchmarks/sanitize.py || exit; \
-	done
+	$(SANITIZER) --tool memcheck $(DEV)/bin/python benchmarks/sanitize.py
+	$(SANITIZER) --tool racecheck $(DEV)/bin/python benchmarks/sanitize.py
+	FUZZ_UNPOOLED=1 $(MAKE) fuzz ARGS="--backend cuda --small --seconds 150 --prefix '$(SANITIZER)'"
 
 fuzz: $(DEV)/ready
 	PYTHONPATH=client:server:tests $(DEV)/bin/python -m fuzz $(ARGS)

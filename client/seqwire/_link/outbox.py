@@ -12,7 +12,6 @@ from seqwire._wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
-MAX_SEALED = 0
 MAX_FREES = 10_000  # In one command.
 
 _BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
@@ -52,10 +51,10 @@ class Outbox:
         That bounds the queue, and leaves the interpreter to the sender, so that a tensor's first
         chunk is on its way while the next is cut.
         """
-        if len(self._sealed) > MAX_SEALED and threading.get_ident() != self._exempt:
+        if self._sealed and threading.get_ident() != self._exempt:
             self._ring()  # Ctrl-C may have kept `put` from it.
             with self._room:
-                self._room.wait_for(lambda: self._abandoned or len(self._sealed) <= MAX_SEALED)
+                self._room.wait_for(lambda: self._abandoned or not self._sealed)
 
     def exempt_this_thread(self) -> None:
         """It brings the receipts that make room, so a callback on it must not wait for them."""
