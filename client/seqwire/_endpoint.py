@@ -19,13 +19,23 @@ _OPTIONS = (
 
 
 class Endpoint:
+    """A server's address, and the credentials for it.
+
+    Attributes:
+        may_return: whether a lost connection is worth retrying. False for the private server of
+            `local`, whose socket closes only when it exits.
+    """
+
     def __init__(
         self,
         address: str,
         metadata: tuple[tuple[str, str], ...] = (),
         credentials: grpc.ChannelCredentials | None = None,
+        *,
+        may_return: bool = True,
     ) -> None:
         self.address, self.metadata, self.credentials = address, metadata, credentials
+        self.may_return = may_return
 
     def open_channel(self) -> grpc.Channel:
         if self.credentials is None:
