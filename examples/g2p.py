@@ -6,6 +6,7 @@ last checkpoint.
 """
 
 import argparse
+import importlib.metadata
 import math
 import re
 import sys
@@ -194,12 +195,7 @@ def read_entries(path: Path) -> list[tuple[int, str, list[str]]]:
     return entries
 
 
-def load_words(dictionary: Path | None, test_words: Path | None) -> tuple[Lexicon, Lexicon]:
-    """Return the words to train on and those held out."""
-    if dictionary is None:
-        import pocketsphinx
-
-        dictionary = Path(pocketsphinx.get_model_path("en-us/cmudict-en-us.dict"))
+def read_lexicon(dictionary: Path) -> Lexicon:
     lexicon = defaultdict(list)
     for number, word, phones in read_entries(dictionary):
         if not phones:
@@ -210,13 +206,28 @@ def load_words(dictionary: Path | None, test_words: Path | None) -> tuple[Lexico
                 f"semicolons or probabilities between; got {word!r}, then {phones[0]!r}"
             )
         lexicon[word].append(phones)
+    return lexicon
 
+
+def read_cmudict() -> Lexicon:
+    """CMU's dictionary in alphabetical order, without stress marks or the repeats that leaves."""
+    path = importlib.metadata.distribution("cmudict").locate_file("cmudict/data/cmudict.dict")
+    lexicon = {}
+    for word, spoken in sorted(read_lexicon(Path(path)).items()):
+        unstressed = (tuple(phone.rstrip("012") for phone in each) for each in spoken)
+        lexicon[word] = [list(each) for each in dict.fromkeys(unstressed)]
+    return lexicon
+
+
+def load_words(dictionary: Path | None, test_words: Path | None) -> tuple[Lexicon, Lexicon]:
+    """Return the words to train on and those held out."""
+    lexicon = read_lexicon(dictionary) if dictionary else read_cmudict()
     if test_words is None:
         held_out = {word for word in lexicon if zlib.crc32(word.encode()) % 10 == 0}
     else:
         held_out = {word for _, word, _ in read_entries(test_words)}
     if unknown := sorted(held_out - lexicon.keys()):
-        sys.exit(f"{len(unknown)} words of {test_words} are not in {dictionary}: {unknown[:5]}")
+        sys.exit(f"{len(unknown)} words of {test_words} are not in the dictionary: {unknown[:5]}")
     if not 0 < len(held_out) < len(lexicon):
         sys.exit(f"{len(held_out)} of {len(lexicon)} words are held out: need some, but not all")
     training = {word: spoken for word, spoken in lexicon.items() if word not in held_out}

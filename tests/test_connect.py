@@ -3,7 +3,10 @@
 import os
 import signal
 import socket
+import tempfile
 import textwrap
+from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -181,6 +184,28 @@ def test_local_serves_until_it_is_closed(backend, tmp_path_factory, monkeypatch)
         [own] = folder.glob("seqwire-*")
         assert own.stat().st_mode & 0o077 == 0
     assert not own.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "usable"),
+    [
+        *((name, True) for name in ["a#b", "a%41", "a?b", "a b", "a\nb", "一時", "\udce9"]),
+        ("a,b", False),
+        pytest.param("x" * 120, False, id="long"),
+    ],
+)
+def test_local_starts_with_any_temporary_folder(name, usable, monkeypatch):
+    with tempfile.TemporaryDirectory() as parent:  # Those of pytest may be too long themselves.
+        (folder := Path(parent, name)).mkdir()
+        monkeypatch.setenv("TMPDIR", str(folder))
+        with seqwire.local("cpu") as gpu:
+            assert gpu.tensor(5).item() == 5
+            own = Path(
+                unquote(gpu._link.address, errors="surrogateescape")[len("unix://") :]
+            ).parent
+            assert own.parent == (folder if usable else Path("/tmp"))
+            assert own.stat().st_mode & 0o077 == 0
+        assert not own.exists()
 
 
 def test_local_stops_when_its_parent_is_killed(tmp_path_factory):

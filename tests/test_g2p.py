@@ -1,6 +1,8 @@
 """examples/g2p.py, on a made-up language."""
 
+import hashlib
 import itertools
+import json
 import re
 import runpy
 
@@ -57,6 +59,13 @@ def test_after_a_restart_it_carries_on_to_the_same_loss(backend, tmp_path_factor
             straight = run_python(*command, 1000, env=env).stdout
     assert "carrying on from step" in interrupted
     assert interrupted.split("to a loss of")[1] == straight.split("to a loss of")[1]
+
+
+def test_the_default_words_are_those_that_the_documented_errors_were_measured_on():
+    training, test = runpy.run_path(str(EXAMPLE))["load_words"](None, None)
+    assert (len(training), len(test)) == (113_460, 12_592)
+    digest = hashlib.sha256(json.dumps([training, test]).encode()).hexdigest()
+    assert digest == "73ae2c1d1eb38ad1ec27865451889b4bb6e863beab11bbd389a90219e913a0ed"
 
 
 def test_every_pronunciation_of_a_held_out_word_is_held_out(load_words):

@@ -1,8 +1,10 @@
 """Tokens, TLS and client certificates, and that no secret reaches a log."""
 
+import codecs
 import datetime
 import ipaddress
 import json
+import re
 
 import grpc
 import pytest
@@ -111,6 +113,63 @@ def test_mutual_tls_checks_the_client(files):
         for options in [{}, identity("odd")]:
             with pytest.raises(seqwire.UnavailableError, match="TLS"):
                 seqwire.connect(server.address, ca=ca, timeout=0.3, **options)
+
+
+def test_an_https_address_implies_tls(files):
+    options = "--listen", "grpcs://127.0.0.1:0", "--backend", "cpu", *tls_options(files)
+    with Server(*options) as server:
+        usual = {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": str(files / "ca.crt")}
+        done = run_python(*STATUS, f"https://{server.address}/", env=usual)
+    assert "SERVING" in done.stdout, done.stderr
+
+
+def test_byte_order_marks_are_ignored_even_in_joined_files(files, tmp_path):
+    def marked(*names):
+        path = tmp_path / "+".join(names)
+        path.write_bytes(b"".join(codecs.BOM_UTF8 + (files / name).read_bytes() for name in names))
+        return path
+
+    authorities = marked("odd.crt", "ca.crt")
+    with Server(
+        *LOOPBACK, "--tokens", marked("tokens", "tokens"), "--tls-client-ca", authorities,
+        "--tls-cert", marked("server.crt"), "--tls-key", marked("server.key"),
+    ) as server:  # fmt: skip
+        identity = {"cert": marked("client.crt"), "key": marked("client.key")}
+        assert works(server.address, token=TOKEN, ca=authorities, **identity)
+
+
+def test_a_pem_file_that_grpc_cannot_use_is_explained(files, guarded, tmp_path):
+    (tmp_path / "flat").write_bytes((files / "ca.crt").read_bytes().replace(b"\n", b"\\n"))
+    for options, complaint in [
+        ({"ca": tmp_path / "flat"}, "ca is without line breaks"),
+        ({"cert": files / "client.key", "key": files / "client.crt"}, "cert is .* a certificate"),
+        ({"cert": files / "client.crt", "key": files / "client.crt"}, "key is .* a private key"),
+    ]:
+        with pytest.raises(seqwire.InvalidArgumentError, match=complaint):
+            seqwire.connect(guarded.address, timeout=0.3, **options)
+
+
+def test_a_likely_mistake_in_a_token_draws_a_warning_and_the_line_is_taken_whole(tmp_path, capfd):
+    mistakes = {
+        f'"{TOKEN}"': "quotes",
+        f"'{TOKEN}'": "quotes",
+        f"{TOKEN}#ada": "comment",
+        f"ada:{TOKEN}": "whole line",
+        f"TOKEN={TOKEN}": "whole line",
+        f"{TOKEN},": "whole line",
+        "-" * 20: "no letters",
+    }
+    (tmp_path / "tokens").write_text("\n".join([*mistakes, f'{SECOND}+/== # Ada\'s, "old"']))
+    with Server(*LOOPBACK, "--tokens", tmp_path / "tokens") as server:
+        log = capfd.readouterr().err
+        assert all(works(server.address, token=token) for token in mistakes)
+        with pytest.raises(seqwire.AuthenticationError):
+            seqwire.connect(server.address, token=TOKEN)
+    warnings = [line for line in log.splitlines() if '"warning"' in line]
+    for number, (warning, word) in enumerate(zip(warnings, mistakes.values(), strict=True), 1):
+        assert f"line {number} of --tokens" in warning
+        assert word in warning
+    assert not re.search("0123456789|ada", log)
 
 
 def test_the_log_is_json_whatever_clients_say_and_holds_no_secret(files, capfd):

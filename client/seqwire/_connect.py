@@ -4,8 +4,10 @@ import subprocess
 import sys
 import time
 
+from seqwire._address import UNIX
 from seqwire._endpoint import Endpoint, File, find_endpoint
 from seqwire._link import Link
+from seqwire._platform import check_can_serve
 from seqwire._rules import checks
 from seqwire._rules.checks import operation
 from seqwire._session import Session
@@ -31,7 +33,9 @@ def connect(
     Each argument but `timeout` defaults to its variable: $SEQWIRE_ADDRESS, $SEQWIRE_TOKEN, etc.
 
     Args:
-        address: "HOST:PORT" or "unix:PATH"; localhost:50051 if there is none.
+        address: "HOST:PORT", "unix:PATH" or another gRPC target; localhost:50051 if there is none.
+            HOST alone means port 50051, or 443 with TLS. "grpc://", "http://" or "tcp://" may
+            stand in front, or "grpcs://" or "https://", which imply `tls`.
         token: one of those in the server's `--tokens` file.
         tls: whether to encrypt. Any of the next three implies it.
         ca: a PEM file of the authority to trust, in place of the usual ones.
@@ -63,12 +67,14 @@ def _open(endpoint: Endpoint, timeout: float) -> Session:
 def local(backend: str = "auto") -> Session:
     """Start a private server as a child process, and open a session with it.
 
-    The server stops when the session ends or this process does. It needs the `server` extra.
+    The server stops when the session ends or this process does. It needs the `server` extra,
+    and does not run on Windows.
 
     Args:
         backend: "cuda", "cpu", or "auto" for the GPU if one works.
     """
     checks.choice("backend", backend, ("auto", "cuda", "cpu"))
+    check_can_serve()
     server = subprocess.Popen(
         [sys.executable, "-P", "-m", "seqwire_server.private", backend],
         stdin=subprocess.PIPE,  # It serves until this closes.
@@ -78,7 +84,7 @@ def local(backend: str = "auto") -> Session:
     try:
         assert server.stdout is not None
         report = server.stdout.readline().decode().strip() or "see its output above"
-        if not report.startswith("unix:"):
+        if not report.startswith(UNIX):
             raise UnavailableError(f"the server did not start: {report}")
         session = _open(Endpoint(report, may_return=False), STOP_SECONDS)
     except BaseException:

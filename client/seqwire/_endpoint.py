@@ -1,11 +1,13 @@
 """Where a server is, and how a client proves who it is."""
 
+import codecs
 import os
 import re
 from os import PathLike
 
 import grpc
 
+from seqwire._address import asks_for_tls, malformed, to_target
 from seqwire._rules.checks import invalid
 from seqwire._wire import DEFAULT_ADDRESS, READ_WINDOW_BYTES, TOKEN_PATTERN, channel_options
 
@@ -61,38 +63,54 @@ def find_endpoint(
     key: File | None,
 ) -> Endpoint:
     """Take the arguments of `connect`, and what they leave open from the environment."""
+    argument = "address" if address else "$SEQWIRE_ADDRESS"
     address = address or os.environ.get("SEQWIRE_ADDRESS") or DEFAULT_ADDRESS
+    if not isinstance(address, str | bytes):
+        raise malformed(argument, address)
+    address = os.fsdecode(address)
     token = os.environ.get("SEQWIRE_TOKEN") if token is None else token
     if token and not (isinstance(token, str) and re.fullmatch(TOKEN_PATTERN, token.strip())):
         raise invalid("token", "malformed", "at least 16 ASCII characters, without spaces")
     metadata = (("authorization", f"Bearer {token.strip()}"),) if token else ()
+    if asks_for_tls(address):
+        if tls is False:
+            raise invalid("tls", False, f"True or None, since the address is {address!r}")
+        tls = True
+    credentials = _credentials(tls, {"ca": ca, "cert": cert, "key": key})
+    return Endpoint(to_target(argument, address, tls=bool(credentials)), metadata, credentials)
 
-    files = {"ca": ca, "cert": cert, "key": key}
+
+def _credentials(tls: bool | None, files: dict[str, File | None]) -> grpc.ChannelCredentials | None:
     if tls is False:
         if any(files.values()):
             raise invalid("tls", False, "True or None, since certificates are given")
-        return Endpoint(address, metadata)
+        return None
     files = {name: os.environ.get(f"SEQWIRE_{name.upper()}") for name in files} | {
         name: path for name, path in files.items() if path
     }
     if not (tls or any(files.values()) or _switch("SEQWIRE_TLS")):
-        return Endpoint(address, metadata)
+        return None
     if bool(files["cert"]) != bool(files["key"]):
         raise invalid("key" if files["cert"] else "cert", "missing", "both cert and key, or none")
     pem = {name: read_pem(name, path) if path else None for name, path in files.items()}
-    credentials = grpc.ssl_channel_credentials(pem["ca"], pem["key"], pem["cert"])
-    return Endpoint(address, metadata, credentials)
+    return grpc.ssl_channel_credentials(pem["ca"], pem["key"], pem["cert"])
 
 
 def read_pem(argument: str, path: File) -> bytes:
-    """An error does not repeat the path, in case that is the key itself."""
+    """Read a private key if the argument's name ends in "key", and certificates otherwise.
+
+    An error does not repeat the path, in case that is the key itself.
+    """
     try:
         with open(os.fspath(path), "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
-            contents = file.read()
+            contents = file.read().replace(codecs.BOM_UTF8, b"")  # gRPC would skip its block.
     except OSError as error:
         raise invalid(argument, f"unreadable ({error.strerror})", "a PEM file's path") from None
-    if b"-----BEGIN " not in contents:
-        raise invalid(argument, "a file of another kind", "a PEM file")
+    label = "PRIVATE KEY" if argument.endswith("key") else "CERTIFICATE"
+    if not (found := re.search(rf"-----BEGIN [\w ]*{label}-----(\s*\n)?".encode(), contents)):
+        raise invalid(argument, "a file of another kind", f"a PEM file with a {label.lower()}")
+    if not found[1]:
+        raise invalid(argument, "without line breaks", "a PEM file whose lines end in LF or CRLF")
     return contents
 
 

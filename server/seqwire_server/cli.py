@@ -1,8 +1,8 @@
-"""The options of the `seqwire` command."""
+"""The options of the `seqwire` command. Only `serve` loads the server."""
 
 import enum
-import math
-import re
+import logging
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,11 +10,19 @@ from typing import Annotated, Any
 import typer
 
 from seqwire._endpoint import find_endpoint
-from seqwire.errors import SeqwireError
-from seqwire_server import transport
+from seqwire_server import defaults
 from seqwire_server.logs import log_to_stderr
+from seqwire_server.option_values import (
+    parse_listen,
+    parse_metrics,
+    parse_models,
+    parse_seconds,
+    parse_size,
+    split_models,
+)
 from seqwire_server.status import print_status
-from seqwire_server.transport import Options
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -31,73 +39,65 @@ def _option(name: str, meaning: str, **more: Any) -> Any:
 
 
 def _size(name: str, meaning: str) -> Any:
-    def parse(text: str) -> int:
-        if found := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(i?)B?|B?)", text):
-            power = " KMGT".index(found[2] or " ")
-            if 0 < (size := int(float(found[1]) * (1024 if found[3] else 1000) ** power)) < 2**63:
-                return size
-        raise typer.BadParameter(f"{text!r} is no size such as 4GiB or 500MB")
-
-    return _option(name, meaning, parser=parse, metavar="SIZE")
+    return _option(name, meaning, parser=lambda text: parse_size(f"--{name}", text), metavar="SIZE")
 
 
 def _seconds(name: str, meaning: str) -> Any:
-    def parse(text: str) -> float:
-        if not 0 <= (seconds := float(text)) < math.inf:
-            raise typer.BadParameter(f"{text!r} is no number of seconds")
-        return seconds
-
-    return _option(name, meaning, parser=parse, metavar="SECONDS")
+    return _option(name, meaning, parser=parse_seconds, metavar="SECONDS")
 
 
-def _models(given: list[str]) -> dict[str, Path]:
-    models = {}
-    for text in given:
-        if not (found := re.fullmatch(r"([\w.-]{1,64})=(.+)", text)):
-            raise typer.BadParameter(
-                f"{text!r} is not NAME=FILE, with a name of letters and digits"
-            )
-        if found[1] in models:
-            raise typer.BadParameter(f"two models are named {found[1]!r}")
-        models[found[1]] = Path(found[2]).expanduser()
-    return models
+def _on_command_line(context: typer.Context, parameter: str) -> bool:
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _warn_of_ignored_variables(context: typer.Context) -> None:
+    for option in context.command.params:
+        empty = os.environ.get(str(option.envvar)) == ""
+        if empty and not _on_command_line(context, str(option.name)):
+            effect = "calls need no token" if option.name == "tokens" else "it is ignored"
+            log.warning(f"{option.envvar} is empty, so {effect}")
+    if os.environ.get("SEQWIRE_TOKEN") and not context.params["tokens"]:
+        log.warning("SEQWIRE_TOKEN is for clients. Without --tokens, calls need no token")
 
 
 @app.callback()
 def seqwire() -> None:
     """CTC loss, recurrent layers and Kaldi's matrices on a shared GPU, over gRPC."""
+    log_to_stderr()  # Before a command's options are read, since some draw warnings.
 
 
 @app.command()
 def serve(
+    context: typer.Context,
     listen: Annotated[
         str, _option("listen", "HOST:PORT or unix:PATH. Port 0 picks one.")
-    ] = Options.listen,
+    ] = defaults.LISTEN,
     backend: Annotated[
         BackendName, _option("backend", "auto takes the CPU if no GPU works.")
     ] = BackendName.AUTO,
-    device: Annotated[int, _option("device", "Which GPU.", min=0)] = Options.device,
+    device: Annotated[int, _option("device", "Which GPU.", min=0)] = defaults.DEVICE,
     memory: Annotated[int | None, _size("memory", "What all sessions may hold.")] = None,
     session_memory: Annotated[int | None, _size("session-memory", "What one may hold.")] = None,
     max_sessions: Annotated[
         int, _option("max-sessions", "How many may be open.", min=1, max=10**6)
-    ] = Options.max_sessions,
+    ] = defaults.MAX_SESSIONS,
     models: Annotated[
         list[str] | None,
         _option("model", "Serve a saved model to streams. May be repeated.", metavar="NAME=FILE"),
     ] = None,
     max_streams: Annotated[
         int, _option("max-streams", "How many may be open.", min=1, max=10**6)
-    ] = Options.max_streams,
+    ] = defaults.MAX_STREAMS,
     max_batch: Annotated[
         int | None, _option("max-batch", "The streams in a batch. 1 turns batching off.", min=1)
     ] = None,
     lease: Annotated[
         float, _seconds("lease", "How long a session outlives its connection.")
-    ] = Options.lease,
+    ] = defaults.LEASE_SECONDS,
     grace: Annotated[
         float, _seconds("grace", "How long open sessions may go on after SIGTERM.")
-    ] = Options.grace,
+    ] = defaults.GRACE_SECONDS,
     tokens: Annotated[Path | None, _option("tokens", "A file of tokens, one a line.")] = None,
     tls_cert: Annotated[Path | None, _option("tls-cert", "The certificate chain, PEM.")] = None,
     tls_key: Annotated[Path | None, _option("tls-key", "Its private key, PEM.")] = None,
@@ -108,13 +108,18 @@ def serve(
     metrics: Annotated[str | None, _option("metrics", "HOST:PORT for Prometheus.")] = None,
 ) -> None:
     """Serve one device until interrupted. Prints the address once it is ready."""
-    given: dict[str, Any] = locals() | {"models": _models(models or [])}
-    options = Options(**given)
-    log_to_stderr()
-    try:
-        transport.serve(options, lambda address: print(f"listening on {address}", flush=True))
-    except SeqwireError as error:
-        sys.exit(f"seqwire: {error}")
+    given: dict[str, Any] = {name: value for name, value in locals().items() if name != "context"}
+    _warn_of_ignored_variables(context)
+    if not _on_command_line(context, "models"):  # Typer has split the variable at every space.
+        models = split_models(os.environ.get("SEQWIRE_MODEL", ""))
+    given["models"] = parse_models(models or [])
+    given["listen"] = parse_listen(listen, tls=bool(tls_cert))
+    given["metrics"] = metrics and parse_metrics(metrics)
+
+    from seqwire_server import transport
+
+    options = transport.Options(**given)
+    transport.serve(options, lambda address: print(f"listening on {address}", flush=True))
 
 
 @app.command()
@@ -128,8 +133,5 @@ def status(
     key: Annotated[Path | None, _option("key", "Its private key.")] = None,
 ) -> None:
     """Describe a server, and fail unless it is SERVING. A token comes from $SEQWIRE_TOKEN."""
-    try:
-        serving = print_status(find_endpoint(address, None, tls or None, ca, cert, key))
-    except SeqwireError as error:
-        sys.exit(f"seqwire: {error}")
+    serving = print_status(find_endpoint(address, None, tls or None, ca, cert, key))
     sys.exit(0 if serving else 1)

@@ -5,29 +5,53 @@ That happens however the parent ends.
 """
 
 import logging
+import os
 import sys
 import tempfile
+from pathlib import Path
+from urllib.parse import quote
 
-from seqwire.errors import SeqwireError
+from seqwire._address import UNIX
+from seqwire.errors import SeqwireError, UnavailableError
+from seqwire_server.extra import needing_the_extra
+
+MAX_SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
 
 
 def _report(text: str) -> None:
-    print(*text.splitlines(), flush=True)
+    line = " ".join(text.splitlines()) + "\n"
+    sys.stdout.buffer.write(line.encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def _socket_folder() -> tempfile.TemporaryDirectory[str]:
+    """Closed to other users. It is in /tmp if gRPC could not reach a socket in $TMPDIR."""
+    parent = Path(tempfile.gettempdir())
+    path = os.fsencode(parent / "seqwire-12345678" / "socket")
+    if len(path) > MAX_SOCKET_PATH_BYTES or b"," in path:  # A comma separates two addresses.
+        parent = Path("/tmp")
+    try:
+        return tempfile.TemporaryDirectory(prefix="seqwire-", dir=parent)
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot make a socket in {parent} ({error.strerror}). Set TMPDIR to a short path "
+            "without commas"
+        ) from error
 
 
 def _serve(backend: str) -> None:
     from seqwire_server.transport import Options, serve
 
-    with tempfile.TemporaryDirectory(prefix="seqwire-") as folder:  # Closed to other users.
-        options = Options(listen=f"unix:{folder}/socket", backend=backend, lease=0, grace=0)
+    with _socket_folder() as folder:
+        address = f"{UNIX}//{quote(os.fsencode(folder))}/socket"
+        options = Options(listen=address, backend=backend, lease=0, grace=0)
         serve(options, _report, sys.stdin.fileno())
 
 
 if __name__ == "__main__":
     logging.basicConfig(format="seqwire: %(message)s")
     try:
-        _serve(sys.argv[1])
-    except ModuleNotFoundError as error:
-        _report(f"{error}: seqwire was installed without its `server` extra")
+        with needing_the_extra():
+            _serve(sys.argv[1])
     except SeqwireError as error:
         _report(str(error))

@@ -4,20 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from seqwire_server import defaults
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    listen: str = "127.0.0.1:50051"
+    listen: str = defaults.LISTEN
     backend: str = "auto"
-    device: int = 0
+    device: int = defaults.DEVICE
     memory: int | None = None
     session_memory: int | None = None
-    max_sessions: int = 1024
+    max_sessions: int = defaults.MAX_SESSIONS
     models: Mapping[str, Path] = field(default_factory=dict)
-    max_streams: int = 2048
+    max_streams: int = defaults.MAX_STREAMS
     max_batch: int | None = None
-    lease: float = 60.0
-    grace: float = 5.0
+    lease: float = defaults.LEASE_SECONDS
+    grace: float = defaults.GRACE_SECONDS
     tokens: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None

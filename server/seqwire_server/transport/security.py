@@ -21,6 +21,14 @@ from seqwire_server.transport.options import Options
 
 log = logging.getLogger(__name__)
 
+# Lines that are valid tokens, but probably not the ones that were meant.
+_LIKELY_MISTAKES = {
+    r"""^["'`]|["'`]$""": "its quotes are part of the token",
+    r"#": "its # and what follows are part of the token; a comment needs a space in front",
+    r"[,;:|]|=[^=]": "the whole line is one token, with any name or separator in it",
+    r"^[\W_]+$": "it has no letters or digits, and is a token all the same",
+}
+
 
 def check_exposure(options: Options) -> None:
     if is_private(options.listen):
@@ -88,17 +96,21 @@ def _digest(token: str) -> bytes:
 
 
 def _read_tokens(path: Path) -> list[str]:
-    """An error repeats neither a line nor the path, which may be a token given by mistake."""
+    """A message repeats neither a line nor the path, which may be a token given by mistake."""
     try:
-        lines = path.read_text("utf-8-sig", "replace").splitlines()
+        lines = path.read_text("utf-8", "replace").replace("\ufeff", "").splitlines()
     except OSError as error:
         raise invalid("--tokens", f"unreadable ({error.strerror})", "a file's path") from None
     tokens = []
     for number, line in enumerate(lines, 1):
         if token := re.sub(r"(^|\s)#.*", "", line).strip():
             if not re.fullmatch(TOKEN_PATTERN, token):
-                expected = "a token of at least 16 ASCII characters, without spaces"
+                expected = "a token of at least 16 ASCII characters, without spaces, in UTF-8"
                 raise invalid(f"line {number} of --tokens", "malformed", expected)
+            for pattern, mistake in _LIKELY_MISTAKES.items():
+                if re.search(pattern, token):
+                    log.warning(f"line {number} of --tokens: {mistake}")
+                    break
             tokens.append(token)
     if not tokens:
         raise invalid("--tokens", "a file without tokens", "one token a line")
