@@ -1,5 +1,6 @@
 """`seqwire.kaldi`. Kaldi's own files and kaldi-native-io's tables are the oracles."""
 
+import errno
 import json
 import os
 import struct
@@ -113,6 +114,31 @@ def test_compression_loses_at_most_a_step(rng, compress, rows, tag, steps):
     np.testing.assert_allclose(read_matrix("m"), array, rtol=0, atol=np.ptp(array) / steps)
 
 
+@pytest.mark.parametrize(
+    ("compress", "method"),
+    [
+        (True, "kAutomaticMethod"),
+        ("CM", "kSpeechFeature"),
+        ("CM2", "kTwoByteAuto"),
+        ("CM3", "kOneByteAuto"),
+    ],
+)
+def test_compression_is_the_librarys_to_the_bit(rng, compress, method):
+    items = {}
+    for rows in [1, 2, 3, 4, 5, 8, 9, 255, 256, 700]:
+        noise = rng.standard_normal((rows, 5))
+        cases = [noise, noise * 1e-3 + 1e3, noise * [1e-9, 1, 0, 1e3, 1e30], noise * 1e-42]
+        cases += [noise.round() + 0.5, np.full_like(noise, -7)]
+        items |= {f"{rows}-{n}": each.astype("f4") + 0 for n, each in enumerate(cases)}
+    with kaldi_native_io.CompressedMatrixWriter("ark:theirs") as writer:
+        for key, value in items.items():
+            writer.write(key, value, getattr(kaldi_native_io.CompressionMethod, method))
+    write_table("ours", items, compress=compress)
+    assert Path("ours").read_bytes() == Path("theirs").read_bytes()
+    with kaldi_native_io.SequentialFloatMatrixReader("ark:theirs") as reader:
+        assert listed("theirs") == [(key, array.tolist()) for key, array in reader]
+
+
 @every_form
 def test_an_empty_matrix_is_0_by_0_and_ends_no_table(form):
     write_table("t.ark", {"none": A[:0], "a": A}, scp="t.scp", **form)
@@ -156,6 +182,7 @@ def test_text_as_people_type_it(text):
 @pytest.mark.parametrize(
     "name", ["my feats.ark", "données 語.ark", "a:12", "a[0:1]", "a|b", "a,b ", "-", "caf\udce9"]
 )
+@pytest.mark.filterwarnings("ignore:writing a file called '-'")
 def test_a_path_is_only_a_path(name):
     write_matrix(name, A)
     same(read_matrix(name), A)
@@ -281,7 +308,9 @@ def test_every_truncation_raises(capfd, value, form):
         b"\0BFM " + struct.pack("<bibiff", 4, 1, 4, 1, 0, 0),
         b"\0BDV " + struct.pack("<bi", 4, 2**31 - 1),
         b"\0BCM " + struct.pack("<ffii", 0, 1, 2**16, 2**16),
-        b"\0B" + struct.pack("<bibi", 4, 1, 4, 7),
+        b"\0B" + struct.pack("<bibi", 4, 2, 4, 7),
+        b"\0B" + struct.pack("<bibibi", 4, 2, 4, 7, 8, 7),
+        b"\0B" + struct.pack("<bi", 4, -1),
         b"[\n 1 2\n 3 ]",
         b"[ 1,5 2 ]",
         b"[ 1 \xff ]",
@@ -305,12 +334,16 @@ def test_another_type_is_named():
 
 def test_an_archive_can_be_rewritten_from_itself():
     write_table("t.ark", {"a": A, "b": A})
-    overtaken = read_table("t.ark")
-    next(overtaken)
     write_table("t.ark", ((key, -array) for key, array in read_table("t.ark")))
     assert listed("t.ark") == [("a", (-A).tolist()), ("b", (-A).tolist())]
-    with refused("t.ark"):
-        next(overtaken)
+
+
+def test_a_reader_keeps_to_the_archive_that_it_opened():
+    write_table("t.ark", {"a": A, "b": A})
+    overtaken = read_table("t.ark")
+    next(overtaken)
+    write_table("t.ark", {"c": -A})
+    assert [(key, array.tolist()) for key, array in overtaken] == [("b", A.tolist())]
 
 
 @pytest.mark.parametrize(
@@ -329,7 +362,7 @@ def test_an_archive_can_be_rewritten_from_itself():
         ),
         ("compress", {"compress": "gzip"}),
         ("compress", {"compress": True, "binary": False}),
-        *(("path", {"path": path}) for path in ["ark,t:t.ark", "t.scp", " t.ark", "", None]),
+        *(("path", {"path": path}) for path in ["scp:t.ark", "t.scp", " t.ark", "", None]),
         *(("scp", {"scp": scp}) for scp in ["./t.ark", ".", "| cat", True]),
     ],
 )
@@ -343,7 +376,7 @@ def test_a_refused_write_changes_nothing(argument, change):
 
 @pytest.mark.parametrize("rows", [50, 5000])  # Within a write buffer, and beyond it.
 @every_form
-def test_a_full_disk_changes_nothing(tmp_path, form, rows):
+def test_a_full_disk_is_named_and_changes_nothing(tmp_path, form, rows):
     write_table("t.ark", {"old": A}, scp="t.scp")
     before = folder()
     program = f"""
@@ -352,11 +385,11 @@ os.chdir({str(tmp_path)!r})
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 try:
     seqwire.kaldi.write_table("t.ark", dict(new=[[1, 2, 3]] * {rows}), scp="t.scp", **{form})
-except OSError:
-    print("raised")
+except OSError as error:
+    print(error.errno, error.filename)
 """
     done = run_python("-B", "-c", program)
-    assert (done.returncode, done.stdout) == (0, "raised\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, f"{errno.EFBIG} t.ark\n"), done.stderr
     assert folder() == before
 
 
@@ -374,10 +407,9 @@ def test_a_missing_path_is_named():
             call("absent/m")
 
 
-def test_the_library_is_imported_only_when_needed(monkeypatch):
-    done = run_python("-c", "import sys, seqwire.kaldi; print('kaldi_native_io' in sys.modules)")
-    assert done.stdout == "False\n", done.stderr
-    write_matrix("m", A)
+@every_form
+def test_no_form_needs_the_library_or_a_temporary_file(monkeypatch, form):
     monkeypatch.setitem(sys.modules, "kaldi_native_io", None)
-    with pytest.raises(ImportError, match=r"pip install '\.\[kaldi\]'"):
-        read_matrix("m")
+    monkeypatch.setattr("tempfile.tempdir", "absent")
+    write_matrix("m", A, **form)
+    np.testing.assert_allclose(read_matrix("m"), A, atol=0.1)

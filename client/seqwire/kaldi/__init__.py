@@ -1,47 +1,67 @@
-"""Kaldi's matrices, vectors and tables, in files on this machine. See docs/kaldi-files.md."""
+"""Kaldi's matrices, tables and data directories, on this machine. See docs/kaldi-files.md."""
 
 import os
 from collections.abc import Generator, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seqwire._drafts import replacing
 from seqwire._rules.checks import flag, invalid, operation
-from seqwire.kaldi import _files, _objects, _tables
+from seqwire.kaldi import _files, _lines, _lookup, _names, _scripts, _tables, _writing
+from seqwire.kaldi._directory import DataDirectory
+from seqwire.kaldi._lookup import Table
+from seqwire.kaldi._ranges import Segment
+from seqwire.kaldi._waves import Wave
 
-__all__ = ["read_matrix", "read_table", "write_matrix", "write_table"]
+__all__ = [
+    "DataDirectory",
+    "Segment",
+    "Table",
+    "Wave",
+    "read_matrix",
+    "read_table",
+    "write_matrix",
+    "write_table",
+]
 
 
 @operation("read_matrix")
 def read_matrix(path: str | os.PathLike[str], *, allow_commands: bool = False) -> NDArray[Any]:
-    """Read a file that holds one matrix or vector: binary, compressed or text.
+    """Read one matrix or vector: binary, compressed or text.
 
-    Doubles and text, which records no type, give float64. The rest give float32.
+    Doubles and text in brackets give float64, integer vectors int32, and the rest float32.
 
     Args:
+        path: a file, which may be gzip, `-` for standard input, or a place as a script gives it:
+            "feats.ark:1061" or "feats.ark:1061[0:9]". A file of exactly that name comes first.
         allow_commands: run a name that ends in `|` in the shell, and read what it prints.
     """
-    name = _files.source("path", path, flag("allow_commands", allow_commands))
-    with _files.reading(name) as file:
-        return _objects.read_only(file, name)
+    place = _names.object_to_read(path, flag("allow_commands", allow_commands))
+    array = _scripts.Fetcher(None, allow_commands).read(place)
+    if not isinstance(array, np.ndarray):
+        raise invalid(_names.shown(place.name), "audio", "a matrix. read_table reads a wav.scp")
+    return array
 
 
 @operation("read_table")
 def read_table(
-    path: str | os.PathLike[str], *, allow_commands: bool = False
-) -> Generator[tuple[str, NDArray[Any]], None, None]:
-    """Yield each key and array of an archive (ark) or a script (scp), one at a time, in order.
+    path: str | os.PathLike[str], *, kind: _lines.Kind | None = None, allow_commands: bool = False
+) -> Generator[tuple[str, Any], None, None]:
+    """Yield each key and value of an archive (ark) or a script (scp), one at a time, in order.
 
-    As in Kaldi, a relative path in a script starts from the working directory.
+    Matrices, vectors and alignments are arrays, and audio is a `Wave`. The files of a data
+    directory, such as `text` and `utt2spk`, are known by their names. As in Kaldi, a relative
+    path in a script starts from the working directory.
 
     Args:
+        path: a file, which may be gzip, `-` for standard input, or a specifier: "ark:ali.1.gz".
+        kind: what follows each key, where neither the content nor the name tells.
         allow_commands: run a name or an entry that ends in `|` in the shell, and read what it
             prints. Whoever wrote the script can then run anything.
     """
-    name = _files.source("path", path, flag("allow_commands", allow_commands))
-    return _tables.read(name, allow_commands)
+    table = _names.table_to_read(path, flag("allow_commands", allow_commands))
+    return _tables.read(table, _lookup.check_kind(kind), allow_commands)
 
 
 @operation("write_matrix")
@@ -50,18 +70,21 @@ def write_matrix(
     matrix: ArrayLike,
     *,
     binary: bool = True,
-    compress: bool | _objects.Compression = False,
+    compress: bool | _writing.Compression = False,
+    integers: bool = False,
 ) -> None:
     """Write a matrix or vector. The file is replaced whole or not at all.
 
     Args:
+        path: a file. One whose name ends in .gz is packed with gzip.
         binary: False writes text, with enough digits to restore every value.
         compress: one of Kaldi's lossy formats, "CM", "CM2" or "CM3", or True for its own choice.
+        integers: write Kaldi's vector of int32. Without it, integers are written as floats.
     """
-    name = _files.target("path", path)
-    encoder = _objects.Encoder(binary, compress)
-    with replacing(name) as [file]:
-        encoder.write(file, "matrix", matrix)
+    name = _names.file_to_write("path", path)
+    chunks = _writing.Encoder(binary, compress, integers, alone=True).encode("matrix", matrix)
+    with _files.writing(name) as [file]:
+        file.writelines(chunks)
 
 
 @operation("write_table")
@@ -70,24 +93,19 @@ def write_table(
     items: Mapping[str, ArrayLike] | Iterable[tuple[str, ArrayLike]],
     *,
     binary: bool = True,
-    compress: bool | _objects.Compression = False,
+    compress: bool | _writing.Compression = False,
     scp: str | os.PathLike[str] | None = None,
+    integers: bool = False,
 ) -> None:
     """Write keys and arrays, one at a time, to an archive. Nothing is replaced until all are in.
 
     Args:
-        binary, compress: as for `write_matrix`.
+        path: a file, or a specifier: "ark,t:a.txt", "ark,scp:a.ark,a.scp", or "ark:-" for
+            standard output.
+        binary, compress, integers: as for `write_matrix`. Alignments need `integers=True`.
         scp: where to write a script that indexes the archive, under `path` as it is given.
     """
-    names = [archive := _files.target("path", path)]
-    if archive.endswith(".scp"):
-        raise invalid("path", repr(archive), "an archive's name; give the script's as scp=")
-    if scp is not None:
-        names.append(script := _files.target("scp", scp))
-        if Path(script).resolve() == Path(archive).resolve():
-            raise invalid("scp", repr(script), "another file than the archive")
-        if "\n" in archive or archive[0].isspace():
-            raise invalid("path", repr(archive), "no line break or leading space, for a script")
-    encoder = _objects.Encoder(binary, compress)
-    with replacing(*names) as files:
-        _tables.write(archive, items, encoder, *files)
+    archive, script, binary = _names.table_to_write(path, scp, flag("binary", binary))
+    encoder = _writing.Encoder(binary, compress, integers)
+    with _files.writing(archive, script) as files:
+        _writing.write_table(archive, items, encoder, *files)
