@@ -75,6 +75,17 @@ def test_narrower_types_give_a_float32_loss(pair, dtype):
     assert_match(loss, pair[1](x.double(), *FORMS["flat"]), TOLERANCE["float32"])
 
 
+@CLASSES
+@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("wide", [False, True])
+def test_autocast_gives_pytorchs_loss(pair, classes, narrow, wide):
+    x = draw(6, 3, classes).log_softmax(2).to(torch.float32 if wide else narrow)
+    with torch.autocast("cpu", narrow):
+        actual, expected = (loss(x, *FORMS["flat"]) for loss in pair)
+    assert actual.dtype == expected.dtype
+    assert_match(actual, expected, TOLERANCE["float32"])
+
+
 def test_only_the_targets_classes_travel_and_no_idle_gradient(gpu, pair):
     x = draw(6, 3, 5000).requires_grad_()
     with torch.no_grad():
@@ -143,6 +154,14 @@ def test_forced_align(gpu, classes, blank):
         path = best_path(x[n, :frames], TARGETS[n, :size].tolist(), blank)
         assert paths[n].tolist() == path + [blank] * (6 - frames)
         assert scores[n].tolist() == x[n, range(frames), path].tolist() + [0] * (6 - frames)
+
+
+def test_a_path_changed_in_place_leaves_the_scores_gradient(gpu):
+    x = SCORES[None, :, 0].clone().requires_grad_()
+    paths, scores = seqwire.torch.forced_align(x, TARGETS[:1], session=gpu)
+    expected = functional.one_hot(paths, 4)
+    paths -= 1
+    assert_match(torch.autograd.grad(scores.sum(), x), expected)
 
 
 def test_forced_align_keeps_the_types_and_needs_no_lengths(gpu):

@@ -2,9 +2,11 @@
 
 import asyncio
 import copy
+import inspect
 import io
 import pickle
 import re
+import typing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +21,7 @@ import seqwire.torch
 from compare import refused
 from processes import Server, eventually, run_python
 from twins import (
+    CELLS,
     HIDDEN,
     INPUT,
     assert_alike,
@@ -27,6 +30,7 @@ from twins import (
     batch,
     draw,
     packed,
+    tensors,
     trained,
     twins,
     weighted,
@@ -93,11 +97,14 @@ def test_training(pair, optimizer):
         pytest.param(lambda m: m.float().double(), id="rounded"),
         pytest.param(lambda m: prune.l1_unstructured(m, "weight_hh_l0", 0.5), id="pruned"),
         pytest.param(lambda m: parametrizations.weight_norm(m, "weight_hh_l0"), id="weight_norm"),
+        pytest.param(lambda m: parametrizations.orthogonal(m, "weight_hh_l0"), id="orthogonal"),
+        pytest.param(lambda m: parametrizations.spectral_norm(m, "weight_hh_l0"), id="spectral"),
     ],
 )
 def test_a_change_reaches_the_server(pair, change):
     def script(module):
         step(module)
+        torch.manual_seed(1)
         change(module)
         return step(module)
 
@@ -190,6 +197,45 @@ def test_the_compiler_leaves_the_calls_alone(gpu, pair):
     ours, theirs = pair
     compiled = torch.compile(loss, backend="eager")(ours, seqwire.torch.CTCLoss(session=gpu))
     assert_match(trained(ours, compiled), trained(theirs, loss(theirs, torch.nn.CTCLoss())))
+
+
+def test_the_compiler_leaves_the_backward_pass_alone(pair):
+    x = packed(batch())
+
+    def forward_and_backward(module):
+        module(x)[0].data.square().sum().backward()
+
+    def script(module):
+        torch.compile(forward_and_backward, backend="eager")(module)
+        return [parameter.grad for parameter in module.parameters()]
+
+    assert_alike(pair, script)
+
+
+@CELLS
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_gradient_changed_in_place_leaves_the_others_usable(gpu, name, own, create_graph):
+    def script(module):
+        loss = weighted(module(batch()))
+        first, *others = torch.autograd.grad(loss, module.parameters(), create_graph=create_graph)
+        scale = torch.ones((), dtype=torch.float64, requires_grad=True)
+        penalty = sum((scale * gradient.detach()).sum() for gradient in others)
+        first.mul_(2)
+        return first, torch.autograd.grad(penalty, scale)
+
+    assert_alike(twins(gpu, name, **own), script)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+def test_every_output_and_gradient_has_its_own_storage_and_version(gpu, dtype):
+    module = twins(gpu)[0].to(dtype)
+    x, h, c = (t.to(dtype).requires_grad_() for t in (batch(), *draw(2, 1, 3, HIDDEN)))
+    results = [t.detach() for t in tensors(trained(module, module(x, (h, c)), x, h, c))]
+    assert [t.untyped_storage().nbytes() for t in results] == [t.nbytes for t in results]
+    before = [t._version for t in results]
+    for result in results:
+        result.zero_()
+    assert [t._version for t in results] == [version + 1 for version in before]
 
 
 def test_a_stale_graph_is_refused(pair):
@@ -307,6 +353,18 @@ def test_a_session_of_asyncio_is_refused(server):
                 assert "seqwire.aio" in str(caught.value)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("name", seqwire.torch.__all__)
+def test_type_hints_resolve(name):
+    thing = getattr(seqwire.torch, name)
+    if isinstance(thing, type):
+        for _, method in inspect.getmembers(thing, inspect.isfunction):
+            typing.get_type_hints(method)
+        assert typing.get_type_hints(thing)["training"] is bool
+        assert "return" in typing.get_type_hints(thing.forward)
+        thing = thing.__init__
+    assert typing.get_type_hints(thing)["session"] == seqwire.Session | None
 
 
 def test_only_seqwire_torch_imports_pytorch():

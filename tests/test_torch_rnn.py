@@ -10,11 +10,11 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from compare import TOLERANCE
 from twins import (
     BATCH,
+    CELLS,
     FRAMES,
     HIDDEN,
     INPUT,
     LENGTHS,
-    PROJECTED,
     assert_alike,
     assert_fail_alike,
     assert_match,
@@ -26,16 +26,6 @@ from twins import (
     twins,
 )
 
-CELLS = pytest.mark.parametrize(
-    ("name", "own"),
-    [
-        pytest.param("LSTM", {}, id="lstm"),
-        pytest.param("LSTM", {"proj_size": PROJECTED}, id="projected"),
-        pytest.param("GRU", {}, id="gru"),
-        pytest.param("RNN", {}, id="tanh"),
-        pytest.param("RNN", {"nonlinearity": "relu"}, id="relu"),
-    ],
-)
 FORMS = ["dense", "unbatched", "sorted", "unsorted"]
 
 
@@ -115,13 +105,59 @@ def test_float32_is_exact_where_pytorch_forbids_tf32(gpu, monkeypatch):
     assert "precision='exact'" in repr(ours._placement._layer)
 
 
-def test_autocast_narrows_the_activations_alone(gpu):
-    ours, theirs = twins(gpu)
-    with torch.autocast("cpu"):
-        result = ours.float()(batch().bfloat16())
-    assert {tensor.dtype for tensor in tensors(result)} == {torch.bfloat16}
-    expected = trained(theirs, theirs(batch()))
-    assert_match(trained(ours, result), expected, 4 * TOLERANCE["bfloat16"])
+def autocast_step(module, dtype, form, x_dtype, state_dtype):
+    x, *states = inputs(module, form)
+    states = [state.to(state_dtype) for state in states] if state_dtype else []
+    given, hx = arguments(module, form, x.to(x_dtype), *states)
+    if form == "equal":
+        given = pack_padded_sequence(given, [FRAMES] * BATCH)
+    with torch.autocast("cpu", dtype):
+        return module(given, hx), x
+
+
+def dtypes(result):
+    return [tensor.dtype for tensor in tensors(result)]
+
+
+@CELLS
+@pytest.mark.parametrize("form", ["dense", "unbatched", "unsorted", "equal"])
+@pytest.mark.parametrize("narrow", ["bfloat16", "float16"])
+def test_autocast_gives_pytorchs_types(gpu, monkeypatch, name, own, form, narrow):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # The same on every processor.
+    ours, theirs = (module.float() for module in twins(gpu, name, **own))
+    dtype = getattr(torch, narrow)
+    for given in itertools.product([torch.float32, dtype], [None, torch.float32, dtype]):
+        actual, expected = (autocast_step(m, dtype, form, *given)[0] for m in (ours, theirs))
+        assert dtypes(actual) == dtypes(expected), given
+
+
+@CELLS
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("form", ["dense", "unsorted", "equal"])
+def test_autocast_gives_pytorchs_types_with_onednn(gpu, name, own, form):
+    ours, theirs = (module.float() for module in twins(gpu, name, **own))
+    for given in itertools.product([torch.float32, torch.bfloat16], [None, torch.float32]):
+        try:
+            expected, _ = autocast_step(theirs, torch.bfloat16, form, *given)
+        except RuntimeError as error:
+            if "primitive" not in str(error):
+                raise
+            pytest.skip("oneDNN has no bfloat16 LSTM on this processor")
+        actual, _ = autocast_step(ours, torch.bfloat16, form, *given)
+        assert dtypes(actual) == dtypes(expected), given
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+@pytest.mark.parametrize("form", ["dense", "unsorted"])
+@pytest.mark.parametrize("narrow", ["bfloat16", "float16"])
+@pytest.mark.parametrize("narrow_input", [False, True])
+def test_autocast_narrows_the_activations_alone(gpu, name, form, narrow, narrow_input):
+    ours, theirs = twins(gpu, name)
+    dtype = getattr(torch, narrow)
+    x_dtype = dtype if narrow_input else torch.float32
+    actual = trained(ours, *autocast_step(ours.float(), dtype, form, x_dtype, None))
+    expected = trained(theirs, *autocast_step(theirs, dtype, form, torch.float64, None))
+    assert_match(actual, expected, 4 * TOLERANCE[narrow])
 
 
 def test_dropout_follows_the_mode_and_the_seed(gpu):

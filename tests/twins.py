@@ -11,6 +11,17 @@ from compare import TOLERANCE, assert_close
 FRAMES, BATCH, INPUT, HIDDEN, PROJECTED = 5, 3, 7, 4, 2
 LENGTHS = [3, 5, 1]
 
+CELLS = pytest.mark.parametrize(
+    ("name", "own"),
+    [
+        pytest.param("LSTM", {}, id="lstm"),
+        pytest.param("LSTM", {"proj_size": PROJECTED}, id="projected"),
+        pytest.param("GRU", {}, id="gru"),
+        pytest.param("RNN", {}, id="tanh"),
+        pytest.param("RNN", {"nonlinearity": "relu"}, id="relu"),
+    ],
+)
+
 
 def twins(gpu, name="LSTM", **options):
     """Ours and theirs, in float64, with the same parameters."""

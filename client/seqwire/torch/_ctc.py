@@ -1,12 +1,14 @@
 """PyTorch's CTC loss and torchaudio's forced alignment."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 
 from seqwire._ctc import Ctc
 from seqwire._rules.ctc import REDUCTIONS
 from seqwire._session import Session
+from seqwire.torch import _transforms
 from seqwire.torch._autograd import Gradients, first_order, uncompiled
 from seqwire.torch._placement import Placed, Placement
 from seqwire.torch._targets import Batch, Lengths, prepare
@@ -29,16 +31,36 @@ def ctc_loss(
     The gradient is the true derivative, which is PyTorch's once it has passed a `log_softmax`.
     It is 0 for targets that cannot be aligned. 16-bit scores give a float32 loss.
     """
+    given = log_probs, targets, input_lengths, target_lengths
+    return _loss("ctc_loss", Placement(session), *given, blank, reduction, zero_infinity)
+
+
+def _loss(
+    name: str,
+    placement: Placement,
+    log_probs: torch.Tensor,
+    targets: torch.Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int,
+    reduction: str,
+    zero_infinity: bool,
+) -> torch.Tensor:
+    given = log_probs, targets, input_lengths, target_lengths
+    if _transforms.is_recording():
+        _transforms.warn_recorded(name)
+        return torch.nn.functional.ctc_loss(*given, blank, reduction, zero_infinity)
+    _transforms.check_not_symbolic(name, *given)
+    _transforms.check_not_transformed(name)
     if reduction not in REDUCTIONS:
         raise ValueError(f"{reduction} is not a valid value for reduction")
     unbatched = log_probs.dim() == 2
     scores = log_probs.unsqueeze(1) if unbatched else log_probs
     batch = prepare(scores, targets, input_lengths, target_lengths, blank)
-    gpu = Placement(session).session
-    ctc = Ctc(gpu, input="log_probs", blank=batch.blank, zero_infinity=zero_infinity)
+    ctc = Ctc(placement.session, input="log_probs", blank=batch.blank, zero_infinity=zero_infinity)
     wide = batch.scores.to(torch.promote_types(scores.dtype, torch.float32))
     tracked = torch.is_grad_enabled() and wide.requires_grad
-    losses: torch.Tensor = _Losses.apply(wide, batch, ctc, tracked)
+    losses: torch.Tensor = _Losses.apply(wide, name, batch, ctc, tracked)
     if reduction == "mean":
         return (losses / batch.label_lengths.clamp(min=1)).mean()
     return losses.sum() if reduction == "sum" or unbatched else losses
@@ -58,6 +80,10 @@ class CTCLoss(Placed, torch.nn.CTCLoss):
         super().__init__(blank, reduction, zero_infinity)
         self._placement = Placement(session)
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        _transforms.refuse_script("CTCLoss")
+
+    @uncompiled
     def forward(
         self,
         log_probs: torch.Tensor,
@@ -67,7 +93,7 @@ class CTCLoss(Placed, torch.nn.CTCLoss):
     ) -> torch.Tensor:
         given = log_probs, targets, input_lengths, target_lengths
         options = self.blank, self.reduction, self.zero_infinity
-        return ctc_loss(*given, *options, session=self._placement.session)
+        return _loss("CTCLoss", self._placement, *given, *options)
 
 
 @uncompiled
@@ -89,6 +115,11 @@ def forced_align(
     Returns each frame's class on the best path and its log-probability, both [batch, frames].
     Past a sequence's length they are the blank and 0.
     """
+    if _transforms.is_recording():
+        advice = "PyTorch has no such operator: call it on the graph's output"
+        _transforms.refuse("forced_align", "tracing or export", advice)
+    given = log_probs, targets, input_lengths, target_lengths
+    _transforms.check_not_symbolic("forced_align", *given)
     if (log_probs.dim(), targets.dim()) != (3, 2):
         got = f"{log_probs.dim()}-D and {targets.dim()}-D"
         raise RuntimeError(f"Expected log_probs to be 3-D and targets 2-D, got {got}")
@@ -100,6 +131,9 @@ def forced_align(
         [targets.shape[1]] * count if target_lengths is None else target_lengths,
         blank,
     )
+    # Within vmap, a call whose arguments are not mapped is an ordinary one.
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, (batch.scores, batch.labels))):
+        _transforms.check_not_transformed("forced_align")
     ctc = Ctc(Placement(session).session, input="log_probs", blank=batch.blank)
     alignments = ctc.align(batch.scores, batch.labels, batch.input_lengths, batch.label_lengths)
     columns = torch.full((count, frames), batch.blank)
@@ -113,14 +147,24 @@ def forced_align(
     paths = batch.classes.gather(1, columns)
     padding = torch.arange(frames) >= batch.input_lengths[:, None]
     scores = log_probs.gather(2, paths[..., None])[..., 0].masked_fill(padding, 0)
-    return paths.to(targets.dtype), scores
+    return paths.to(targets.dtype, copy=True), scores  # The scores' backward pass needs `paths`.
+
+
+# Scripting asks a function for a stand-in, as it does a module.
+vars(ctc_loss)["__prepare_scriptable__"] = partial(_transforms.refuse_script, "ctc_loss")
+vars(forced_align)["__prepare_scriptable__"] = partial(
+    _transforms.refuse, "forced_align", "torch.jit.script", "Call it on the script's output"
+)
 
 
 class _Losses(torch.autograd.Function):
     """Each sequence's loss. The gradient comes with it, so backward costs no round trip."""
 
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, batch: Batch, ctc: Ctc, tracked: bool) -> torch.Tensor:
+    def forward(
+        ctx: Any, x: torch.Tensor, name: str, batch: Batch, ctc: Ctc, tracked: bool
+    ) -> torch.Tensor:
+        ctx.caller = name
         result = ctc.loss(x, batch.labels, batch.input_lengths, batch.label_lengths, grad=tracked)
         losses = result.loss.fetch()
         if result.grad is not None:
@@ -128,6 +172,12 @@ class _Losses(torch.autograd.Function):
         return torch.from_numpy(losses.result())
 
     @staticmethod
+    def jvp(ctx: Any, *_: torch.Tensor | None) -> NoReturn:
+        _transforms.refuse_forward_mode(ctx.caller)
+
+    @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> Gradients:
+        _transforms.check_not_transformed(ctx.caller)
         x, gradient = ctx.saved_tensors
-        return *first_order(lambda: (gradient * upstream[:, None],), x, upstream), None, None, None
+        (scaled,) = first_order(lambda: (gradient * upstream[:, None],), x, upstream)
+        return scaled, None, None, None, None

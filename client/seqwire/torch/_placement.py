@@ -40,6 +40,8 @@ class Placed(torch.nn.Module):
 
     _placement: Placement
     _new_placement: Callable[[], Placement] = Placement
+    # Tracing a model that has a `torch.jit.export` method would compile the attribute's class.
+    __jit_ignored_attributes__ = ("_placement",)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), _FORMAT_KEY: FORMAT_VERSION}

@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from seqwire._rnn import RnnRun
 from seqwire._rules.rnn import RnnSettings
 from seqwire._session import Session
 from seqwire._tensor import Tensor, converted
-from seqwire.torch._autograd import Gradients, first_order
+from seqwire.torch import _transforms
+from seqwire.torch._autograd import Gradients, first_order, uncompiled
 from seqwire.torch._layouts import Layout
 from seqwire.torch._mirror import Mirror
 
@@ -20,10 +24,12 @@ class Call:
     """Its inputs are x, h, c and the weights, and its outputs y, h and c. States may be None.
 
     Attributes:
+        name: the module's, for errors.
         training: the pass applies dropout or may run backward.
         seed: of its dropout masks.
     """
 
+    name: str
     mirror: Mirror
     settings: RnnSettings
     layout: Layout
@@ -38,7 +44,7 @@ class Call:
             outputs = _read(self.layout.from_frames(run.y), run.h, run.c)
             run.y.free()
             self._run, self._version = run, self.mirror.version
-            return outputs
+        return tuple(_tensor(output, inputs[0].dtype) for output in outputs)
 
     def backward(
         self, inputs: Sequence[Any], upstream: Gradients, needed: Sequence[bool]
@@ -65,9 +71,11 @@ class Call:
             *leading, weights = _read(
                 dx, grads.h if needed[1] else None, grads.c if needed[2] else None, flat
             )
-        pieces = iter(() if weights is None else weights.split([each.size for each in sums]))
-        return *leading, *(
-            next(pieces).view(weight.shape) if wanted else None
+        # NumPy splits it, since PyTorch's views would share a storage and a version counter.
+        ends = list(accumulate(gradient.size for gradient in sums))
+        pieces = iter(() if weights is None else np.split(weights, ends[:-1]))
+        return *(_tensor(gradient, inputs[0].dtype) for gradient in leading), *(
+            _tensor(next(pieces).reshape(weight.shape), inputs[3].dtype) if wanted else None
             for weight, wanted in zip(inputs[3:], needed[3:], strict=True)
         )
 
@@ -89,7 +97,14 @@ class Recurrence(torch.autograd.Function):
         return call.forward(inputs)
 
     @staticmethod
+    def jvp(ctx: Any, *_: torch.Tensor | None) -> NoReturn:
+        _transforms.refuse_forward_mode(ctx.call.name)
+
+    @staticmethod
+    @uncompiled
     def backward(ctx: Any, *upstream: torch.Tensor | None) -> Gradients:
+        _transforms.check_not_transformed(ctx.call.name)
+        _transforms.check_not_batched(ctx.call.name, *upstream)
         inputs, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
         gradients = first_order(
             lambda: ctx.call.backward(inputs, upstream, needed), *inputs, *upstream
@@ -105,9 +120,12 @@ def _chosen(tensors: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor]:
     return [tensor for tensor, keep in zip(tensors, wanted, strict=True) if keep]
 
 
-def _read(*tensors: Tensor | None) -> Gradients:
+def _read(*tensors: Tensor | None) -> list[NDArray[Any] | None]:
     """Ask for all before waiting for any."""
-    reads = [None if each is None else (each.fetch(), each.dtype) for each in tensors]
-    return tuple(
-        read and torch.from_numpy(read[0].result()).to(getattr(torch, read[1])) for read in reads
-    )
+    reads = [None if each is None else each.fetch() for each in tensors]
+    return [None if read is None else read.result() for read in reads]
+
+
+def _tensor(array: NDArray[Any] | None, dtype: torch.dtype) -> torch.Tensor | None:
+    """Copy only for bfloat16, which is read as float32."""
+    return None if array is None else torch.from_numpy(array).to(dtype)

@@ -1,16 +1,19 @@
 """torch.nn's recurrent modules. They inherit all but `forward`: arguments, parameters, checks."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from seqwire._rules.rnn import RnnSettings
 from seqwire._session import Session
+from seqwire.torch import _transforms
+from seqwire.torch._autocast import output_dtypes
 from seqwire.torch._autograd import uncompiled
 from seqwire.torch._layouts import Dense, Layout, Packed
 from seqwire.torch._mirror import Mirror
 from seqwire.torch._placement import Placed
+from seqwire.torch._quantization import replace_for_quantization
 from seqwire.torch._recurrence import Call, Recurrence, dtype_name
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
@@ -24,13 +27,31 @@ class _Served(Placed, torch.nn.RNNBase):
         super().__init__(*args, **kwargs)
         self._placement = Mirror(session)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "qconfig" and replace_for_quantization(self, value):
+            return  # Its replacement has the qconfig.
+        super().__setattr__(name, value)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        _transforms.refuse_script(self._public_name())
+
     @uncompiled
     def forward(self, input: torch.Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        name = self._public_name()
+        if _transforms.is_recording():
+            _transforms.warn_recorded(name)
+            recorded: tuple[Any, Any] = super().forward(input, hx)
+            return recorded
+        _transforms.check_not_symbolic(name, input)
+        _transforms.check_not_transformed(name)
         self._update_flat_weights()
         states = [] if hx is None else [hx[0], hx[1]] if self.mode == "LSTM" else [hx]
         run = self._packed if isinstance(input, PackedSequence) else self._dense
         y, states = run(input, states)
         return y, self._hx(states)
+
+    def _public_name(self) -> str:
+        return self.mode.partition("_")[0]
 
     def _packed(self, input: Any, states: list[torch.Tensor]) -> tuple[Any, list[torch.Tensor]]:
         x, sizes, order, reverse = input
@@ -78,16 +99,19 @@ class _Served(Placed, torch.nn.RNNBase):
     ) -> list[torch.Tensor]:
         weights: list[Any] = self._flat_weights
         dtype = weights[0].dtype
+        returned = dtype, dtype, dtype
         if torch.is_autocast_enabled("cpu") and dtype != torch.float64:
             dtype = torch.get_autocast_dtype("cpu")
+            returned = output_dtypes(self, x, states, layout)
         settings = self._settings(dtype)
         h, c, *_ = *(state.to(dtype) for state in states), None, None
         tracked = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *states, *weights))
         # PyTorch's generator seeds the masks, so `manual_seed` and checkpointing repeat them.
         seed = int(torch.randint(2**63 - 1, ())) if settings.dropout else 0
-        call = Call(self._placement, settings, layout, tracked or settings.dropout > 0, seed)
+        training = tracked or settings.dropout > 0
+        call = Call(self._public_name(), self._placement, settings, layout, training, seed)
         outputs = Recurrence.apply(call, x.to(dtype), h, c, *weights)
-        return [output for output in outputs if output is not None]
+        return [out.to(to) for out, to in zip(outputs, returned, strict=True) if out is not None]
 
     def _settings(self, dtype: torch.dtype) -> RnnSettings:
         # The public `backends.cudnn.rnn.fp32_precision` can be hidden by a module of that name.
