@@ -64,14 +64,21 @@ def others() -> None:
         targets = ctc.Targets(np.array(frames), labels, np.array(counts))
         x = normal("float32", max(frames), len(frames), classes)
         print("ctc", ctc.loss(backend, CtcSettings(), x, targets, "none", grad=True)[0].get())
+        for dtype in ("float32", "float64"):
+            masked = backend.dense(x, dtype, copy=True)
+            masked[:, :, labels[-1]] = masked[:, :, labels[0]] = -1e9
+            print(
+                "masked", ctc.loss(backend, CtcSettings(), masked, targets, "none", True)[0].get()
+            )
         print("align", ctc.align(backend, CtcSettings(), x, targets)[2].get())
         for beam in (3, 256):
             scores = ctc.decode(backend, CtcSettings(), x[:7], targets[0].clip(0, 7), beam, 1)[2]
             print("search", scores.get().ravel())
     value, gradient, *moments = (abs(normal("float32", 300, 33)) for _ in range(4))
     backend.add_to_rows(gradient, random.integers(-1, 300, 300), value)
-    updater = backend.updater([Slot(value, gradient, moments)], backend.zeros((), "int64"))
-    print("adam", updater.step(AdamSettings()).get())
+    counts = backend.zeros((), "int64"), backend.zeros((1,), "int64")
+    updater = backend.updater([Slot(value, gradient, moments)], *counts)
+    print("adam", [updater.step(AdamSettings(), [written]).get() for written in (True, False)])
 
 
 def matrices() -> None:

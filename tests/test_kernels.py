@@ -13,7 +13,7 @@ HALF = [type_macros(dtype) for dtype in ("float16", "bfloat16")]
 CTC = [
     *(("emit", {"TEAM": team, "HELD": held}) for team, held in [(32, 4), (32, 32), (256, 20)]),
     *(("scan", {"STRIPS": strips}) for strips in (0, 1)),
-    *((name, {}) for name in ("gradient", "rows", "align", "search")),
+    *((name, {}) for name in ("gradient", "masked", "rows", "align", "search")),
 ]
 PORTABLE = [
     *((file, {}) for file in ("optimizers.cu", "packing.cu")),

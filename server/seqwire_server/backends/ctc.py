@@ -82,7 +82,8 @@ def _decode_greedy(
     if settings.input == "logits":
         top = xp.where(top == -np.inf, top, -xp.log(xp.exp(x - top[..., None]).sum(axis=2)))
     elif settings.input == "probs":
-        top = xp.log(top)
+        top = xp.where(x.min(axis=2) < 0, np.nan, xp.log(top))
+    top = xp.where(top == np.inf, np.nan, top)  # As in a search.
     scores = xp.where(alive, top, 0).sum(axis=1, dtype=xp.float64)
 
     starts = alive & (best != settings.blank)

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from seqwire._rules.checks import Shape
 from seqwire._rules.ctc import CtcSettings
+from seqwire_server.backends.cpu import ctc_masked
 from seqwire_server.backends.ctc import Targets
 
 Floats = NDArray[np.floating[Any]]
@@ -124,13 +125,16 @@ def loss(
     befores = None if grad is None else np.empty(2 * lattice.columns.sum())
     log_total = _forward(lattice, table, befores, x.dtype)
 
-    possible = log_total != -np.inf
     losses = np.maximum(-log_total, 0) if logits else -log_total
-    if settings.zero_infinity:
-        losses[~possible] = 0
+    possible = losses.astype(x.dtype) != np.inf  # A loss that overflows counts as impossible.
+    losses[~possible] = 0 if settings.zero_infinity else np.inf
 
     if grad is not None and befores is not None:
         _backward(lattice, table, befores, x.dtype, settings.input == "probs")
+        del befores
+        extreme = possible & (np.abs(log_total) > ctc_masked.MAX_ORDINARY_LOSS)
+        for sequence in np.flatnonzero(extreme).tolist():
+            _redo(settings, x, targets, lattice, table, sequence)
         for block in blocks(x):
             part = grad[block]
             if not logits:
@@ -142,6 +146,19 @@ def loss(
             grad[count:, n] = 0
     result: Floats = (losses * weights + 0.0).astype(x.dtype)  # Adding 0 turns -0 into 0.
     return result
+
+
+def _redo(
+    settings: CtcSettings, x: Floats, targets: Targets, lattice: Lattice, table: Floats, n: int
+) -> None:
+    """Replace what `_backward` has found for sequence n."""
+    frames, end = targets.frame_counts[n], targets.label_counts[: n + 1].sum()
+    labels = targets.labels[end - targets.label_counts[n] : end]
+    shares = ctc_masked.derivatives(settings.input, x[:frames, n], labels, settings.blank)
+    for pair in np.flatnonzero(lattice.pair_sequences == n):
+        own = lattice.pair_classes[pair]
+        states = shares[:, ::2] if own == settings.blank else shares[:, 1::2][:, labels == own]
+        table[:frames, pair] = states.sum(axis=1)
 
 
 def _forward(lattice: Lattice, table: Floats, befores: Floats | None, dtype: DTypeLike) -> Floats:

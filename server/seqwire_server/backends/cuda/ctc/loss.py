@@ -15,8 +15,8 @@ def workspace_bytes(shape: Shape, dtype: str, targets: Targets, grad: bool) -> i
     frames, batch, _ = shape
     edges = 4 * batch * frames if targets.label_counts.max(initial=0) >= STRIP else 0
     wides = (5 if grad else 1) * targets.cells() + batch + edges
-    # Then the table and the links, the losses, and each allocation's rounding.
-    return 2 * ITEM_BYTES[dtype] * wides + 16 * len(targets.labels) + 48 * batch + 8 * 512
+    # Then the table, the links and ctc_masked's rows, the losses, and each allocation's rounding.
+    return 2 * ITEM_BYTES[dtype] * wides + 80 * len(targets.labels) + 112 * batch + 9 * 512
 
 
 def loss(
@@ -53,4 +53,9 @@ def loss(
     )  # fmt: skip
     if grad is not None:
         batch.launch_by_warp("ctc_gradient", cells, emissions, lattice, links, totals, grad)
+    rows = cupy.empty(8 * (len(targets.labels) + count), cupy.float64)
+    batch.launch(
+        "ctc_masked", (count,), 256,
+        int(settings.zero_infinity), x, totals, links, emissions, lattice, rows, losses, grad,
+    )  # fmt: skip
     return losses

@@ -1,4 +1,4 @@
-// What the CTC kernels share. The loss is three launches: ctc_emit, ctc_scan and ctc_gradient.
+// What the CTC kernels share. The loss is ctc_emit, ctc_scan, ctc_gradient and ctc_masked.
 //
 // A sequence of L labels has L + 1 columns. Column j holds the blank before label j and that
 // label; the last holds only a blank. No sum uses atomics, so equal inputs give equal bytes.
@@ -50,6 +50,12 @@ struct Normaliser {
   double top, log_total;
   INLINE double operator()(double score) const { return score - top - log_total; }
 };
+
+// Whether a sequence's probability is so far from 1 that exponents may have been rounded. The
+// bound is MAX_ORDINARY_LOSS in backends/cpu/ctc_masked.py.
+INLINE bool is_extreme(Wide total) {
+  return total.mantissa > 0 && !total.is_zero() && fabs(total.exponent) > Real(4e6 * LOG2_E);
+}
 
 INLINE double log_score(Real value, i64 input) {
   return input == PROBS ? log(double(value)) : value;

@@ -55,6 +55,6 @@ ctc_emit(BATCH, const Real* __restrict__ x, Wide* emissions, Real* __restrict__ 
   const Real log_total = log(total);
   for (i64 j = member; j <= sequence.count; j += TEAM) {
     const double score = log_score(x[j < sequence.count ? sequence.labels[j] : blank], input);
-    emissions[sequence.cell(t) + j] = Wide::from_log2((score - top - log_total) * LOG2_E);
+    emissions[sequence.cell(t) + j] = Wide::from_ln(score - top - log_total);
   }
 }

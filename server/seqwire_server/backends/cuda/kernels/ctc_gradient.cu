@@ -13,7 +13,7 @@ KERNEL void __launch_bounds__(256)
   if (row >= frames * batch) return;
   const i64 t = row / batch, n = row % batch, lane = threadIdx.x % 32;
   const Sequence sequence(table, batch, n);
-  if (t >= sequence.frames) return;
+  if (t >= sequence.frames || is_extreme(totals[n])) return;
   grad += t * frame_stride + n * batch_stride;
   if (totals[n].is_zero()) {
     for (i64 k = lane; k < classes; k += 32) grad[k] = 0;

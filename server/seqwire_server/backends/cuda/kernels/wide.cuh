@@ -12,15 +12,18 @@ template <class T> INLINE T power_of_2(T x) { return sizeof(T) == 4 ? quick_exp2
 
 // The exponent of zero. A few of them add up without reaching -infinity.
 constexpr Real LOWEST = sizeof(Real) == 4 ? -1e37 : -1e300;
+// Of one factor that is not zero. A sequence's worth of these stays short of LOWEST.
+constexpr double MAX_EXPONENT = sizeof(Real) == 4 ? 1e27 : 1e290;
 
 struct alignas(2 * sizeof(Real)) Wide {
   Real mantissa, exponent;
 
   static INLINE Wide zero() { return {0, LOWEST}; }
   static INLINE Wide one() { return {1, 0}; }
-  static INLINE Wide from_log2(double value) {
-    if (value <= LOWEST) return zero();
-    if (value > 1e27) value = 1e27;  // Sums of these stay finite.
+  static INLINE Wide from_ln(double ln) {
+    if (isinf(ln) && ln < 0) return zero();
+    double value = ln * LOG2_E;
+    if (fabs(value) > MAX_EXPONENT) value = copysign(MAX_EXPONENT, value);
     const double whole = floor(value);
     return {power_of_2(Real(value - whole)), Real(whole)};
   }
