@@ -160,3 +160,132 @@ def test_twenty_steps_follow_pytorchs_loss_curve(gpu, rng, dtype, precision, tol
         expected.append(loss.item())
     assert expected[-1] < expected[0] / 3
     np.testing.assert_allclose([loss.item() for loss in losses], expected, rtol=tolerance)
+
+
+def twins(gpu, count):
+    layers = [seqwire.Linear(gpu, 3, 2, dtype="float64") for _ in range(count)]
+    modules = [torch.nn.Linear(3, 2).double() for _ in layers]
+    for module, layer in zip(modules, layers, strict=True):
+        module.load_state_dict({k: torch.tensor(v) for k, v in layer.state_dict().items()})
+    return layers, modules
+
+
+def backward(layer, module, x):
+    run = layer.forward(x, training=True)
+    run.backward(run.y)
+    (module(torch.tensor(x)).square().sum() / 2).backward()
+
+
+def check_twins(layers, modules):
+    for layer, module in zip(layers, modules, strict=True):
+        for name, value in layer.state_dict().items():
+            assert_close(value, module.state_dict()[name].numpy(), TOLERANCE["float64"], name)
+
+
+@pytest.mark.parametrize("zero_grad", [False, True])
+@pytest.mark.parametrize(
+    ("name", "options", "ours"),
+    [
+        ("Adam", {"weight_decay": 0.1}, {}),
+        ("Adam", {}, {}),
+        ("AdamW", {"weight_decay": 0.1}, {"decoupled": True}),
+        ("SGD", {"weight_decay": 0.1, "momentum": 0.9}, {}),
+    ],
+    ids=str,
+)
+def test_a_layer_without_gradients_is_passed_over(gpu, rng, name, options, ours, zero_grad):
+    layers, modules = twins(gpu, 3)
+    optimizer = (seqwire.Sgd if name == "SGD" else seqwire.Adam)(layers, lr=0.1, **options, **ours)
+    reference = getattr(torch.optim, name)(
+        torch.nn.ModuleList(modules).parameters(), 0.1, **options
+    )
+    for used in [[0], [0, 1], [], [0], [1], [0, 1], [1]]:
+        if zero_grad:
+            backward(layers[2], modules[2], rng.standard_normal((4, 3)))
+            for each in (*layers, *modules):
+                each.zero_grad()
+        for n in used:
+            backward(layers[n], modules[n], rng.standard_normal((4, 3)))
+        optimizer.step()
+        reference.step()
+        reference.zero_grad()
+        check_twins(layers, modules)
+
+
+def test_a_recorded_step_passes_over_the_same_layers(gpu, rng):
+    (layers, modules), x = twins(gpu, 2), rng.standard_normal((4, 3))
+    adam = seqwire.Adam(layers, lr=0.1, weight_decay=0.1)
+    reference = torch.optim.Adam(torch.nn.ModuleList(modules).parameters(), 0.1, weight_decay=0.1)
+    with gpu.record() as program:
+        layers[1].zero_grad()
+        run = layers[0].forward(x, training=True)
+        run.backward(run.y)
+        adam.step()
+    for _ in range(4):
+        program.run()
+        (modules[0](torch.tensor(x)).square().sum() / 2).backward()
+        reference.step()
+        reference.zero_grad()
+    check_twins(layers, modules)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda gradient, ones: gradient.copy_from(0),
+        lambda gradient, ones: gradient.add_mat(ones),
+        lambda gradient, ones: ones.add_to_rows([0, 1], gradient),
+        lambda gradient, ones: ones.copy_to_rows([(gradient, 0), (gradient, 1)]),
+    ],
+)
+def test_any_write_to_a_gradient_counts(gpu, write):
+    value, ones = gpu.tensor(np.ones((2, 2))), gpu.tensor(np.ones((2, 2)))
+    gradient = gpu.matrix(2, 2, "float64")
+    sgd = seqwire.Sgd([(value, gradient)], lr=0.5, weight_decay=1)
+    sgd.step()
+    assert (value.numpy() == 1).all()
+    for _ in range(3):  # A repeated call takes a shorter way through the server.
+        write(gradient, ones)
+        expected = (value.numpy() - gradient.numpy()) / 2
+        sgd.step()
+        assert (value.numpy() == expected).all()
+
+
+def test_a_gradient_that_was_uploaded_before_the_optimizer_counts(gpu):
+    value = gpu.zeros(2)
+    seqwire.Sgd([(value, gpu.tensor([1, 2], "float32"))], lr=1).step()
+    assert value.numpy().tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("through", ["state_dict", "checkpoint"])
+def test_missed_steps_are_saved(gpu, rng, tmp_path, through):
+    layers, modules = twins(gpu, 2)
+    adam = seqwire.Adam(layers, lr=0.1)
+    reference = torch.optim.Adam(torch.nn.ModuleList(modules).parameters(), 0.1)
+    assert "skipped" not in adam.state_dict()
+    for used in [[0], [0], [0, 1], [0, 1]]:
+        old, adam = adam, seqwire.Adam(layers, lr=0.1)
+        if through == "checkpoint":
+            seqwire.save(tmp_path / "adam", adam=old)
+            seqwire.load(tmp_path / "adam", adam=adam)
+        else:
+            adam.load_state_dict(old.state_dict())
+        for n in used:
+            backward(layers[n], modules[n], rng.standard_normal((4, 3)))
+        adam.step()
+        reference.step()
+        reference.zero_grad()
+    check_twins(layers, modules)
+    assert adam.state_dict()["skipped"].tolist() == [0, 0, 2, 2]
+
+
+def test_momentum_may_be_turned_on_and_off(gpu, rng):
+    [layer], [module] = twins(gpu, 1)
+    sgd, reference = seqwire.Sgd(layer, lr=0.05), torch.optim.SGD(module.parameters(), 0.05)
+    for momentum in [0, 0, 0.9, 0.9, 0, 0.5, 0.9]:
+        sgd.momentum = reference.param_groups[0]["momentum"] = momentum
+        backward(layer, module, rng.standard_normal((4, 3)))
+        sgd.step()
+        reference.step()
+        reference.zero_grad()
+        check_twins([layer], [module])

@@ -1,12 +1,15 @@
 """Optimisers."""
 
+from __future__ import annotations
+
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from seqwire._layer import Layer
-from seqwire._part import Part
+from seqwire._mode import Mode
+from seqwire._part import SKIPPED, Part
 from seqwire._rules import checks
 from seqwire._rules.checks import operation
 from seqwire._rules.optimizers import MOMENTS, AdamSettings, SgdSettings, StepSettings, check_pairs
@@ -16,7 +19,7 @@ from seqwire._wire import ALGORITHMS, encode_settings
 from seqwire.v1 import optimizer_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
-Trainable = Layer | tuple[Tensor, Tensor]
+Trainable: TypeAlias = Layer[Mode] | tuple[Tensor[Mode], Tensor[Mode]]
 
 _T = TypeVar("_T")
 
@@ -27,15 +30,15 @@ class _Setting(Generic[_T]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, optimizer: "Optimizer | None", owner: type) -> _T:
+    def __get__(self, optimizer: Optimizer | None, owner: type) -> _T:
         value: Any = self if optimizer is None else getattr(optimizer._settings, self._name)
         return value  # type: ignore[no-any-return]
 
-    def __set__(self, optimizer: "Optimizer", value: _T) -> None:
+    def __set__(self, optimizer: Optimizer, value: _T) -> None:
         optimizer._change(**{self._name: value})
 
 
-class Optimizer(Part):
+class Optimizer(Part[Mode]):
     """Updates layers, or (value, gradient) pairs of tensors, as PyTorch's optimisers do.
 
     Attributes, which may be assigned between steps:
@@ -52,7 +55,9 @@ class Optimizer(Part):
     decoupled = _Setting[bool]()
     max_grad_norm = _Setting[float | None]()
 
-    def __init__(self, parts: Layer | Iterable[Trainable], settings: StepSettings) -> None:
+    def __init__(
+        self, parts: Layer[Mode] | Iterable[Trainable[Mode]], settings: StepSettings
+    ) -> None:
         pairs = _pairs([parts] if isinstance(parts, Layer) else parts)
         check_pairs(pairs)
         super().__init__(link := pairs[0][0]._link)
@@ -63,6 +68,10 @@ class Optimizer(Part):
             algorithm=ALGORITHMS.number(self._kind),
             result_steps=self._state["steps"]._id,
         )
+        self._slots = len(pairs)
+        if link.revision >= 2:
+            self._state[SKIPPED] = new_tensor(link, (len(pairs),), "int64")
+            create.result_skipped = self._state[SKIPPED]._id
         for index, (value, gradient) in enumerate(pairs):
             moments = {
                 f"{index}.{name}": new_tensor(link, value.shape, value.dtype)
@@ -77,9 +86,10 @@ class Optimizer(Part):
         link.send(Command(create_optimizer=create))
 
     @operation("optimizer_step")
-    def step(self) -> Tensor:
+    def step(self) -> Tensor[Mode]:
         """Clip the gradients, update the values and zero the gradients.
 
+        A value whose gradient nothing has written since the last step stays as it is.
         Returns the norm of the gradients before clipping, as a float64 scalar. If that is not
         finite, the gradients are zeroed and nothing else changes.
         """
@@ -92,6 +102,11 @@ class Optimizer(Part):
             recorder.optimizers[self._id] = present
         return norm
 
+    def _given(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        if SKIPPED in state:
+            self._link.require_revision(2, "a state in which some values have missed steps")
+        return {SKIPPED: [0] * self._slots, **state} if SKIPPED in self._state else state
+
     def _change(self, **settings: Any) -> None:
         if self._link.recorder:  # Every step of a run takes the settings of that moment.
             check_recordable(f"a change of {' and '.join(settings)}")
@@ -102,7 +117,7 @@ class Optimizer(Part):
         return pb.OptimizerStep(optimizer=handle, **settings)
 
 
-class Adam(Optimizer):
+class Adam(Optimizer[Mode]):
     """Adam, or AdamW with `decoupled=True`. See `Optimizer` for the common settings."""
 
     _kind, _message = "adam", pb.AdamSettings
@@ -112,7 +127,7 @@ class Adam(Optimizer):
     @operation("create_optimizer")
     def __init__(
         self,
-        parts: Layer | Iterable[Trainable],
+        parts: Layer[Mode] | Iterable[Trainable[Mode]],
         *,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
@@ -134,7 +149,7 @@ class Adam(Optimizer):
         self._change(beta1=beta1, beta2=beta2)
 
 
-class Sgd(Optimizer):
+class Sgd(Optimizer[Mode]):
     """Gradient descent with momentum. See `Optimizer` for the common settings."""
 
     _kind, _message = "sgd", pb.SgdSettings
@@ -144,7 +159,7 @@ class Sgd(Optimizer):
     @operation("create_optimizer")
     def __init__(
         self,
-        parts: Layer | Iterable[Trainable],
+        parts: Layer[Mode] | Iterable[Trainable[Mode]],
         *,
         lr: float = 1e-3,
         momentum: float = 0.0,

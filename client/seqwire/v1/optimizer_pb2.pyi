@@ -17,16 +17,18 @@ ALGORITHM_ADAM: Algorithm
 ALGORITHM_SGD: Algorithm
 
 class CreateOptimizer(_message.Message):
-    __slots__ = ("result", "algorithm", "slots", "result_steps")
+    __slots__ = ("result", "algorithm", "slots", "result_steps", "result_skipped")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     RESULT_STEPS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_SKIPPED_FIELD_NUMBER: _ClassVar[int]
     result: int
     algorithm: Algorithm
     slots: _containers.RepeatedCompositeFieldContainer[OptimizerSlot]
     result_steps: int
-    def __init__(self, result: _Optional[int] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., slots: _Optional[_Iterable[_Union[OptimizerSlot, _Mapping]]] = ..., result_steps: _Optional[int] = ...) -> None: ...
+    result_skipped: int
+    def __init__(self, result: _Optional[int] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., slots: _Optional[_Iterable[_Union[OptimizerSlot, _Mapping]]] = ..., result_steps: _Optional[int] = ..., result_skipped: _Optional[int] = ...) -> None: ...
 
 class OptimizerSlot(_message.Message):
     __slots__ = ("value", "gradient", "result_moments")

@@ -119,12 +119,14 @@ class ReadChunk(_message.Message):
     def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., offset_bytes: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
 
 class Copy(_message.Message):
-    __slots__ = ("target", "source")
+    __slots__ = ("target", "source", "resets")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    RESETS_FIELD_NUMBER: _ClassVar[int]
     target: Operand
     source: Operand
-    def __init__(self, target: _Optional[_Union[Operand, _Mapping]] = ..., source: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+    resets: bool
+    def __init__(self, target: _Optional[_Union[Operand, _Mapping]] = ..., source: _Optional[_Union[Operand, _Mapping]] = ..., resets: bool = ...) -> None: ...
 
 class Cast(_message.Message):
     __slots__ = ("result", "source", "dtype")

@@ -59,8 +59,11 @@ class Replay(NamedTuple):
 
 
 class Updater(Protocol):
-    def step(self, settings: AdamSettings | SgdSettings) -> Array:
-        """Clip, update unless the gradients' norm is not finite, and zero. Return the norm."""
+    def step(self, settings: AdamSettings | SgdSettings, written: Sequence[bool]) -> Array:
+        """Clip, update unless the gradients' norm is not finite, and zero. Return the norm.
+
+        A slot whose gradient was not `written` is left as it is, and counted as skipped.
+        """
 
 
 class Backend(ABC):
@@ -227,5 +230,5 @@ class Backend(ABC):
         """Return what picks the engine for a batch, from its shape alone."""
 
     @abstractmethod
-    def updater(self, slots: Sequence[Slot], steps: Array) -> Updater:
-        """`steps` is an int64 scalar, which counts the updates made."""
+    def updater(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> Updater:
+        """The int64 `steps` counts the updates made, and `skipped` those that each slot missed."""

@@ -121,6 +121,8 @@ def create_layer(scope: Scope, command: pb.CreateLayer) -> None:
         {name: scope.storage(array, dtype) for name, array in arrays.items()}
         for arrays in (engine.parameters, engine.gradients)
     )
+    for gradient in gradients.values():
+        gradient.reset_version = gradient.version
     for name, values in initial_parameters(settings, scope.random.draw()):
         scope.backend.xp.copyto(parameters[name].array, scope.backend.from_host(values))
 

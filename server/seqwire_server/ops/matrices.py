@@ -87,6 +87,7 @@ def _call(scope: Scope, member: str, command: pb.MatrixCall) -> Repeat | None:
     repeat = None
     if (
         made
+        or writes != "self"
         or member in _NEVER_THE_SAME
         or not (tensors := _plain(command, target, arguments, call))
     ):

@@ -1,5 +1,6 @@
 """Optimiser commands."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -7,7 +8,7 @@ from seqwire._rules.checks import invalid
 from seqwire._rules.optimizers import MOMENTS, AdamSettings, SgdSettings, check_pairs
 from seqwire._wire import ALGORITHMS, decode_settings
 from seqwire.v1 import optimizer_pb2 as pb
-from seqwire_server.backends import Slot, Updater
+from seqwire_server.backends import Array, Slot, Updater
 from seqwire_server.ops.handler import handler
 from seqwire_server.ops.overlap import overlap
 from seqwire_server.ops.scope import Scope
@@ -19,10 +20,33 @@ _SETTINGS: dict[str, type[AdamSettings | SgdSettings]] = {"adam": AdamSettings, 
 class Optimizer(Resource):
     noun = "an optimiser"
 
-    def __init__(self, algorithm: str, updater: Updater, written: list[Storage]) -> None:
+    def __init__(
+        self,
+        algorithm: str,
+        updater: Updater,
+        pairs: list[tuple[Storage, Storage]],
+        state: list[Storage],
+    ) -> None:
         self.algorithm = algorithm
-        self.updater = updater
-        self.written = written
+        self._updater = updater
+        self._pairs = pairs
+        self._state = state
+        self._zeroed = [-1] * len(pairs)  # Each gradient's version after the last step.
+
+    def step(self, settings: AdamSettings | SgdSettings) -> Array:
+        """Update the values whose gradients were written, and return the norm."""
+        written = [
+            gradient.version not in (zeroed, gradient.reset_version)
+            for (_, gradient), zeroed in zip(self._pairs, self._zeroed, strict=True)
+        ]
+        norm = self._updater.step(settings, written)
+        for value, gradient in itertools.compress(self._pairs, written):
+            value.version += 1
+            gradient.version += 1
+        for storage in self._state:
+            storage.version += 1
+        self._zeroed = [gradient.version for _, gradient in self._pairs]
+        return norm
 
 
 @handler
@@ -41,17 +65,20 @@ def create_optimizer(scope: Scope, command: pb.CreateOptimizer) -> None:
     scope.handles.check_new(_new_handles(command))
 
     made = {command.result_steps: scope.zeros((), "int64")}
+    made[command.result_skipped] = scope.zeros((len(pairs),), "int64")
     slots = []
     for slot, (value, gradient) in zip(command.slots, pairs, strict=True):
         made |= {handle: scope.zeros(value.shape, value.dtype) for handle in slot.result_moments}
         moments = [made[handle].array for handle in slot.result_moments]
         slots.append(Slot(value.array, gradient.array, moments))
-    updater = scope.backend.updater(slots, made[command.result_steps].array)
+    counts = made[command.result_steps].array, made[command.result_skipped].array
+    updater = scope.backend.updater(slots, *counts)
 
-    written = [*(target.storage for target in targets.values()), *made.values()]
-    scope.handles.bind(command.result, Optimizer(algorithm, updater, written))
+    storages = [(value.storage, gradient.storage) for value, gradient in pairs]
+    scope.handles.bind(command.result, Optimizer(algorithm, updater, storages, [*made.values()]))
     for handle, storage in made.items():
-        scope.handles.bind(handle, storage)
+        if handle:
+            scope.handles.bind(handle, storage)
 
 
 @handler
@@ -62,14 +89,14 @@ def optimizer_step(scope: Scope, command: pb.OptimizerStep) -> None:
     if (given := command.WhichOneof("settings")) != algorithm:
         raise invalid("settings", given or "missing", f"{algorithm}, the optimiser's algorithm")
     settings = decode_settings(getattr(command, algorithm), _SETTINGS[algorithm])
-    scope.bind("float64", (command.result_norm, optimizer.updater.step(settings)))
-    for storage in optimizer.written:
-        storage.version += 1
+    scope.bind("float64", (command.result_norm, optimizer.step(settings)))
 
 
 def _new_handles(command: pb.CreateOptimizer) -> Iterable[tuple[str, int]]:
     yield "result", command.result
     yield "result_steps", command.result_steps
+    if command.result_skipped:
+        yield "result_skipped", command.result_skipped
     for index, slot in enumerate(command.slots):
         for handle in slot.result_moments:
             yield f"slots[{index}].result_moments", handle

@@ -79,6 +79,7 @@ class Program(Resource):
             if handle in self._shown or handle in self._handles.held:
                 raise invalid(argument, f"handle {handle}", "one that this program has not used")
         fixed = matrices.is_fixed(message) if name == "matrix_call" else name in _FIXED
+        fixed &= not (name == "copy" and message.resets)  # A replay would count as a write.
         self._charges.append(session.memory.charge_program(len(encoded) + _STEP_BYTES))
 
         self._handles.held |= pinned

@@ -107,7 +107,9 @@ class Scope:
 
     def zeros(self, shape: Shape, dtype: str) -> Storage:
         self.require(shape, dtype)
-        return self.storage(self.backend.zeros(shape, dtype), dtype)
+        storage = self.storage(self.backend.zeros(shape, dtype), dtype)
+        storage.reset_version = storage.version
+        return storage
 
     def bind(self, dtype: str, *results: tuple[int, Array]) -> None:
         """Give new arrays their handles: all, or none if a conversion runs out of memory."""

@@ -80,6 +80,8 @@ def copy(scope: Scope, command: pb.Copy) -> None:
         values = values.copy()
     scope.backend.xp.copyto(target.array, values)
     target.storage.version += 1
+    if command.resets:
+        target.storage.reset_version = target.storage.version
     if isinstance(source, Literal) and not command.target.HasField("view"):
         target.storage.remember(source.host())
 

@@ -30,6 +30,7 @@ class Storage(Resource):
         self.array = array
         self.dtype = dtype
         self.version = 0
+        self.reset_version = -1  # One at which it held only zeros, which nobody had computed.
         self.missing_bytes = 0  # Of an upload under way.
         self.views: dict[bytes, tuple[Layout, Array]] = {}  # Checked ones, by their encoding.
         self.as_indexes: dict[Any, Any] = {}  # What calls have checked and made of its values.

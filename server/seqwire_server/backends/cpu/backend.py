@@ -138,8 +138,8 @@ class CpuBackend(Backend):
         engine = ProductEngine(self, settings, parameters, NumpyRecurrence(settings))
         return lambda _: engine
 
-    def updater(self, slots: Sequence[Slot], steps: Array) -> Updater:
-        return CpuUpdater(slots, steps)
+    def updater(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> Updater:
+        return CpuUpdater(slots, steps, skipped)
 
 
 def _bytes(array: Array) -> Array:

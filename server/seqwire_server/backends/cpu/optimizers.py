@@ -10,41 +10,45 @@ from seqwire_server.backends.interface import Array, Slot
 
 
 class CpuUpdater:
-    def __init__(self, slots: Sequence[Slot], steps: Array) -> None:
-        self._slots = slots
-        self._steps = steps
+    def __init__(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> None:
+        self._slots, self._steps, self._skipped = slots, steps, skipped
 
-    def step(self, settings: AdamSettings | SgdSettings) -> Array:
-        gradients = [slot.gradient for slot in self._slots]
+    def step(self, settings: AdamSettings | SgdSettings, written: Sequence[bool]) -> Array:
+        slots = {index: slot for index, slot in enumerate(self._slots) if written[index]}
+        gradients = [slot.gradient for slot in slots.values()]
         norm = math.sqrt(sum(np.square(gradient, dtype=np.float64).sum() for gradient in gradients))
         if math.isfinite(norm):
             self._steps += 1
+            self._skipped += np.logical_not(written)
             limit = math.inf if settings.max_grad_norm is None else settings.max_grad_norm
-            for slot in self._slots:
-                self._update(slot, settings, clip=min(1.0, limit / (norm + 1e-6)))
+            for index, slot in slots.items():
+                # A client can write anything to the counts.
+                steps = max(int(self._steps) - int(self._skipped[index]), 1)
+                _update(slot, settings, steps, clip=min(1.0, limit / (norm + 1e-6)))
         for gradient in gradients:
             gradient[...] = 0
         return np.array(norm)
 
-    def _update(self, slot: Slot, settings: AdamSettings | SgdSettings, clip: float) -> None:
-        value, gradient = slot.value, slot.gradient * clip
-        if settings.decoupled:
-            value *= 1 - settings.lr * settings.weight_decay
-        elif settings.weight_decay:
-            gradient += settings.weight_decay * value
 
-        if isinstance(settings, SgdSettings):
-            (velocity,) = slot.moments
+def _update(slot: Slot, settings: AdamSettings | SgdSettings, steps: int, clip: float) -> None:
+    value, gradient = slot.value, slot.gradient * clip
+    if settings.decoupled:
+        value *= 1 - settings.lr * settings.weight_decay
+    elif settings.weight_decay:
+        gradient += settings.weight_decay * value
+
+    if isinstance(settings, SgdSettings):
+        (velocity,) = slot.moments
+        if settings.momentum:  # Without any, the buffer stays as it is.
             velocity *= settings.momentum
             velocity += gradient
-            value -= settings.lr * velocity
-            return
+        value -= settings.lr * (velocity if settings.momentum else gradient)
+        return
 
-        mean, square = slot.moments
-        mean *= settings.beta1
-        mean += (1 - settings.beta1) * gradient
-        square *= settings.beta2
-        square += (1 - settings.beta2) * gradient * gradient
-        steps = max(int(self._steps), 1)  # A client can write anything to the count.
-        spread = np.sqrt(square) / math.sqrt(1 - settings.beta2**steps) + settings.eps
-        value -= settings.lr / (1 - settings.beta1**steps) * mean / spread
+    mean, square = slot.moments
+    mean *= settings.beta1
+    mean += (1 - settings.beta1) * gradient
+    square *= settings.beta2
+    square += (1 - settings.beta2) * gradient * gradient
+    spread = np.sqrt(square) / math.sqrt(1 - settings.beta2**steps) + settings.eps
+    value -= settings.lr / (1 - settings.beta1**steps) * mean / spread

@@ -189,8 +189,8 @@ class CudaBackend(Backend):
     ) -> Callable[[Packing], Engine]:
         return choice.engines(self, settings, parameters)
 
-    def updater(self, slots: Sequence[Slot], steps: Array) -> Updater:
-        return CudaUpdater(self, slots, steps)
+    def updater(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> Updater:
+        return CudaUpdater(self, slots, steps, skipped)
 
 
 def _move_rows(packing: Packing, padded: Array, rows: Array, unpack: bool) -> None:

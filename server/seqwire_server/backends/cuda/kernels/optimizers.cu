@@ -2,6 +2,7 @@
 //
 // Launch:  a block for each Piece. The host never learns the norm, and so never waits.
 // Limit:   bandwidth.
+// Skips:   `written` says for each slot whether it takes part. Null stands for all.
 // Oracle:  backends/cpu/optimizers.py.
 #include "common.cuh"
 
@@ -10,7 +11,7 @@ constexpr int THREADS = 256;
 // Part of a dense value, as a row of the table that optimizers.py builds. SGD has no `square`.
 struct Piece {
   void *value, *gradient, *mean, *square;
-  i64 size, is_double;
+  i64 size, is_double, slot;
 };
 
 template <class T> INLINE double sum_of_squares(const Piece& piece) {
@@ -22,11 +23,14 @@ template <class T> INLINE double sum_of_squares(const Piece& piece) {
 }
 
 // The last block to finish adds up the others' sums in a fixed order, and counts the step.
-KERNEL void __launch_bounds__(THREADS) gradient_norm(const Piece* pieces, volatile double* sums,
-                                                     unsigned* finished, double* norm, i64* steps) {
+KERNEL void __launch_bounds__(THREADS)
+gradient_norm(const Piece* pieces, const bool* written, i64 slots, volatile double* sums,
+              unsigned* finished, double* norm, i64* steps, i64* skipped) {
   __shared__ bool is_last;
   const Piece piece = pieces[blockIdx.x];
-  double sum = piece.is_double ? sum_of_squares<double>(piece) : sum_of_squares<float>(piece);
+  double sum = 0;
+  if (!written || written[piece.slot])
+    sum = piece.is_double ? sum_of_squares<double>(piece) : sum_of_squares<float>(piece);
   sum = block_reduce<THREADS>(sum, Sum());
   if (threadIdx.x == 0) {
     sums[blockIdx.x] = sum;
@@ -40,6 +44,8 @@ KERNEL void __launch_bounds__(THREADS) gradient_norm(const Piece* pieces, volati
   for (unsigned block = threadIdx.x; block < gridDim.x; block += THREADS) sum += sums[block];
   sum = block_reduce<THREADS>(sum, Sum());
   if (threadIdx.x == 0) *norm = sqrt(sum), *steps += isfinite(sum);
+  if (written && isfinite(sum))
+    for (i64 slot = threadIdx.x; slot < slots; slot += THREADS) skipped[slot] += !written[slot];
 }
 
 struct Rule {
@@ -70,8 +76,10 @@ template <class T> INLINE void apply(const Piece& piece, const Rule& rule) {
         means[i] = mean[k] = T(rule.beta1) * mean[k] + T(1 - rule.beta1) * g;
         squares[i] = square[k] = T(rule.beta2) * square[k] + T(1 - rule.beta2) * g * g;
         direction = mean[k] / (sqrt(square[k]) * T(rule.spread_scale) + T(rule.eps));
-      } else {
+      } else if (rule.beta1 != 0) {
         means[i] = direction = T(rule.beta1) * mean[k] + g;
+      } else {
+        direction = g;
       }
       values[i] = value[k] * T(rule.shrink) - T(rule.rate) * direction;
     }
@@ -80,12 +88,15 @@ template <class T> INLINE void apply(const Piece& piece, const Rule& rule) {
 
 // For SGD, beta1 is the momentum.
 KERNEL void __launch_bounds__(THREADS)
-update(const Piece* pieces, const double* norm, const i64* steps, double lr, double weight_decay,
-       i64 decoupled, double max_norm, double beta1, double beta2, double eps) {
+update(const Piece* pieces, const bool* written, const double* norm, const i64* steps,
+       const i64* skipped, double lr, double weight_decay, i64 decoupled, double max_norm,
+       double beta1, double beta2, double eps) {
   __shared__ Rule shared_rule;
   const Piece piece = pieces[blockIdx.x];
+  if (written && !written[piece.slot]) return;
   if (threadIdx.x == 0) {
-    const double count = max(*steps, 1LL);  // A client can write anything there.
+    // A client can write anything to the counts.
+    const double count = fmax(double(*steps) - double(skipped[piece.slot]), 1.0);
     shared_rule = {!isfinite(*norm),
                    fmin(1.0, max_norm / (*norm + 1e-6)),
                    decoupled ? 1 - lr * weight_decay : 1,
