@@ -1,9 +1,11 @@
 """`save` and `load`."""
 
+import contextlib
 import errno
 import json
 import os
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import safetensors.numpy
 
 import seqwire
 from compare import assert_same, refused
+from processes import Server, run_python
 
 
 def build(gpu, outputs=4, optimizer=seqwire.Adam, **settings):
@@ -266,3 +269,112 @@ def test_a_newer_format_is_refused(gpu, rng, path):
     write_by_hand(path, rng, version="2")
     with refused(str(path), "UNIMPLEMENTED", seqwire.UnsupportedError):
         seqwire.load(path, dropout=seqwire.Dropout(gpu))
+
+
+def data_start(data):
+    return 8 + struct.unpack("<Q", data[:8])[0]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda data: data[: len(data) // 2].ljust(len(data), b"\0"), id="half zeros"),
+        pytest.param(lambda data: data[: data_start(data)].ljust(len(data), b"\xff"), id="0xff"),
+        pytest.param(lambda data: data[:-1] + bytes([data[-1] ^ 1]), id="one bit"),
+        pytest.param(lambda data: data.replace(b"0.001", b"0.901"), id="a setting"),
+        pytest.param(lambda data: data.replace(b'"F32"', b'"I32"', 1), id="a type"),
+    ],
+)
+def test_damage_that_keeps_the_files_form_is_found(gpu, path, damage):
+    def parts():
+        layer = seqwire.Linear(gpu, 50, 40)
+        return {"layer": layer, "adam": seqwire.Adam(layer)}
+
+    first = parts()
+    first["layer"].forward(np.ones(50), training=True).backward(np.ones(40))
+    first["adam"].step()
+    seqwire.save(path, **first)
+    path.write_bytes(damage(path.read_bytes()))
+    before = state(second := parts())
+    with refused(str(path)) as caught:
+        seqwire.load(path, **second)
+    assert "checksum" in str(caught.value)
+    assert_same(state(second), before)
+
+
+def test_infinity_and_nan_come_back_from_valid_json(gpu, path):
+    def not_json(constant):
+        pytest.fail(f"{constant} is not JSON")
+
+    metadata = {"best": np.inf, "losses": [1.5, np.float32("nan")], "deep": {1: (-np.inf, None)}}
+    seqwire.save(path, metadata=metadata, **build(gpu, max_grad_norm=np.inf))
+    with safetensors.safe_open(path, "np") as file:
+        for text in file.metadata().values():
+            json.loads(text, parse_constant=not_json)
+    loaded = seqwire.load(path, **(parts := build(gpu)))
+    assert repr(loaded) == "{'best': inf, 'losses': [1.5, nan], 'deep': {'1': [-inf, None]}}"
+    assert parts["optimizer"].max_grad_norm == np.inf
+
+
+def test_what_fits_a_quota_can_be_loaded_within_it(backend, path):
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--session-memory", "64MiB"
+    with Server(*options) as small, seqwire.connect(small.address) as gpu:
+        layer = seqwire.Linear(gpu, 1024, 3000)
+        parts = {"layer": layer, "adam": seqwire.Adam(layer)}
+        seqwire.save(path, **parts)
+        saved, moments = state(parts), parts["adam"].state_dict()
+        layer.gradients()["weight"].copy_from(1)
+        parts["adam"].step()
+        seqwire.load(path, **parts)
+        parts["adam"].load_state_dict(moments)
+        assert_same(state(parts), saved)
+
+        layer.parameters()["bias"].copy_from(before := 5)
+        parts["adam"].lr = 0.5
+        filling = gpu.zeros(((64 << 20) - gpu.info().session_bytes - (1 << 16)) // 4)
+        with contextlib.suppress(seqwire.OutOfMemoryError):  # A GPU needs room for one piece.
+            seqwire.load(path, **parts)
+            before = None
+        filling.free()
+        assert (layer.state_dict()["bias"] == (before or saved["layer", "bias"])).all()
+        assert parts["adam"].lr == (0.5 if before else 1e-3)
+
+
+def test_saving_holds_no_copy_of_the_file(gpu, path):
+    layer = seqwire.Linear(gpu, 4096, 4096)
+    tracemalloc.start()
+    seqwire.save(path, layer=layer)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
+    assert_same(
+        safetensors.numpy.load_file(path), {f"layer.{k}": v for k, v in layer.state_dict().items()}
+    )
+
+
+def test_a_full_disk_is_named_and_the_session_goes_on(server, path):
+    script = f"""if True:
+        import resource, seqwire
+        layer = seqwire.Linear(seqwire.connect({server.address!r}), 1000, 1000)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        try:
+            seqwire.save({str(path)!r}, layer=layer)
+        except OSError as error:
+            print(error.strerror, error.filename, len(layer.state_dict()))
+    """
+    done = run_python("-c", script)
+    assert done.stdout == f"File too large {path} 2\n", done.stderr
+    assert list(path.parent.iterdir()) == []
+
+
+def test_a_folder_is_named_as_one(saved, tmp_path):
+    for function in [seqwire.save, seqwire.load]:
+        with pytest.raises(IsADirectoryError, match=tmp_path.name):
+            function(tmp_path, **saved)
+
+
+def test_names_from_a_file_reach_an_error_as_text(gpu, path):
+    seqwire.save(path, **{"a\n\x1b[2J\u2028é": seqwire.Dropout(gpu)})
+    with refused("other") as caught:
+        seqwire.load(path, other=seqwire.Dropout(gpu))
+    assert str(caught.value).endswith(r"one of its parts: a\n\x1b[2J\u2028é")

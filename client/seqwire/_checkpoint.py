@@ -1,26 +1,20 @@
 """Saving and loading layers and optimisers. docs/checkpoints.md describes the format."""
 
-import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
+from seqwire._checkpoint_file import Writer, read_parts, reading
 from seqwire._drafts import replacing
 from seqwire._layer import Layer
 from seqwire._link.waiting import Steps, finish_now
-from seqwire._part import Part
+from seqwire._part import SKIPPED, Part, Staged, commit
 from seqwire._rules import checks
 from seqwire._rules.checks import invalid, operation
-from seqwire._tensor import read_all
 from seqwire.errors import SeqwireError
-
-FORMAT_VERSION = 1
 
 # The settings that give a layer's parameters their meaning. The others, such as dropout and
 # precision, are the loading program's to choose.
@@ -47,29 +41,41 @@ def saving(
 ) -> Steps[None]:
     _check_parts(parts)
     try:
-        extra = json.dumps({} if metadata is None else dict(metadata), default=_plain)
+        extra = json.loads(json.dumps({} if metadata is None else dict(metadata), default=_plain))
     except (TypeError, ValueError) as error:
         raise invalid("metadata", f"no JSON ({error})", "a dict that JSON can hold") from error
-    # Every read is queued before any is waited for, so that the file is of one moment.
+    described = {name: _longest_description(part) for name, part in parts.items()}
     tensors = {
-        f"{name}.{key}": each for name, part in parts.items() for key, each in part._state.items()
-    }
-    described = {
-        name: {"kind": part._kind, "arguments": vars(part._settings)}
+        f"{name}.{key}": tensor
         for name, part in parts.items()
+        for key, tensor in part._state.items()
+        if key != SKIPPED
     }
-    states = {
-        name: part._get_random_state() for name, part in parts.items() if isinstance(part, Layer)
-    }
-    arrays = dict(zip(tensors, (yield from read_all(tensors.values())), strict=True))
-    for name, state in states.items():
-        described[name]["random_state"] = f"{(yield state).random_state:016x}"
-    header = {
-        "seqwire.format_version": str(FORMAT_VERSION),
-        "seqwire.parts": json.dumps(described),
-        "seqwire.metadata": extra,
-    }
-    _replace(Path(path), safetensors.numpy.save(arrays, header))
+    with replacing(os.fspath(path)) as [file]:
+        writer = Writer(file, tensors, described, extra)
+        # Every read is queued before any is waited for, so that the file is of one moment.
+        writes = [tensor._fetch_into(writer.collector(name)) for name, tensor in tensors.items()]
+        random_states = {n: p._get_random_state() for n, p in parts.items() if isinstance(p, Layer)}
+        skips = {n: p._state[SKIPPED].fetch() for n, p in parts.items() if SKIPPED in p._state}
+        for write in writes:  # noqa: UP028 (a future's result is sent back in)
+            yield write
+        for name, reply in random_states.items():
+            described[name]["random_state"] = f"{(yield reply).random_state:016x}"
+        for name, read in skips.items():
+            described[name][SKIPPED] = counts = (yield read).tolist()
+            if not any(counts):
+                del described[name][SKIPPED]
+        writer.finish(described)
+
+
+def _longest_description(part: Part) -> dict[str, Any]:
+    """With stand-ins for what the server has yet to tell."""
+    description: dict[str, Any] = {"kind": part._kind, "arguments": vars(part._settings)}
+    if isinstance(part, Layer):
+        description["random_state"] = "0" * 16
+    if SKIPPED in part._state:
+        description[SKIPPED] = [-(2**63)] * part._state[SKIPPED].size
+    return description
 
 
 @operation("load")
@@ -87,35 +93,22 @@ def loading(path: str | os.PathLike[str], parts: Mapping[str, Part]) -> Steps[di
     _check_parts(parts)
     with reading(path):
         described, metadata, arrays = read_parts(path, lambda name, _: name in parts)
-        restores = [_prepare(name, part, described, arrays) for name, part in parts.items()]
-    for link in {part._link for part in parts.values()}:
-        yield from link.sync()  # The server has the new state, so nothing can fail from here on.
-    for restore in restores:
+        prepared = [_prepare(name, part, described, arrays) for name, part in parts.items()]
+    links = {part._link for part in parts.values()}
+    for link in links:
+        yield from link.sync()  # An earlier failure would have the new state skipped.
+    commit([pair for staged, _ in prepared for pair in staged])
+    settings = [part._settings for part in parts.values()]
+    for _, restore in prepared:
         restore()
-    return metadata
-
-
-@contextlib.contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Blame the file for whatever in it is missing or malformed."""
     try:
-        yield
+        for link in links:
+            yield from link.sync()
     except SeqwireError:
+        for part, before in zip(parts.values(), settings, strict=True):
+            part._settings = before
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise invalid(str(path), f"damaged ({error!r})", "a file from seqwire.save") from error
-
-
-def read_parts(
-    path: str | os.PathLike[str], wanted: Callable[[str, Any], bool]
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, NDArray[Any]]]:
-    """Each part's description, the metadata, and the arrays of those parts that are wanted, by
-    their name and description."""
-    with safetensors.safe_open(path, "np") as file:
-        described, metadata = _read_header(path, file.metadata() or {})
-        parts = {name for name, description in described.items() if wanted(name, description)}
-        names = [name for name in file.keys() if name.partition(".")[0] in parts]  # noqa: SIM118
-        return described, metadata, {name: file.get_tensor(name) for name in names}
+    return metadata
 
 
 def _check_blocking(parts: Mapping[str, object], function: str) -> None:
@@ -141,29 +134,10 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def _replace(path: Path, data: bytes) -> None:
-    try:
-        with replacing(str(path)) as [file]:
-            file.write(data)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path.resolve())) from error
-
-
-def _read_header(path: object, header: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    if "seqwire.format_version" not in header:
-        expected = "a file from seqwire.save; give other weights to load_state_dict"
-        raise invalid(str(path), "a plain safetensors file", expected)
-    version = int(header["seqwire.format_version"])
-    if version != FORMAT_VERSION:
-        expected = f"version {FORMAT_VERSION}; a newer seqwire may read it"
-        raise checks.unsupported(str(path), f"of format version {version}", expected)
-    return dict(json.loads(header["seqwire.parts"])), dict(json.loads(header["seqwire.metadata"]))
-
-
 def _prepare(
     name: str, part: Part, described: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
-) -> Callable[[], None]:
-    """Check a part against the file and upload its state. Return what puts that in place."""
+) -> tuple[Staged, Callable[[], None]]:
+    """Check a part against the file. Return its new state, and what restores the rest."""
     if name not in described:
         raise invalid(name, "not in the file", f"one of its parts: {', '.join(described)}")
     saved = described[name]
@@ -177,13 +151,13 @@ def _prepare(
         random_state = checks.integer("random_state", int(saved["random_state"], 16), 0, 2**64 - 1)
     prefix = f"{name}."
     state = {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
-    staged = part._stage(state, prefix)
+    if SKIPPED in saved:
+        state[SKIPPED] = saved[SKIPPED]
 
     def restore() -> None:
-        part._commit(staged)
         if isinstance(part, Layer):
             part._set_random_state(random_state)
         else:
             part._settings = settings
 
-    return restore
+    return part._stage(state, prefix), restore

@@ -1,18 +1,27 @@
 """What layers and optimisers have in common: a handle, settings, and named tensors of state."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
 
+from seqwire._host import HostArray
 from seqwire._link import Handle, Link
 from seqwire._link.waiting import Steps, waits
+from seqwire._mode import HasMode, Mode
 from seqwire._rules import checks
 from seqwire._rules.checks import operation
-from seqwire._tensor import Tensor, TensorLike, read_all, resident
+from seqwire._tensor import Tensor, TensorLike, overwrite, read_all, resident
+
+# An optimiser's count of the steps that passed over each value. A state has it only if any did.
+SKIPPED = "skipped"
+
+Staged = list[tuple[Tensor, Tensor | HostArray]]  # Targets, and their checked sources.
 
 
-class Resource:
+class Resource(HasMode[Mode]):
     """An object on the server. It is freed by `close`, or when it is collected."""
 
     _settings: Any  # A dataclass from `_rules`.
@@ -45,45 +54,61 @@ class Resource:
         return self._check_open().id
 
 
-class Part(Resource):
+class Part(Resource[Mode]):
     """A resource with state that `seqwire.save` can write."""
 
     _kind: ClassVar[str]  # Its name in the protocol and in saved files.
-    _state: dict[str, Tensor]
+    _state: dict[str, Tensor[Mode]]
 
     def close(self) -> None:
         super().close()
         self._state = {}
 
-    @operation("state_dict")
-    @waits
+    @waits("state_dict")
     def state_dict(self) -> Steps[dict[str, NDArray[Any]]]:
         """Read the state, as arrays by name."""
         self._check_open()
         names = list(self._state)
-        return dict(zip(names, (yield from read_all(self._state.values())), strict=True))
+        state = dict(zip(names, (yield from read_all(self._state.values())), strict=True))
+        return {name: array for name, array in state.items() if name != SKIPPED or array.any()}
 
     @operation("load_state_dict")
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
         """Overwrite the state. Nothing changes unless every name and shape fits."""
-        self._commit(self._stage(state))
+        commit(self._stage(state))
 
-    def _stage(self, state: Mapping[str, TensorLike], prefix: str = "") -> dict[str, Tensor]:
-        """Check a new state and put it on the server, beside the present one."""
+    def _given(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With the entries that a state may leave out."""
+        return state
+
+    def _stage(self, state: Mapping[str, TensorLike], prefix: str = "") -> Staged:
+        """Check a new state, and change nothing yet."""
         self._check_open()
+        state, staged = self._given(state), Staged()
         if missing := [prefix + name for name in self._state if name not in state]:
             raise checks.invalid("state", f"without {', '.join(missing)}", "every entry")
         if extra := [f"{prefix}{name}" for name in state if name not in self._state]:
             raise checks.invalid("state", f"with {', '.join(extra)}", "no such entry")
-        staged = {}
+        own = {tensor._id for tensor in self._state.values()}
         for name, target in self._state.items():
-            given = state[name]
-            source = resident(self._link, prefix + name, given, target.dtype)
+            source: Tensor | HostArray
+            if isinstance(given := state[name], Tensor) or self._link.recorder:
+                source = resident(self._link, prefix + name, given, target.dtype)
+                # It may be part of the present state, which is overwritten entry by entry.
+                source = source.contiguous() if source._id in own else source
+            else:
+                source = HostArray(prefix + name, given, target.dtype)
             checks.matches(prefix + name, source, target.shape, target.dtype)
-            # A tensor may be part of the present state, which is overwritten entry by entry.
-            staged[name] = source.contiguous() if source is given else source
+            staged.append((target, source))
         return staged
 
-    def _commit(self, staged: Mapping[str, Tensor]) -> None:
-        for name, source in staged.items():
-            self._state[name].copy_from(source)
+
+def commit(staged: Staged) -> None:
+    """The largest goes first. So if the server has no room for a piece, it refuses the first."""
+    for target, source in sorted(
+        staged, key=lambda pair: -checks.nbytes(pair[0].shape, pair[0].dtype)
+    ):
+        if isinstance(source, Tensor):
+            target.copy_from(source)
+        else:
+            overwrite(target, source)
