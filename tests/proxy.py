@@ -33,12 +33,22 @@ class Proxy(contextlib.ExitStack):
             gate.set()
             self.callback(gate.set)
         self.cuts, self._fuses, self._connections = 0, {}, []
+        self._refusing = False
         _start(self._accept)
 
     def cut(self):
         """Break every connection now."""
         while self._connections:
             _shut(self._connections.pop(), socket.SHUT_RDWR)
+
+    def refuse(self):
+        """Break every connection, now and as soon as it is made."""
+        self._refusing = True
+        self.cut()
+
+    def mend(self):
+        """Take back any `cut_after`."""
+        self._fuses.clear()
 
     def cut_after(self, gate, size):
         """Break them once that many more bytes have passed that way."""
@@ -53,6 +63,9 @@ class Proxy(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             while True:
                 client = self._own(self._listener.accept()[0])
+                if self._refusing:
+                    _shut(client, socket.SHUT_RDWR)
+                    continue
                 server = self._own(socket.create_connection(self._server))
                 self._connections += client, server
                 ways = (client, server, self.to_server), (server, client, self.to_client)

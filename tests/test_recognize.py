@@ -17,8 +17,8 @@ import pytest
 import seqwire
 from compare import refused
 from processes import PATIENCE_SECONDS, Server, eventually, run_python
-from proxy import Proxy
 from seqwire import aio
+from seqwire._exchange import Exchange
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 from served import CLASSES, FEATURES, MODELS, Model, cut, utterance
 from test_docs import block
@@ -131,7 +131,7 @@ def test_an_empty_utterance_and_one_beyond_a_message(gpu, models, rng):
     frames = utterance(rng, 300)
     doubles = np.asfortranarray(frames, ">f8")
     models["gru"].check(transcribe(gpu, "gru", [doubles[:100], frames[100:].tolist()]), frames)
-    requests = seqwire._recognize.Exchange("gru").requests(long := utterance(rng, 250_000))
+    requests = Exchange("gru", "").requests(long := utterance(rng, 250_000))
     assert max(map(len, requests)) < 2**21
     assert (
         b"".join(RecognizeRequest.FromString(each).features for each in requests) == long.tobytes()
@@ -303,17 +303,14 @@ def test_a_crowd_that_arrives_while_the_server_is_busy_is_answered(serving):
         assert {call.code() for call in calls} == {grpc.StatusCode.OK}
 
 
-def test_a_dropped_stream_and_a_broken_connection_free_their_slots(gpu, serving):
+def test_a_dropped_stream_and_a_closed_session_free_their_slots(gpu, serving):
     gpu.recognize("lstm")
     assert eventually(lambda: metric(serving, "streams") == 0)
-    with Proxy(serving.address) as proxy, seqwire.connect(proxy.address) as far:
-        stream = far.recognize("lstm")
-        stream.send(np.ones((3, FEATURES)))
-        before = next(iter(stream))
-        proxy.cut()
-        with pytest.raises(seqwire.SessionLostError):
-            stream.finish()
-        assert stream.partial == before
+    with seqwire.connect(serving.address) as other:
+        stream = other.recognize("lstm")
+    assert metric(serving, "streams") == 0
+    with pytest.raises(seqwire.SessionLostError, match="session has ended"):
+        stream.finish()
 
 
 def test_a_stream_that_was_ended_says_why(gpu, serving):

@@ -9,6 +9,7 @@ import torch
 import seqwire
 from compare import TOLERANCE
 from processes import ROOT, Server, run_python
+from proxy import Proxy
 from release import RELEASES, api, folder, pin, programs
 from release.history import importing, source_of
 from seqwire_server.cli import app
@@ -123,3 +124,38 @@ def test_this_client_works_with_the_released_server(old_server, version, values)
     with seqwire.connect(old_server.address) as gpu:
         assert gpu.info().version == version
     check_programs(programs.run_all(old_server.address), values)
+
+
+def test_the_released_client_reads_todays_checkpoint(server, gpu, source, tmp_path):
+    used, unused = seqwire.Linear(gpu, 2, 2), seqwire.Linear(gpu, 2, 2)
+    adam = seqwire.Adam([used, unused], max_grad_norm=float("inf"))
+    used.forward([1, 2], training=True).backward([3, 4])
+    adam.step()
+    seqwire.save(tmp_path / "new", metadata={"epoch": 1}, used=used, adam=adam)
+    script = f"""if True:
+        import seqwire
+        gpu = seqwire.connect({server.address!r})
+        layers = [seqwire.Linear(gpu, 2, 2), seqwire.Linear(gpu, 2, 2)]
+        adam = seqwire.Adam(layers)
+        metadata = seqwire.load({str(tmp_path / "new")!r}, used=layers[0], adam=adam)
+        print(metadata, layers[0].state_dict()["bias"].tolist())
+    """
+    done = run_python("-c", script, env=importing(source))
+    assert done.stdout == f"{{'epoch': 1}} {used.state_dict()['bias'].tolist()}\n", done.stderr
+
+
+def test_a_state_that_the_released_server_cannot_hold_asks_for_an_upgrade(gpu, old_server):
+    adam = seqwire.Adam(seqwire.Linear(gpu, 2, 2))
+    adam.step()
+    with seqwire.connect(old_server.address) as old:
+        layer = seqwire.Linear(old, 2, 2)
+        with pytest.raises(seqwire.UnsupportedError, match=r"seqwire 0\.1\.0\. Upgrade the server"):
+            seqwire.Adam(layer).load_state_dict(adam.state_dict())
+
+
+def test_a_stream_that_the_released_server_cannot_resume_asks_for_an_upgrade(old_server):
+    with Proxy(old_server.address) as proxy, seqwire.connect(proxy.address) as old:
+        stream = old.recognize("toy")
+        proxy.cut()
+        with pytest.raises(seqwire.SessionLostError, match="Upgrade the server"):
+            list(stream)

@@ -4,18 +4,17 @@ import asyncio
 import contextlib
 import weakref
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Self
+from typing import Any
 
 import grpc
 from numpy.typing import ArrayLike
 
 from seqwire._endpoint import Endpoint
-from seqwire._recognize import METHOD, OPENING_ATTEMPTS, OPENING_SECONDS, Exchange, Transcript
+from seqwire._exchange import METHOD, OPENING_ATTEMPTS, OPENING_SECONDS, Exchange
+from seqwire._link.link import HURRIED_SECONDS
+from seqwire._transcript import Transcript
 from seqwire.errors import SessionLostError
 from seqwire.v1.recognize_pb2 import RecognizeResponse
-
-# What a write raises once the call has ended. The receiver learns why.
-_TOO_LATE = (grpc.aio.AioRpcError, grpc.aio.InternalError, asyncio.InvalidStateError)
 
 
 class Recognition:
@@ -25,29 +24,13 @@ class Recognition:
     which of its frames were sent.
     """
 
-    def __init__(self, exchange: Exchange, call: Any) -> None:
-        self._exchange, self._call = exchange, call
-        self._changed = asyncio.Event()
-        self._writing = asyncio.Lock()
-        # The receiver does not refer to this object, so that dropping it ends the stream.
-        self._receiver = asyncio.create_task(_receive(call, exchange, self._changed))
-        loop = asyncio.get_running_loop()
-        weakref.finalize(self, lambda: loop.is_closed() or loop.call_soon_threadsafe(call.cancel))
-
-    @classmethod
-    async def _open(cls, channel: grpc.aio.Channel, endpoint: Endpoint, model: str) -> Self:
-        for _ in range(OPENING_ATTEMPTS):
-            exchange = Exchange(model)
-            try:
-                method: Any = channel.stream_stream(METHOD, None, RecognizeResponse.FromString)
-                stream = cls(exchange, method(metadata=endpoint.call_metadata()))
-            except grpc.aio.UsageError:
-                raise SessionLostError("the session is closed") from None
-            await stream._greet()
-            if not exchange.found_no_server:
-                break
-        exchange.check()
-        return stream
+    def __init__(self, carrier: "_Carrier") -> None:
+        self._carrier, self._exchange = carrier, carrier.exchange
+        self._sending = asyncio.Lock()
+        loop, why = asyncio.get_running_loop(), "the stream was dropped"
+        weakref.finalize(
+            self, lambda: loop.is_closed() or loop.call_soon_threadsafe(carrier.abandon, why)
+        )
 
     def __repr__(self) -> str:
         return f"Recognition({'ended' if self._exchange.ended else 'open'})"
@@ -55,8 +38,7 @@ class Recognition:
     async def __aiter__(self) -> AsyncIterator[Transcript]:
         exchange, seen = self._exchange, 1
         while True:
-            await self._wait_until(lambda: exchange.answered > seen)  # noqa: B023
-            exchange.check()
+            await self._carrier.wait_until(lambda: exchange.answered > seen)  # noqa: B023
             transcript, seen = exchange.transcript(), exchange.answered
             yield transcript
             if transcript.final:
@@ -71,64 +53,125 @@ class Recognition:
         """Send the next frames, [frames, features], and wait only if the server is far behind."""
         exchange, requests = self._exchange, self._exchange.requests(frames)
         try:
-            async with self._writing:
+            async with self._sending:
                 for request in requests:
-                    await self._wait_until(lambda: exchange.has_room)
-                    exchange.check()
-                    exchange.sent += 1
-                    await self._write(request)
+                    await self._carrier.wait_until(lambda: exchange.has_room)
+                    exchange.send(request)
+                    await asyncio.sleep(0)  # It sets off now, whatever the caller does next.
         except asyncio.CancelledError:
-            self._abandon("CANCELLED", "a send was cancelled, which ends the stream")
+            self._carrier.abandon("a send was cancelled, which ends the stream")
             raise
-        exchange.check()
 
     async def finish(self) -> Transcript:
         """End the utterance, and wait for all of its labels."""
-        self._exchange.finishing = True
-        async with self._writing:
-            await self._call.done_writing()
-        await self._wait_until(lambda: False)
-        self._exchange.check()
+        async with self._sending:
+            await self._carrier.wait_until(lambda: self._exchange.has_room)
+            self._exchange.finish()
+        await self._carrier.wait_until(lambda: False)
         return self.partial
 
     async def close(self) -> None:
         """Abandon the stream, unless it has finished."""
-        self._abandon("CANCELLED", "the stream was closed")
-        await asyncio.wait([self._receiver])
+        self._carrier.abandon("the stream was closed")
 
-    def _abandon(self, code: str, why: str) -> None:
-        self._exchange.end(code, why)
-        self._call.cancel()
 
-    async def _greet(self) -> None:
+class Streams:
+    """A session's live streams, and their channel."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._channel: grpc.aio.Channel | None = None
+        self._carriers: dict[asyncio.Task[None], _Carrier] = {}
+        self._closed = False
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise SessionLostError("the session is closed")
+
+    async def open(self, model: str) -> Recognition:
+        for _ in range(OPENING_ATTEMPTS):
+            self.check_open()
+            channel = self._channel = self._channel or self._endpoint.open_aio_channel()
+            exchange = Exchange(model, self._endpoint.address)
+            carrier = _Carrier(exchange, channel, self._endpoint.call_metadata())
+            stream, task = Recognition(carrier), asyncio.create_task(carrier.run())
+            self._carriers[task] = carrier
+            task.add_done_callback(self._carriers.pop)
+            await carrier.wait_until_open()
+            if not exchange.found_no_server:
+                break
+        exchange.check()
+        return stream
+
+    async def close(self) -> None:
+        """Give the streams a moment to tell the server, which would keep them for a lease."""
+        self._closed = True
+        for carrier in self._carriers.values():
+            carrier.abandon("the session is closed")
+        if self._carriers:
+            await asyncio.wait(self._carriers, timeout=HURRIED_SECONDS)
+        if self._channel is not None:
+            await self._channel.close()
+
+
+class _Carrier:
+    """Makes a stream's calls, one after another. It does not refer to the `Recognition`, so that
+    dropping that ends the stream."""
+
+    def __init__(self, exchange: Exchange, channel: "grpc.aio.Channel", metadata: object) -> None:
+        self.exchange, self._metadata = exchange, metadata
+        self._method: Any = channel.stream_stream(METHOD, None, RecognizeResponse.FromString)
+        self._changed = asyncio.Event()
+
+    def abandon(self, why: str, code: str = "CANCELLED") -> None:
+        self.exchange.abandon(code, why)
+        self._changed.set()
+
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Or until the stream has ended. Raise its failure."""
+        await self._wait(condition)
+        self.exchange.check()
+
+    async def wait_until_open(self) -> None:
         try:
             async with asyncio.timeout(OPENING_SECONDS):
-                await self._write(self._exchange.opening)
-                await self._wait_until(lambda: self._exchange.answered > 0)
+                await self._wait(lambda: self.exchange.answered > 0)
         except TimeoutError:
-            self._abandon("DEADLINE_EXCEEDED", "the stream's opening was not answered")
+            self.abandon("the stream's opening was not answered", "DEADLINE_EXCEEDED")
 
-    async def _write(self, request: bytes) -> None:
+    async def run(self) -> None:
         try:
-            await self._call.write(request)
-        except _TOO_LATE:
-            await self._wait_until(lambda: False)
+            while (pause := self.exchange.end_call(*await self._call())) is not None:
+                await asyncio.sleep(pause)
+        finally:
+            self.abandon("the stream was closed")
 
-    async def _wait_until(self, condition: Callable[[], bool]) -> None:
-        """Or until the stream has ended."""
-        while not (self._exchange.ended or condition()):
+    async def _wait(self, condition: Callable[[], bool]) -> None:
+        while not (self.exchange.ended or condition()):
             self._changed.clear()
             await self._changed.wait()
 
+    async def _call(self) -> tuple[str, str | None]:
+        requests: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self.exchange.begin_call(requests.put_nowait)
+        try:
+            call = self._method(metadata=self._metadata)
+        except grpc.aio.UsageError:  # The channel is closed.
+            return "ABORTED", "the session is closed"
+        writer = asyncio.create_task(_write(call, requests))
+        try:
+            with contextlib.suppress(grpc.aio.AioRpcError):
+                while (response := await call.read()) is not grpc.aio.EOF:
+                    self.exchange.receive(response)
+                    self._changed.set()
+            return (await call.code()).name, await call.details()
+        finally:
+            writer.cancel()
 
-async def _receive(call: Any, exchange: Exchange, changed: asyncio.Event) -> None:
-    code, details = "CANCELLED", "the stream was closed"
-    try:
-        with contextlib.suppress(grpc.aio.AioRpcError):
-            while (response := await call.read()) is not grpc.aio.EOF:
-                exchange.receive(response)
-                changed.set()
-        code, details = (await call.code()).name, await call.details()
-    finally:
-        exchange.end(code, details)
-        changed.set()
+
+async def _write(call: Any, requests: asyncio.Queue[bytes | None]) -> None:
+    # A write raises these once the call has ended. The reader learns why.
+    with contextlib.suppress(grpc.RpcError, grpc.aio.InternalError, asyncio.InvalidStateError):
+        while (request := await requests.get()) is not None:
+            await call.write(request)
+        await call.done_writing()

@@ -1,33 +1,55 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Optional
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class RecognizeRequest(_message.Message):
-    __slots__ = ("model", "width", "features")
+    __slots__ = ("model", "width", "features", "resumable", "resume", "finish", "close")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    RESUMABLE_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
     model: str
     width: int
     features: bytes
-    def __init__(self, model: _Optional[str] = ..., width: _Optional[int] = ..., features: _Optional[bytes] = ...) -> None: ...
+    resumable: bool
+    resume: RecognizeResumption
+    finish: bool
+    close: bool
+    def __init__(self, model: _Optional[str] = ..., width: _Optional[int] = ..., features: _Optional[bytes] = ..., resumable: bool = ..., resume: _Optional[_Union[RecognizeResumption, _Mapping]] = ..., finish: bool = ..., close: bool = ...) -> None: ...
+
+class RecognizeResumption(_message.Message):
+    __slots__ = ("secret", "attempt", "responses_received")
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    RESPONSES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    secret: bytes
+    attempt: int
+    responses_received: int
+    def __init__(self, secret: _Optional[bytes] = ..., attempt: _Optional[int] = ..., responses_received: _Optional[int] = ...) -> None: ...
 
 class RecognizeResponse(_message.Message):
-    __slots__ = ("labels", "frames", "frames_seen", "score", "final")
+    __slots__ = ("labels", "frames", "frames_seen", "score", "final", "secret", "lease_seconds")
     LABELS_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     FRAMES_SEEN_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     FINAL_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     labels: _containers.RepeatedScalarFieldContainer[int]
     frames: _containers.RepeatedScalarFieldContainer[int]
     frames_seen: int
     score: float
     final: bool
-    def __init__(self, labels: _Optional[_Iterable[int]] = ..., frames: _Optional[_Iterable[int]] = ..., frames_seen: _Optional[int] = ..., score: _Optional[float] = ..., final: bool = ...) -> None: ...
+    secret: bytes
+    lease_seconds: float
+    def __init__(self, labels: _Optional[_Iterable[int]] = ..., frames: _Optional[_Iterable[int]] = ..., frames_seen: _Optional[int] = ..., score: _Optional[float] = ..., final: bool = ..., secret: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
     __slots__ = ("name", "input_size", "classes", "blank")

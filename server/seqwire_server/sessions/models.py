@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._checkpoint import read_parts, reading
+from seqwire._checkpoint_file import read_parts, reading
 from seqwire._rules import checks
 from seqwire._rules.checks import invalid
 from seqwire._rules.layers import LinearSettings

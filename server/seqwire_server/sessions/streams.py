@@ -39,6 +39,14 @@ class Stream:
     frames: list[int] = field(default_factory=list)
 
 
+class _Decoded(asyncio.Future[None]):
+    """A task that awaits this is cancelled only afterwards, so a stream is never left between two
+    states."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+
 class _Chunk(NamedTuple):
     stream: Stream
     frames: NDArray[np.float32]
@@ -72,14 +80,12 @@ class Batcher:
         return Stream(self._free_slots.pop(), self.info.blank)
 
     def close(self, stream: Stream) -> None:
-        """A batch under way may still write to the slot. Its next stream starts from zeros, in a
-        later batch."""
         self._free_slots.append(stream.slot)
 
     def decode(self, stream: Stream, frames: NDArray[np.float32]) -> asyncio.Future[None]:
         """Queue 1 to `MAX_TURN_FRAMES` frames. Wait for them before giving the stream more."""
         loop = asyncio.get_running_loop()
-        self._waiting.append(chunk := _Chunk(stream, frames, loop.create_future()))
+        self._waiting.append(chunk := _Chunk(stream, frames, _Decoded(loop=loop)))
         self._running = self._running or loop.create_task(self._run())
         return chunk.done
 
@@ -100,9 +106,8 @@ class Batcher:
         batch: list[_Chunk] = []
         room = MAX_BATCH_FRAMES
         while self._waiting and len(batch) < self._max_batch and room >= MAX_TURN_FRAMES:
-            if not (chunk := self._waiting.popleft()).done.cancelled():
-                batch.append(chunk)
-                room -= len(chunk.frames)
+            batch.append(self._waiting.popleft())
+            room -= len(batch[-1].frames)
         return batch
 
     def _job(self, batch: list[_Chunk]) -> Callable[[], Step]:
@@ -131,8 +136,6 @@ class Batcher:
         for (stream, given, done), (first, end), total, last in zip(
             batch, cuts, totals.tolist(), lasts.tolist(), strict=True
         ):
-            if done.cancelled():
-                continue
             if total != total:
                 got = f"too large from frame {stream.frames_seen} on: the scores are not finite"
                 done.set_exception(invalid("features", got, "values that the model can take"))

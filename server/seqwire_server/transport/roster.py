@@ -1,19 +1,24 @@
-"""The open sessions: who is admitted, who may resume, and how they all end."""
+"""Admits, resumes and ends sessions and live streams."""
 
 import asyncio
 import contextlib
-import copy
 import itertools
 import logging
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
+from typing import TypeVar
 
+from seqwire._rules.checks import invalid
 from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError, UnavailableError
+from seqwire_server.model_names import find_model
 from seqwire_server.sessions import Executor
 from seqwire_server.transport.conversation import Conversation
 from seqwire_server.transport.metrics import Counts
+from seqwire_server.transport.recognize import Utterance
 
 log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 
 class Roster:
@@ -22,8 +27,9 @@ class Roster:
         self._max_sessions = executor.info().limits.max_sessions
         self._max_streams = executor.info().limits.max_streams
         self._open: dict[bytes, tuple[int, Conversation]] = {}  # By secret, issued or not.
-        self._streams: set[asyncio.Timeout] = set()
-        self._reason = SeqwireError("")  # For which all are ended.
+        self._lease_seconds = executor.info().limits.lease_seconds
+        self._streams: dict[bytes, Utterance] = {}  # The same.
+        self._finished: dict[bytes, Utterance] = {}  # Those that keep only their last responses.
         self._numbers = itertools.count(1)  # Which name sessions in the log.
         self._left = asyncio.Event()
 
@@ -42,10 +48,7 @@ class Roster:
         return conversation
 
     def resume(self, secret: bytes, peer: str) -> Conversation:
-        if secret not in self._open:
-            self._counts.refusals["secret"] += 1
-            raise SessionLostError("its lease ran out, or the server has restarted")
-        number, conversation = self._open[secret]
+        number, conversation = self._find(self._open, secret)
         self._note("resumed", session=number, peer=peer)
         return conversation
 
@@ -58,24 +61,34 @@ class Roster:
         finally:
             self._leave()
 
-    @contextlib.asynccontextmanager
-    async def stream(self) -> AsyncIterator[None]:
-        """Count a Recognize call while it lasts, and let `end_all` end it."""
+    def open_stream(self, name: str, resumable: bool) -> Utterance:
         self._check_room("streams", self._counts.streams, self._max_streams)
-        self._counts.streams += 1
-        self._streams.add(stop := asyncio.timeout(None))
-        try:
-            async with stop:
-                yield
-        except TimeoutError:
-            raise copy.copy(self._reason) from None
-        except SeqwireError as error:
-            self._counts.failures[error.code] += 1
-            raise
-        finally:
-            self._streams.remove(stop)
+        if (model := find_model(self._executor.models, name)) is None:
+            self._counts.failures["NOT_FOUND"] += 1
+            served = (
+                ", ".join(self._executor.models) or "none; start the server with --model NAME=FILE"
+            )
+            raise invalid("model", repr(name), f"one that is served: {served}", "NOT_FOUND")
+        secret = secrets.token_bytes(32)
+
+        def on_release() -> None:
             self._counts.streams -= 1
             self._left.set()
+            self._finished[secret] = self._streams[secret]
+            if len(self._finished) > self._max_streams:
+                next(iter(self._finished.values())).end()
+
+        def on_end() -> None:
+            del self._streams[secret], self._finished[secret]
+
+        self._counts.streams += 1
+        self._streams[secret] = Utterance(
+            model, self._counts, secret * resumable, self._lease_seconds, on_release, on_end
+        )
+        return self._streams[secret]
+
+    def resume_stream(self, secret: bytes) -> Utterance:
+        return self._find(self._streams, secret)
 
     async def wait_until_empty(self) -> None:
         while self._counts.sessions or self._counts.streams:
@@ -85,9 +98,14 @@ class Roster:
     def end_all(self, reason: SeqwireError) -> None:
         for _, conversation in list(self._open.values()):
             conversation.end(reason)
-        self._reason = reason
-        for stop in self._streams:
-            stop.reschedule(0)
+        for utterance in list(self._streams.values()):
+            utterance.end(reason)
+
+    def _find(self, by_secret: dict[bytes, _T], secret: bytes) -> _T:
+        if secret not in by_secret:
+            self._counts.refusals["secret"] += 1
+            raise SessionLostError("its lease ran out, or the server has restarted")
+        return by_secret[secret]
 
     def _admit(self) -> None:
         self._check_room("sessions", self._counts.sessions, self._max_sessions)

@@ -11,12 +11,12 @@ from seqwire._wire import SERVICE
 from seqwire.errors import InvalidArgumentError, SeqwireError, UnavailableError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.ctc_pb2 import CtcLossRequest
+from seqwire.v1.recognize_pb2 import RecognizeRequest
 from seqwire_server.sessions import Executor
 from seqwire_server.transport import stateless
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
-from seqwire_server.transport.recognize import recognize
 from seqwire_server.transport.roster import Roster
 
 HELLO_SECONDS = 30.0
@@ -65,10 +65,15 @@ class Compute:
         return encoded
 
     async def _recognize(self, _: object, context: Context) -> None:
-        if (message := await _first_message(context)) is not None:
-            async with self._roster.stream():
-                final = await recognize(self._executor.models, self._counts, message, context)
-            await context.write(final)
+        if (message := await _first_message(context)) is None:
+            return
+        self._counts.received_bytes += len(message)
+        first = decode(RecognizeRequest, message)
+        if first.HasField("resume"):
+            utterance = self._roster.resume_stream(first.resume.secret)
+        else:
+            utterance = self._roster.open_stream(first.model, first.resumable)
+        await utterance.attend(context, first)
 
     async def _session(self, _: object, context: Context) -> None:
         if (message := await _first_message(context)) is None:
