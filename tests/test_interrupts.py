@@ -124,3 +124,31 @@ def test_a_session_that_opens_after_its_cancellation_is_closed(own_server):
     with stopped(own_server):
         asyncio.run(give_up())
     assert eventually(lambda: opened and opened[0]._link._connection.ended.done())
+
+
+WAITS = {
+    "a read": "gpu.sync()",
+    "a future": "gpu.zeros(1).fetch().result()",
+    "a full queue": "while True: gpu.tensor(np.ones(1 << 20))",
+    "connect": "seqwire.connect(timeout=600)",
+    "close": "seqwire._link.link.CLOSE_SECONDS = 600; gpu.close()",
+    "a stream": "import seqwire._recognize as r; r.OPENING_SECONDS = 600; gpu.recognize('any')",
+}
+
+
+@pytest.mark.parametrize("name", WAITS)
+def test_ctrl_c_is_seen_where_it_does_not_end_a_wait_for_a_lock(own_server, name):
+    """As on Windows. `interrupt_main` sends no signal, and so wakes nothing."""
+    script = f"""
+import _thread, threading
+gpu = seqwire.connect()
+stop_the_server()
+threading.Timer(0.5, _thread.interrupt_main).start()
+{WAITS[name]}
+"""
+    env = {"SEQWIRE_ADDRESS": own_server.address}
+    with python("-c", PRELUDE + script, env=env, stderr=subprocess.PIPE) as client:
+        client.stdout.readline()
+        with stopped(own_server):
+            _, stderr = client.communicate("\n", PATIENCE_SECONDS / 4)
+    assert stderr.splitlines()[-1] == "KeyboardInterrupt"

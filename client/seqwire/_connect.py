@@ -86,7 +86,7 @@ def local(backend: str = "auto") -> Session:
         report = server.stdout.readline().decode().strip() or "see its output above"
         if not report.startswith(UNIX):
             raise UnavailableError(f"the server did not start: {report}")
-        session = _open(Endpoint(report, may_return=False), STOP_SECONDS)
+        session = _open(Endpoint(report), STOP_SECONDS)
     except BaseException:
         _stop(server)
         raise

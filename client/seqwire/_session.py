@@ -1,13 +1,20 @@
-"""A session with a server."""
+"""A session with a server.
+
+Methods import what only they need, which keeps `import seqwire` quick.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
+import seqwire
 from seqwire._link import Link
-from seqwire._link.waiting import Steps, is_interruption, waits
+from seqwire._link.waiting import Steps, finish_now, waits
+from seqwire._mode import HasMode, Mode
 from seqwire._profile import Profile, profiling
 from seqwire._program import Program, recording
 from seqwire._rules import checks, tensors
@@ -18,13 +25,8 @@ from seqwire.v1.compute_pb2 import Command, GetSessionInfo
 from seqwire.v1.layer_pb2 import Seed
 from seqwire.v1.tensor_pb2 import Concatenate, Zeros
 
-if TYPE_CHECKING:  # Methods import these when they need them, which keeps `import seqwire` quick.
-    from seqwire._info import Info
-    from seqwire._matrix import Matrix, StructuredMatrix
-    from seqwire._recognize import Recognition
 
-
-class Session:
+class Session(HasMode[Mode]):
     """The use of a server's device, from `connect` or `local`. Safe to share between threads.
 
     Calls queue commands and return. If one fails on the server, the later ones are skipped,
@@ -42,12 +44,20 @@ class Session:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._link.close(is_interruption(error))
+        """Wait for what is queued and raise its failure, unless an exception is on its way."""
+        try:
+            if error is None:
+                finish_now(self._link.drain())
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self._link.close(hurried=error is not None)
 
     @operation("upload")
     def tensor(
-        self, array: "TensorLike | StructuredMatrix", dtype: DTypeLike | None = None
-    ) -> Tensor:
+        self, array: TensorLike | seqwire.StructuredMatrix, dtype: DTypeLike | None = None
+    ) -> Tensor[Mode]:
         """Copy an array-like, a tensor or a structured matrix into a new, dense tensor, by default
         of the same type.
 
@@ -64,7 +74,7 @@ class Session:
         return tensor
 
     @operation("zeros")
-    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Tensor:
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Tensor[Mode]:
         sizes = checks.valid_shape("shape", as_sizes("shape", shape))
         result = new_tensor(self._link, sizes, checks.dtype_name(dtype))
         zeros = Zeros(result=result._id, dtype=DTYPES.number(result.dtype), shape=sizes)
@@ -74,7 +84,7 @@ class Session:
     @operation("matrix")
     def matrix(
         self, rows: int, cols: int, dtype: DTypeLike = "float32", pitched: bool = True
-    ) -> "Matrix":
+    ) -> seqwire.Matrix[Mode]:
         """A matrix of zeros, in float32 or float64. If `pitched`, its rows are padded to align."""
         from seqwire._matrix import new_matrix
 
@@ -83,12 +93,12 @@ class Session:
     @operation("sparse")
     def sparse(
         self,
-        rows: "TensorLike | Any",
-        cols: "TensorLike | None" = None,
-        values: "TensorLike | None" = None,
+        rows: TensorLike | Any,
+        cols: TensorLike | None = None,
+        values: TensorLike | None = None,
         shape: Sequence[int] | None = None,
         dtype: DTypeLike | None = None,
-    ) -> "StructuredMatrix":
+    ) -> seqwire.StructuredMatrix:
         """A sparse operand with `values[k]` at `(rows[k], cols[k])`, or from a SciPy matrix as the
         only argument. Values in one cell add up. The type is by default that of the values."""
         from seqwire._matrix import structured
@@ -98,28 +108,28 @@ class Session:
     @operation("block_diagonal")
     def block_diagonal(
         self, blocks: Iterable[TensorLike], dtype: DTypeLike | None = None
-    ) -> "StructuredMatrix":
+    ) -> seqwire.StructuredMatrix:
         """An operand with copies of these matrices along its diagonal. They need not be square."""
         from seqwire._matrix import structured
 
         return structured.block_diagonal(self._link, blocks, dtype)
 
     @operation("symmetric")
-    def symmetric(self, a: TensorLike, dtype: DTypeLike | None = None) -> "StructuredMatrix":
+    def symmetric(self, a: TensorLike, dtype: DTypeLike | None = None) -> seqwire.StructuredMatrix:
         """A symmetric operand, from a copy of the lower triangle of `a`."""
         from seqwire._matrix import structured
 
         return structured.from_lower_triangle(self._link, "symmetric", a, dtype)
 
     @operation("triangular")
-    def triangular(self, a: TensorLike, dtype: DTypeLike | None = None) -> "StructuredMatrix":
+    def triangular(self, a: TensorLike, dtype: DTypeLike | None = None) -> seqwire.StructuredMatrix:
         """A triangular operand, from a copy of the lower triangle of `a`."""
         from seqwire._matrix import structured
 
         return structured.from_lower_triangle(self._link, "triangular", a, dtype)
 
     @operation("concatenate")
-    def concatenate(self, parts: Iterable[TensorLike], axis: int = 0) -> Tensor:
+    def concatenate(self, parts: Iterable[TensorLike], axis: int = 0) -> Tensor[Mode]:
         """Join tensors along an axis. Array-likes take the type of the first tensor among them,
         or else that of the first part."""
         parts = list(parts)
@@ -151,26 +161,29 @@ class Session:
         return profiling(self._link)
 
     @operation("recognize")
-    def recognize(self, model: str) -> "Recognition":
+    def recognize(self, model: str) -> seqwire.Recognition:
         """Open a stream to one of the models that the server has loaded."""
         from seqwire._recognize import Recognition
 
         return Recognition(self._link, model)
 
-    @waits
+    @waits()
     def sync(self) -> Steps[None]:
         """Wait until the device has finished all that was queued, and raise any failure."""
         return self._link.sync()
 
-    @waits
-    def info(self) -> "Steps[Info]":
+    @waits()
+    def info(self) -> Steps[seqwire.Info]:
         from seqwire._info import decode_info
 
         info = (yield from self._link.ask(Command(get_session_info=GetSessionInfo()))).session_info
         return decode_info(info)
 
     def close(self) -> None:
-        """Free all that the session holds. Reads under way get ten seconds to finish."""
+        """Free all that the session holds. Reads under way get ten seconds to finish.
+
+        A failure that no read has raised is only logged. `sync`, or leaving `with`, raises it.
+        """
         self._link.close()
 
 

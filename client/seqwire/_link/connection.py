@@ -14,19 +14,16 @@ from seqwire._endpoint import Endpoint
 from seqwire._framing import detach
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Pipeline
+from seqwire._link.retries import Retries, is_break
+from seqwire._link.waiting import wait_in_slices
 from seqwire._receipts import Received
 from seqwire._wire import READ_PATH, REVISION, SERVICE
 from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
-from seqwire.v1.compute_pb2 import Hello, SessionRequest, SessionResponse
+from seqwire.v1.compute_pb2 import Hello, ServerInfo, SessionRequest, SessionResponse
 
-FIRST_PAUSE_SECONDS = 0.01  # Between attempts to resume. It doubles.
-LAST_PAUSE_SECONDS = 1.0
 EXIT_SECONDS = 1.0  # How long a process that exits waits for its sessions to close.
 
-_Code = grpc.StatusCode
-_REFUSALS = (_Code.UNAUTHENTICATED, _Code.PERMISSION_DENIED)
-# What a network or a proxy makes of a broken connection. Any other status is the server's word.
-_BREAKS = (_Code.UNAVAILABLE, _Code.UNKNOWN, _Code.INTERNAL, _Code.CANCELLED)
+_REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED")
 
 
 class Connection(threading.Thread):
@@ -40,6 +37,7 @@ class Connection(threading.Thread):
         self.opened: Future[None] = Future()
         self.ended: Future[None] = Future()
         self.received_bytes = 0
+        self.server = ServerInfo()
         self._endpoint = endpoint
         self._metadata = endpoint.call_metadata()
         self._outbox = outbox
@@ -47,34 +45,29 @@ class Connection(threading.Thread):
         self._responses = Received()
         self._secret = b""
         self._attempts = itertools.count()
-        self._lease_seconds = 0.0
-        self._connected = False
+        self._retries = Retries(f"the session with {endpoint.address}")
         self._call: Any = None
         self._fault: Exception | None = None
         self._cancelled = threading.Event()
 
     def close(self, seconds: float) -> None:
-        """Let the server finish what is queued, unless it is out of reach or takes longer."""
+        """Let the server finish what is queued, for that long. One that is out of reach is waited
+        for only if a reply is due."""
         self._outbox.end()
-        if self._connected:
-            self.join(seconds)
+        if self._retries.connected or self._outbox.awaited:
+            wait_in_slices(self._has_stopped, seconds)
         self._cancelled.set()
         if self._call is not None:
             self._call.cancel()
         # gRPC cannot close a channel while a write is stuck on it.
-        self.join(seconds + EXIT_SECONDS)
+        wait_in_slices(self._has_stopped, seconds + EXIT_SECONDS)
 
     def run(self) -> None:
         self._outbox.exempt_this_thread()
-        cause, deadline, pause = self._listen(), 0.0, 0.0
-        while self._secret and _is_break(cause):
-            if self._connected:
-                self._connected = False
-                deadline, pause = time.monotonic() + self._lease_seconds, 0.0
-            if self._cancelled.wait(pause) or time.monotonic() >= deadline:
+        while isinstance(cause := self._listen(), grpc.RpcError) and is_break(cause.code().name):
+            pause = None if self._cancelled.is_set() else self._retries.fail(cause.details())
+            if pause is None or self._cancelled.wait(pause):
                 break
-            pause = min(2 * pause or FIRST_PAUSE_SECONDS, LAST_PAUSE_SECONDS)
-            cause = self._listen()
         reason = self._explain(cause)
         reason.__cause__ = cause
         self._pipeline.end(reason)
@@ -82,6 +75,10 @@ class Connection(threading.Thread):
         if not self.opened.done():
             self.opened.set_exception(reason)
         self.ended.set_result(None)
+
+    def _has_stopped(self, seconds: float) -> bool:
+        self.join(seconds)
+        return not self.is_alive()
 
     def _listen(self) -> Exception | None:
         """Open a stream, and receive from it until it ends. Return what ended it."""
@@ -116,8 +113,8 @@ class Connection(threading.Thread):
         return None
 
     def _welcome(self, response: SessionResponse) -> None:
-        self._secret, self._connected = response.secret, True
-        self._lease_seconds = response.welcome.limits.lease_seconds
+        self._secret, self.server = response.secret, response.welcome
+        self._retries.succeed(response.welcome.limits.lease_seconds)
         if not self.opened.done():
             self.opened.set_result(None)
 
@@ -155,18 +152,14 @@ class Connection(threading.Thread):
         address = self._endpoint.address
         details = "the server ended the stream" if cause is None else repr(cause)
         if isinstance(cause, grpc.RpcError):
-            code, details = cause.code(), cause.details() or cause.code().name
+            code, details = cause.code().name, cause.details() or cause.code().name
             if not self.opened.done() and code in _REFUSALS:
                 return AuthenticationError(f"{address} refused the session: {details}")
-            if not self.opened.done() and code == _Code.RESOURCE_EXHAUSTED:
-                return UnavailableError(f"{address} refused the session: {details}", code=code.name)
+            if not self.opened.done() and code == "RESOURCE_EXHAUSTED":
+                return UnavailableError(f"{address} refused the session: {details}", code=code)
         if not self.opened.done():
             return UnavailableError(details)
         return SessionLostError(f"the session with {address} has ended: {details}")
-
-
-def _is_break(cause: Exception | None) -> bool:
-    return isinstance(cause, grpc.RpcError) and cause.code() in _BREAKS
 
 
 @atexit.register

@@ -1,11 +1,13 @@
 """A session with a server, and the handles that live on it."""
 
+import functools
 import itertools
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import grpc
 
@@ -14,13 +16,13 @@ from seqwire._link.connection import Connection
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline, inherited
 from seqwire._link.recorder import Recorder
-from seqwire._link.waiting import Steps
+from seqwire._link.waiting import Steps, wait_for_future
 from seqwire._wire import keep_chunks_on_the_heap
-from seqwire.errors import SessionLostError, UnavailableError
+from seqwire.errors import SessionLostError, UnavailableError, UnsupportedError
 from seqwire.v1.compute_pb2 import Command, Reply, Sync
 
 CLOSE_SECONDS = 10.0  # How long `close` lets the server finish what is queued.
-INTERRUPTED_SECONDS = 0.5  # The same after Ctrl-C, which is enough for a server that is idle.
+HURRIED_SECONDS = 0.5  # The same behind an exception. It is enough for a server that is idle.
 
 _T = TypeVar("_T")
 
@@ -31,6 +33,12 @@ class Traffic(NamedTuple):
     sent_bytes: int
     received_bytes: int
     round_trips: int
+
+
+class LiveStream(Protocol):
+    def abandon(self, why: str) -> None: ...
+    def is_alive(self) -> bool: ...
+    def join(self, timeout: float) -> None: ...
 
 
 class _OnServer:
@@ -58,22 +66,39 @@ class Link(_OnServer):
         self._pid = os.getpid()
         self.profiling = False
         self._channel: grpc.Channel | None = None
+        self.streams: weakref.WeakSet[LiveStream] = weakref.WeakSet()  # On that channel.
         self._opening = threading.Lock()
         self.recorders: dict[object, Recorder] = {}  # By who records.
         self.encoded_calls: dict[object, Any] = {}  # Matrix calls that were checked before.
         self._connection = Connection(endpoint, self.outbox, self._pipeline)
         self._connection.start()
         weakref.finalize(self, self.outbox.end)
-        try:
-            self._connection.opened.result(timeout)
-        except TimeoutError:
+        if not wait_for_future(self._connection.opened, timeout):
             self._connection.close(0)
-            raise UnavailableError("no answer") from None
+            raise UnavailableError("no answer")
+        self._connection.opened.result()
 
     @property
     def traffic(self) -> Traffic:
         received = self._connection.received_bytes
         return Traffic(self.outbox.sent_bytes, received, self._pipeline.round_trips)
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a forked child."""
+        return os.getpid() == self._pid
+
+    @property
+    def revision(self) -> int:
+        """The server's revision of the protocol."""
+        return self._connection.server.revision
+
+    def require_revision(self, revision: int, need: str) -> None:
+        if self.revision < revision:
+            raise UnsupportedError(
+                f"{need} needs a newer server than seqwire {self._connection.server.version}. "
+                f"Upgrade the server at {self.address}"
+            )
 
     @property
     def recorder(self) -> Recorder | None:
@@ -116,19 +141,24 @@ class Link(_OnServer):
 
     def post(self, command: Command) -> None:
         """Queue a command that has one reply, and ignore that. This never waits or raises."""
-        if os.getpid() == self._pid:
+        if self.is_ours:
             self._pipeline.post(command.SerializeToString(), _itself)
 
     def sync(self) -> Steps[None]:
         yield from self.ask(Command(sync=Sync()))
 
+    def drain(self) -> Steps[None]:
+        """As `sync`, unless all that could go wrong has been reported."""
+        if self._pipeline.may_hide_failure():
+            yield from self.sync()
+
     def channel(self) -> grpc.Channel:
         """A connection for calls beside the session's own stream. It closes with the session."""
-        self._check_process()
+        self.check_process()
         with self._opening:
             if self._channel is None:
-                channel = self._channel = self.endpoint.open_channel()
-                self.after_end(channel.close)
+                self._channel = self.endpoint.open_channel()
+                self.after_end(functools.partial(_close_channel, self._channel, self.streams))
         if self._connection.ended.done():
             raise SessionLostError("the session has ended")
         return self._channel
@@ -137,24 +167,35 @@ class Link(_OnServer):
         """Run `action` once the session has ended. `close` waits for it."""
         self._connection.ended.add_done_callback(lambda _: action())
 
-    def close(self, interrupted: bool = False) -> None:
-        if os.getpid() != self._pid:
+    def close(self, hurried: bool = False) -> None:
+        if not self.is_ours:
             return  # The session is the parent's.
-        self._pipeline.refuse_more(SessionLostError("the session is closed"))
-        self._connection.close(INTERRUPTED_SECONDS if interrupted else CLOSE_SECONDS)
+        self._pipeline.close()
+        self._connection.close(HURRIED_SECONDS if hurried else CLOSE_SECONDS)
 
     def _submit(
         self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None
     ) -> None:
         """Every command but a free passes through here, on the thread that issued it."""
-        self._check_process()
+        self.check_process()
         if self.recorders and tail is None and (recorder := self.recorder):
             command = recorder.divert(command)
         self._pipeline.submit(command, answer, tail)
 
-    def _check_process(self) -> None:
+    def check_process(self) -> None:
         if os.getpid() != self._pid:
             raise inherited()
+
+
+def _close_channel(channel: grpc.Channel, streams: "weakref.WeakSet[LiveStream]") -> None:
+    """Give its streams a moment to tell the server, which would keep them for a lease."""
+    open_streams, deadline = list(streams), time.monotonic() + HURRIED_SECONDS
+    for stream in open_streams:
+        stream.abandon("the session has ended")
+    for stream in open_streams:
+        if stream.is_alive():
+            stream.join(max(0, deadline - time.monotonic()))
+    channel.close()
 
 
 def _itself(reply: Reply) -> Reply:

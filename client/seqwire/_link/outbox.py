@@ -1,12 +1,14 @@
 """The queue of commands that wait to be sent."""
 
 import contextlib
+import functools
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from queue import Empty, SimpleQueue
 
 from seqwire._framing import header, integer_tag, join, varint
+from seqwire._link.waiting import wait_in_slices
 from seqwire._receipts import Kept
 from seqwire._wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
@@ -25,10 +27,15 @@ class Outbox:
 
     Commands gather in the open batch until it is sealed: numbered, and joined into a request.
     A request that has been sent is kept until the server confirms it.
+
+    Attributes:
+        awaited: the commands whose replies have not come. The request that closes the session
+            waits for those, since a closed session could not send them again after a cut.
     """
 
     def __init__(self) -> None:
         self.sent_bytes = 0
+        self.awaited: Sized = ()
         self._lock = threading.Lock()
         self._room = threading.Condition(self._lock)
         self._open: list[bytes | memoryview] = []
@@ -54,7 +61,7 @@ class Outbox:
         if self._sealed and threading.get_ident() != self._exempt:
             self._ring()  # Ctrl-C may have kept `put` from it.
             with self._room:
-                self._room.wait_for(lambda: self._abandoned or not self._sealed)
+                wait_in_slices(functools.partial(self._room.wait_for, self._has_room))
 
     def exempt_this_thread(self) -> None:
         """It brings the receipts that make room, so a callback on it must not wait for them."""
@@ -84,6 +91,10 @@ class Outbox:
         """Close the session after what is queued. Safe in a finaliser."""
         self._ended = True
         self._ring()
+
+    def replies_have_come(self) -> None:
+        if self._ended:
+            self._ring()
 
     def abandon(self) -> None:
         """The session is gone: release every thread that waits here."""
@@ -166,7 +177,7 @@ class Outbox:
             while not self._bell.empty():
                 self._bell.get()
             self._add_frees()
-            if not self._sealed and self._ended:
+            if not self._sealed and self._may_close():
                 self._open.append(_CLOSE)
                 self._closed = True
             if not self._sealed and self._open:
@@ -177,14 +188,20 @@ class Outbox:
             self._room.notify_all()
             return request
 
+    def _has_room(self) -> bool:
+        return self._abandoned or not self._sealed
+
+    def _may_close(self) -> bool:
+        return self._ended and not self.awaited
+
     def _may_send(self) -> bool:
         return self._kept.has_room() and not self._closed
 
     def _sleep(self, stream: int) -> None:
         """Wait until there may be something to do."""
         self._asleep = True
-        has_batch = (self._open or self._sealed or self._frees or self._ended) and self._may_send()
-        if not (has_batch or self._receipt) and stream == self._stream:
+        has_batch = self._open or self._sealed or self._frees or self._may_close()
+        if not ((has_batch and self._may_send()) or self._receipt) and stream == self._stream:
             self._bell.get()
         self._asleep = False
 

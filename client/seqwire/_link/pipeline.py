@@ -10,6 +10,7 @@ is acknowledged it has the error from its next command of any kind.
 import copy
 import functools
 import itertools
+import logging
 import os
 import threading
 import weakref
@@ -18,16 +19,19 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from seqwire._link.outbox import Outbox
-from seqwire._link.waiting import arrival
+from seqwire._link.waiting import arrival, wait_for_future
 from seqwire._wire import decode_error
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1.compute_pb2 import Acknowledge, Command, Reply
+
+log = logging.getLogger("seqwire")
 
 _T = TypeVar("_T")
 
 # Takes each reply to a command in turn, and returns the result once that is whole. The bytes of a
 # long read chunk come beside their reply, as a second argument.
 Collector = Callable[..., _T | None]
+_Failure = Reply | SeqwireError  # A command's, or the end of the session.
 
 
 def inherited() -> SessionLostError:
@@ -65,17 +69,17 @@ class _TaskLocal:
 class Answer(Future[_T]):
     """A future that reports when somebody has seen its failure."""
 
-    def __init__(self, collect: Collector[_T], on_heard: Callable[[Reply], None]) -> None:
+    def __init__(self, collect: Collector[_T], on_heard: Callable[[_Failure], None]) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()  # A command cannot be called back.
         self.collect = collect
         self.private = False  # Only its caller has it, so no callback of the user's is on it.
         self._on_heard = on_heard
-        self._failure: Reply | None = None
+        self._failure: _Failure | None = None
 
-    def fail(self, failure: Reply) -> None:
+    def fail(self, failure: _Failure) -> None:
         self._failure = failure
-        self.set_exception(decode_error(failure.failure))
+        self.set_exception(decode_error(failure.failure) if isinstance(failure, Reply) else failure)
 
     def disown(self) -> None:
         """Fail in a forked child, without the parent's callbacks, waiters and lock."""
@@ -83,7 +87,8 @@ class Answer(Future[_T]):
         self.set_exception(inherited())
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        error = super().exception(timeout)
+        wait_for_future(self, timeout)
+        error = super().exception(0)
         if self._failure is not None:
             self._on_heard(self._failure)
         return error
@@ -106,12 +111,22 @@ class Pipeline:
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
         self._waiting: dict[int, Answer[Any]] = {}
+        outbox.awaited = self._waiting
+        self._last_id = self._answered_id = 0
         self._local: _Local | _TaskLocal = _Local()
         self._may_block = True
         self._callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
         self._unacknowledged: Reply | None = None
         self._ended: SeqwireError | None = None
+        self._end_is_known = False
         _pipelines.add(self)
+
+    def may_hide_failure(self) -> bool:
+        """Whether a command has failed, or still could, that nobody was told of."""
+        with self._lock:
+            caller = self._local.caller
+            failed = self._unacknowledged or (caller and caller.unheard)
+            return not self._end_is_known and (bool(failed) or self._last_id > self._answered_id)
 
     def new_answer(self, collect: Collector[_T]) -> Answer[_T]:
         if self._may_block:
@@ -130,11 +145,12 @@ class Pipeline:
             self._outbox.wait_for_room()
         with self._lock:
             if self._ended is not None:
+                self._end_is_known = True
                 raise copy.copy(self._ended) from self._ended.__cause__
             caller = self._local.caller or self._new_caller()
             failure = caller.unheard = caller.unheard or self._unacknowledged
             if failure is None:
-                number = caller.last_id = next(self._ids)
+                number = caller.last_id = self._last_id = next(self._ids)
                 if answer is not None:
                     self._waiting[number] = answer
                     self.round_trips += 1
@@ -165,33 +181,46 @@ class Pipeline:
     def receive(self, reply: Reply, *tail: memoryview) -> None:
         if reply.HasField("failure"):
             with self._lock:
-                self._unacknowledged = reply
+                self._unacknowledged, self._answered_id = reply, self._last_id
                 for caller in self._callers:
                     if caller.last_id >= reply.command_id:
                         caller.unheard = reply
-                skipped, self._waiting = self._waiting, {}
-            for answer in skipped.values():
+                skipped = list(self._waiting.values())
+                self._waiting.clear()
+            for answer in skipped:
                 answer.fail(reply)
         elif (result := self._waiting[reply.command_id].collect(reply, *tail)) is not None:
+            self._answered_id = reply.command_id
             self._waiting.pop(reply.command_id).set_result(result)
+        if not self._waiting:
+            self._outbox.replies_have_come()
 
-    def refuse_more(self, reason: SeqwireError) -> None:
+    def close(self) -> None:
+        """Refuse further commands."""
         with self._lock:
-            self._ended = self._ended or reason
+            self._ended = self._ended or SessionLostError("the session is closed")
+            self._end_is_known = True
 
     def end(self, reason: SeqwireError) -> None:
         """No more replies will come."""
-        self.refuse_more(reason)
+        with self._lock:
+            self._ended = self._ended or reason
+        if failure := self._unacknowledged:
+            error = decode_error(failure.failure)
+            log.warning("a seqwire session ended with a failure that was never raised: %s", error)
         while self._waiting:
-            self._waiting.popitem()[1].set_exception(reason)
+            self._waiting.popitem()[1].fail(reason)
 
     def disown(self) -> None:
         """This is a forked child: no reply will come, and a lock's holder may be gone."""
-        self._lock, self._unacknowledged = threading.Lock(), None
+        self._lock, self._unacknowledged, self._end_is_known = threading.Lock(), None, True
         while self._waiting:
             self._waiting.popitem()[1].disown()
 
-    def _heard(self, failure: Reply, asker: _Caller | None = None) -> None:
+    def _heard(self, failure: _Failure, asker: _Caller | None = None) -> None:
+        if isinstance(failure, SeqwireError):
+            self._end_is_known = True
+            return
         with self._lock:
             if self._unacknowledged is failure:
                 self._unacknowledged = None

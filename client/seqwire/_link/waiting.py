@@ -4,34 +4,86 @@ Such a method is a generator. It yields each future that it needs, and is sent t
 """
 
 import functools
+import math
+import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+
+from seqwire._mode import Awaited, Blocking, HasMode
+from seqwire._rules.checks import operation
 
 _T = TypeVar("_T")
-_Self = TypeVar("_Self")
+_T_co = TypeVar("_T_co", covariant=True)
 _P = ParamSpec("_P")
 
 Steps: TypeAlias = Generator[Future[Any], Any, _T]
 
+# On Windows, Ctrl-C does not end a wait for a lock. Python sees it between waits of this length.
+SLICE_SECONDS = 0.1
 
-def waits(
-    method: Callable[Concatenate[_Self, _P], Steps[_T]],
-) -> Callable[Concatenate[_Self, _P], _T]:
-    """The method returns its result, or in a session of `seqwire.aio` an awaitable of that."""
 
-    @functools.wraps(method)
-    def run(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> Any:
-        finish = finish_later if self._link.for_asyncio else finish_now
-        return finish(method(self, *args, **kwargs))
+class Waiting(Protocol[_P, _T_co]):
+    """The type of a method that waits."""
 
-    return run
+    @overload
+    def __get__(
+        self, instance: HasMode[Awaited], owner: type
+    ) -> Callable[_P, Coroutine[Any, Any, _T_co]]: ...
+    @overload
+    def __get__(self, instance: HasMode[Blocking], owner: type) -> Callable[_P, _T_co]: ...
+    @overload
+    def __get__(self, instance: None, owner: type) -> Callable[Concatenate[Any, _P], _T_co]: ...
+
+
+class _Decorator(Protocol):
+    def __call__(self, method: Callable[Concatenate[Any, _P], Steps[_T]]) -> Waiting[_P, _T]: ...
+
+
+def waits(name: str = "") -> _Decorator:
+    """The method returns its result, or in a session of `seqwire.aio` an awaitable of that.
+
+    `name` is the operation, for errors. Annotations must be postponed in the method's module.
+    """
+
+    def decorate(method: Callable[..., Steps[Any]]) -> Any:
+        @functools.wraps(method)
+        def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            finish = finish_later if self._link.for_asyncio else finish_now
+            return finish(method(self, *args, **kwargs))
+
+        # Show the result to `help` and `get_type_hints`, in place of the generator.
+        method.__annotations__["return"] = method.__annotations__["return"][len("Steps[") : -1]
+        run.__annotations__ = method.__annotations__
+        return operation(name)(run)
+
+    return decorate
 
 
 def is_interruption(error: object) -> bool:
     """Whether Ctrl-C or a task's cancellation raised it, so that no long wait may follow."""
     ordinary = Exception, SystemExit, GeneratorExit
     return isinstance(error, BaseException) and not isinstance(error, ordinary)
+
+
+def wait_in_slices(wait: Callable[[float], object], seconds: float | None = None) -> bool:
+    """Call `wait` with short timeouts until it returns true, or for that long. Return which."""
+    deadline = math.inf if seconds is None else time.monotonic() + seconds
+    while not wait(max(0, min(SLICE_SECONDS, deadline - time.monotonic()))):
+        if time.monotonic() >= deadline:
+            return False
+    return True
+
+
+def wait_for_future(future: Future[Any], seconds: float | None = None) -> bool:
+    def wait(timeout: float) -> bool:
+        try:
+            Future.exception(future, timeout)
+        except TimeoutError:
+            return False
+        return True
+
+    return wait_in_slices(wait, seconds)
 
 
 def finish_now(steps: Steps[_T]) -> _T:
@@ -41,6 +93,8 @@ def finish_now(steps: Steps[_T]) -> _T:
             future = _resume(steps, future)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
+    finally:
+        steps.close()  # After Ctrl-C, it may have a file to remove.
 
 
 def finish_later(steps: Steps[_T]) -> Coroutine[Any, Any, _T]:
@@ -68,6 +122,8 @@ async def _follow(steps: Steps[_T], future: Future[Any]) -> _T:
             future = _resume(steps, future)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
+    finally:
+        steps.close()
 
 
 async def _at_once(value: _T) -> _T:

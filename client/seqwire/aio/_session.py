@@ -1,38 +1,38 @@
 """Sessions whose waits are awaited."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
+import inspect
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, ParamSpec, Self, TypeVar
-
-import grpc
+from typing import Any, ParamSpec, Self, TypeVar, get_type_hints
 
 import seqwire
 from seqwire import _checkpoint, _profile
 from seqwire._link import Link
 from seqwire._link.waiting import arrival, finish_later, is_interruption
+from seqwire._mode import Awaited, Later
 from seqwire._part import Part
 from seqwire._rules.checks import operation
 from seqwire.aio._opening import Opening
-from seqwire.aio._recognize import Recognition
-from seqwire.errors import SessionLostError
+from seqwire.aio._recognize import Recognition, Streams
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class Session(seqwire.Session):
+class Session(seqwire.Session[Awaited]):
     """A `seqwire.Session` whose methods that wait, and those of all that is made in it, return
     awaitables. Tasks may share it, and each hears of a failure that cost it commands."""
 
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         link.serve_asyncio(_task_or_thread)
-        self._channel: grpc.aio.Channel | None = None
-        self._closed = False
+        self._streams = Streams(link.endpoint)
 
     def __enter__(self) -> Self:
         raise TypeError("use `async with` on a session of seqwire.aio")
@@ -41,11 +41,21 @@ class Session(seqwire.Session):
         return self
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        await self._close(is_interruption(error))
+        try:
+            if error is None:
+                await finish_later(self._link.drain())
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            await self._close(hurried=error is not None)
+
+    def profile(self) -> contextlib.AbstractAsyncContextManager[seqwire.Profile]:  # type: ignore[override]
+        """Measure each operation of the session during an `async with` block."""
+        return self._profiling()
 
     @contextlib.asynccontextmanager
-    async def profile(self) -> AsyncIterator[seqwire.Profile]:  # type: ignore[override]
-        """Measure each operation of the session during an `async with` block."""
+    async def _profiling(self) -> AsyncIterator[seqwire.Profile]:
         profile = _profile.start(self._link)
         try:
             yield profile
@@ -56,21 +66,16 @@ class Session(seqwire.Session):
 
     def recognize(self, model: str) -> Opening[Recognition]:  # type: ignore[override]
         """Open a stream to one of the models that the server has loaded."""
-        if self._closed:
-            raise SessionLostError("the session is closed")
-        endpoint = self._link.endpoint
-        channel = self._channel = self._channel or endpoint.open_aio_channel()
-        return Opening(lambda: Recognition._open(channel, endpoint, model))
+        self._streams.check_open()
+        return Opening(lambda: self._streams.open(model))
 
     async def close(self) -> None:  # type: ignore[override]
         """Free all that the session holds, and end its streams."""
-        await self._close(interrupted=False)
+        await self._close(hurried=False)
 
-    async def _close(self, interrupted: bool) -> None:
-        self._closed = True
-        if self._channel is not None:
-            await self._channel.close()
-        await arrival(closing := _in_background(lambda: self._link.close(interrupted)))
+    async def _close(self, hurried: bool) -> None:
+        await self._streams.close()
+        await arrival(closing := _in_background(lambda: self._link.close(hurried)))
         closing.result()
 
 
@@ -120,6 +125,9 @@ def _opener(blocking: Callable[_P, seqwire.Session]) -> Callable[_P, Opening[Ses
         return _SessionOpening(open_it)
 
     begin.__name__, begin.__doc__ = blocking.__name__, blocking.__doc__
+    signature = inspect.signature(blocking, eval_str=True)
+    vars(begin)["__signature__"] = signature.replace(return_annotation=Opening[Session])
+    begin.__annotations__ = get_type_hints(blocking) | {"return": Opening[Session]}
     return begin
 
 
@@ -130,12 +138,12 @@ local = _opener(seqwire.local)
 @operation("save")
 def save(
     path: str | os.PathLike[str], *, metadata: Mapping[str, Any] | None = None, **parts: Part
-) -> Awaitable[None]:
+) -> Later[None]:
     """As `seqwire.save`. The parts are saved as they are at this call."""
     return finish_later(_checkpoint.saving(path, metadata, parts))
 
 
 @operation("load")
-def load(path: str | os.PathLike[str], **parts: Part) -> Awaitable[dict[str, Any]]:
+def load(path: str | os.PathLike[str], **parts: Part) -> Later[dict[str, Any]]:
     """As `seqwire.load`."""
     return finish_later(_checkpoint.loading(path, parts))
