@@ -5,7 +5,7 @@ import textwrap
 from processes import run_python
 
 PRELUDE = """
-import seqwire, seqwire.torch, torch
+import contextlib, torch, seqwire, seqwire.torch
 
 def epoch(work):
     return list(torch.utils.data.DataLoader(
@@ -17,8 +17,8 @@ def epoch(work):
 
 def printed(server, script):
     program = PRELUDE + textwrap.dedent(script)
-    done = run_python("-c", program, env={"SEQWIRE_ADDRESS": server.address})
-    assert done.returncode == 0, done.stderr
+    done = run_python("-W", "ignore", "-c", program, env={"SEQWIRE_ADDRESS": server.address})
+    assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()
 
 
@@ -61,3 +61,53 @@ def test_the_parents_session_survives_whatever_its_workers_do(server):
             print(epoch(work), total.item())
     """
     assert printed(server, script) == ["[0, 1] 1", "[True, True] 2", "[5, 6] 3"]
+
+
+def test_forks_beside_a_busy_session_are_silent_and_none_fails(server):
+    script = """
+        import os, threading
+
+        gpu, done = seqwire.connect(), threading.Event()
+        total, reads = gpu.tensor(0), 0
+
+        def keep_busy():
+            global total, reads
+            while not done.is_set():
+                total += 1
+                reads = total.item()
+
+        busy = threading.Thread(target=keep_busy)
+        busy.start()
+        statuses = set()
+        for n in range(150):
+            if (child := os.fork()) == 0:
+                with seqwire.connect() if n % 10 == 0 else contextlib.nullcontext() as own:
+                    wrong = own is not None and own.tensor(n).item() != n
+                os._exit(wrong)
+            statuses.add(os.waitpid(child, 0)[1])
+        done.set()
+        busy.join()
+        print(statuses, total.item() == reads > 0, "GRPC_ENABLE_FORK_SUPPORT" in os.environ)
+    """
+    assert printed(server, script) == ["{0} True False"]
+
+
+def test_a_worker_of_a_worker_has_a_session_too_and_so_does_asyncio(server):
+    script = """
+        import asyncio, os
+        from seqwire import aio
+
+        async def ask(n):
+            async with aio.connect() as own:
+                return await own.tensor(n).item()
+
+        def nested(n):
+            with seqwire.connect() as own:
+                if (child := os.fork()) == 0:
+                    os._exit(asyncio.run(ask(n + 7)))
+                return own.tensor(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])).item()
+
+        with seqwire.connect():
+            print(epoch(nested))
+    """
+    assert printed(server, script) == ["[7, 8]"]

@@ -6,6 +6,7 @@ Start with `connect` or `local`. The names listed here are the public API.
 import importlib
 from typing import TYPE_CHECKING
 
+from seqwire import _fork  # noqa: F401 (it must be the first to import grpc)
 from seqwire._connect import connect, local
 from seqwire._profile import OperationProfile, Profile
 from seqwire._program import Program
@@ -37,8 +38,9 @@ if TYPE_CHECKING:
         Vector,
     )
     from seqwire._optimizers import Adam, Optimizer, Sgd
-    from seqwire._recognize import Recognition, Transcript
+    from seqwire._recognize import Recognition
     from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
+    from seqwire._transcript import Transcript
 
 # These load when one of their names is first used, which keeps this import quick.
 _DEFERRED = (

@@ -8,46 +8,43 @@ from os import PathLike
 import grpc
 
 from seqwire._address import asks_for_tls, malformed, to_target
+from seqwire._fork import usable_grpc
 from seqwire._rules.checks import invalid
 from seqwire._wire import DEFAULT_ADDRESS, READ_WINDOW_BYTES, TOKEN_PATTERN, channel_options
 
 File = str | PathLike[str]
+Pems = tuple[bytes | None, bytes | None, bytes | None]  # The authority, key and certificate.
 
 _OPTIONS = (
     *channel_options(READ_WINDOW_BYTES),
     ("grpc.enable_http_proxy", 0),  # $http_proxy would capture even loopback calls.
     ("grpc.use_local_subchannel_pool", 1),  # No other session's connection, nor its back-off.
+    ("grpc.initial_reconnect_backoff_ms", 100),  # gRPC's own grows from 1 s to 120 s.
+    ("grpc.max_reconnect_backoff_ms", 1000),
 )
 
 
 class Endpoint:
-    """A server's address, and the credentials for it.
-
-    Attributes:
-        may_return: whether a lost connection is worth retrying. False for the private server of
-            `local`, whose socket closes only when it exits.
-    """
+    """A server's address, and the credentials for it. Without `pems` there is no TLS."""
 
     def __init__(
-        self,
-        address: str,
-        metadata: tuple[tuple[str, str], ...] = (),
-        credentials: grpc.ChannelCredentials | None = None,
-        *,
-        may_return: bool = True,
+        self, address: str, metadata: tuple[tuple[str, str], ...] = (), pems: Pems | None = None
     ) -> None:
-        self.address, self.metadata, self.credentials = address, metadata, credentials
-        self.may_return = may_return
+        self.address, self.metadata, self.pems = address, metadata, pems
 
     def open_channel(self) -> grpc.Channel:
-        if self.credentials is None:
-            return grpc.insecure_channel(self.address, _OPTIONS)
-        return grpc.secure_channel(self.address, self.credentials, _OPTIONS)
+        with usable_grpc():
+            if self.pems is None:
+                return grpc.insecure_channel(self.address, _OPTIONS)
+            credentials = grpc.ssl_channel_credentials(*self.pems)
+            return grpc.secure_channel(self.address, credentials, _OPTIONS)
 
     def open_aio_channel(self) -> "grpc.aio.Channel":
-        if self.credentials is None:
-            return grpc.aio.insecure_channel(self.address, _OPTIONS)
-        return grpc.aio.secure_channel(self.address, self.credentials, _OPTIONS)
+        with usable_grpc():
+            if self.pems is None:
+                return grpc.aio.insecure_channel(self.address, _OPTIONS)
+            credentials = grpc.ssl_channel_credentials(*self.pems)
+            return grpc.aio.secure_channel(self.address, credentials, _OPTIONS)
 
     def call_metadata(self) -> tuple[tuple[str, str], ...]:
         """With a new key by which a proxy can route."""
@@ -76,11 +73,11 @@ def find_endpoint(
         if tls is False:
             raise invalid("tls", False, f"True or None, since the address is {address!r}")
         tls = True
-    credentials = _credentials(tls, {"ca": ca, "cert": cert, "key": key})
-    return Endpoint(to_target(argument, address, tls=bool(credentials)), metadata, credentials)
+    pems = _read_pems(tls, {"ca": ca, "cert": cert, "key": key})
+    return Endpoint(to_target(argument, address, tls=pems is not None), metadata, pems)
 
 
-def _credentials(tls: bool | None, files: dict[str, File | None]) -> grpc.ChannelCredentials | None:
+def _read_pems(tls: bool | None, files: dict[str, File | None]) -> Pems | None:
     if tls is False:
         if any(files.values()):
             raise invalid("tls", False, "True or None, since certificates are given")
@@ -93,7 +90,7 @@ def _credentials(tls: bool | None, files: dict[str, File | None]) -> grpc.Channe
     if bool(files["cert"]) != bool(files["key"]):
         raise invalid("key" if files["cert"] else "cert", "missing", "both cert and key, or none")
     pem = {name: read_pem(name, path) if path else None for name, path in files.items()}
-    return grpc.ssl_channel_credentials(pem["ca"], pem["key"], pem["cert"])
+    return pem["ca"], pem["key"], pem["cert"]
 
 
 def read_pem(argument: str, path: File) -> bytes:

@@ -1,0 +1,96 @@
+"""Using gRPC in a process that forks, as one with a DataLoader does.
+
+gRPC's fork handlers are for processes with no call under way, and a session is one long call. With
+one open they print a line for each fork, and now and then abort the child or hang the parent. So
+gRPC is started without them. A child then inherits a library whose threads are gone and whose
+locks may be held. Before it opens a channel it loads a second copy, and never calls the first.
+
+Import this module before `grpc`.
+"""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+
+_SWITCH = "GRPC_ENABLE_FORK_SUPPORT"
+_EXTENSION = "grpc._cython.cygrpc"
+
+
+def _find_extension() -> str | None:
+    """The file that holds all of gRPC, as in its Linux wheels. Other builds link to a shared
+    library, of which a process has only one copy. They keep their fork handlers."""
+    package = importlib.util.find_spec("grpc") if sys.platform == "linux" else None
+    folders = (package and package.submodule_search_locations) or ()
+    spec = PathFinder.find_spec(_EXTENSION, [f"{folder}/_cython" for folder in folders])
+    if spec is None or spec.origin is None:
+        return None
+    with open(spec.origin, "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
+        return None if b"libgrpc.so" in file.read(1 << 20) else spec.origin
+
+
+_extension = _find_extension()
+_owner = os.getpid()  # The process that loaded the present copy.
+_lock = threading.Lock()
+_inherited: list[object] = []  # Collecting these modules would call into the parent's copy.
+
+
+@contextlib.contextmanager
+def usable_grpc() -> Iterator[None]:
+    """Import gRPC, and make channels and their credentials, within this block.
+
+    Some versions read their switch on import, and some at the first channel. It is set for no
+    longer, so that other programs do not inherit it.
+    """
+    with _lock, contextlib.ExitStack() as stack:
+        if _extension and _SWITCH not in os.environ:
+            os.environ[_SWITCH] = "0"
+            stack.callback(os.environ.pop, _SWITCH)
+        if _extension and _owner != os.getpid():
+            _reload(_extension)
+        yield
+
+
+class _Copy:
+    """Finds gRPC's extension in a copy of its file."""
+
+    def __init__(self, original: str) -> None:
+        import shutil
+
+        assert sys.platform == "linux"
+        # It stays open: the loader would take a later file with that number for this one.
+        self._path = f"/proc/self/fd/{os.memfd_create('cygrpc')}"
+        shutil.copyfile(original, self._path)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name != _EXTENSION:
+            return None
+        return importlib.util.spec_from_loader(name, ExtensionFileLoader(name, self._path))
+
+
+def _reload(extension: str) -> None:
+    global _owner
+    finder, names = _Copy(extension), [name for name in sys.modules if name.split(".")[0] == "grpc"]
+    _inherited.extend(map(sys.modules.pop, names))
+    sys.meta_path.insert(0, finder)
+    try:
+        vars(grpc).update(vars(importlib.import_module("grpc")))  # For those who have imported it.
+    finally:
+        sys.meta_path.remove(finder)
+    _owner = os.getpid()
+
+
+def _replace_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_replace_lock)
+
+with usable_grpc():
+    import grpc
