@@ -1,28 +1,28 @@
 """Connectionist temporal classification."""
 
-import array
-import contextlib
+from __future__ import annotations
+
 import dataclasses
 import functools
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from seqwire._host import HostArray, numeric
+from seqwire._ctc_inputs import as_labels, as_scores, layout_doubt
 from seqwire._link.waiting import Steps, waits
+from seqwire._mode import HasMode, Mode
 from seqwire._part import Resource
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, operation
-from seqwire._rules.ctc import REDUCTIONS, CtcSettings, check_labels, check_search
+from seqwire._rules.ctc import REDUCTIONS, CtcSettings, check_search
 from seqwire._session import Session, link_of
 from seqwire._tensor import (
-    Argument,
     Tensor,
     TensorLike,
-    argument,
     as_sizes,
     new_tensor,
     operands,
@@ -34,9 +34,11 @@ from seqwire._wire import encode_settings
 from seqwire.v1 import ctc_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
+_USERS_FRAME = 6  # Seen from a method that a waiting one calls in its first step.
+
 
 @dataclass(frozen=True)
-class CtcResult:
+class CtcResult(HasMode[Mode]):
     """
     Attributes:
         loss: in nats; [batch], or a scalar if reduced. float64 if x is, else float32.
@@ -44,8 +46,8 @@ class CtcResult:
             Zero in the padding and for an impossible alignment. None with `grad=False`.
     """
 
-    loss: Tensor
-    grad: Tensor | None
+    loss: Tensor[Mode]
+    grad: Tensor[Mode] | None
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Alignment:
         return [Span(*run) for run in runs if run[0] != self._blank]
 
 
-class Ctc(Resource):
+class Ctc(Resource[Mode]):
     """A CTC descriptor on the server.
 
     Args:
@@ -118,11 +120,12 @@ class Ctc(Resource):
     """
 
     _settings: CtcSettings
+    _has_warned = False
 
     @operation("create_ctc")
     def __init__(
         self,
-        gpu: Session,
+        gpu: Session[Mode],
         *,
         input: str = "logits",
         blank: int = 0,
@@ -141,9 +144,8 @@ class Ctc(Resource):
         settings = encode_settings(self._settings, pb.CtcSettings)
         self._link.send(Command(create_ctc=pb.CreateCtc(result=self._id, settings=settings)))
 
-    @operation("set_ctc")
-    @waits
-    def set(self, /, **options: Any) -> Steps[Self]:
+    @waits("set_ctc")
+    def set(self, /, **options: Any) -> Steps[Ctc[Mode]]:
         """Change any of the constructor's options. Waits for the server to accept them."""
         for name in options:
             checks.choice("option", name, vars(self._settings))
@@ -158,45 +160,54 @@ class Ctc(Resource):
     def loss(
         self,
         x: TensorLike,
-        labels: "TensorLike | Sequence[TensorLike]",
-        input_lengths: "TensorLike | None" = None,
-        label_lengths: "TensorLike | None" = None,
+        labels: TensorLike | Sequence[TensorLike],
+        input_lengths: TensorLike | None = None,
+        label_lengths: TensorLike | None = None,
         *,
         reduction: str = "none",
         grad: bool = True,
-    ) -> CtcResult:
+    ) -> CtcResult[Mode]:
         """Compute -ln P(labels | x) for each sequence, and its gradient.
 
         Args:
-            x: [frames, batch, classes]. The padding may hold anything.
+            x: [frames, batch, classes], in whose padding anything may stand; a list of
+                [frames, classes] arrays that differ in length; or one such array.
             labels: classes other than the blank. A sequence for each of the batch; or, with
                 `label_lengths`, all of them end to end, or [batch, longest] with any padding.
             input_lengths: [batch], each 0 to frames. Default: all frames.
             reduction: "none", "sum", or "mean": each loss over its number of labels, averaged.
         """
         checks.choice("reduction", reduction, REDUCTIONS)
-        scores, lengths, _, batch = self._scores(x, input_lengths)
-        targets, counts = self._labels(labels, label_lengths, batch)
-        shape = (batch,) if reduction == "none" else ()
-        loss = new_tensor(self._link, shape, checks.sum_dtype(scores.dtype))
+        scores = as_scores(self._link, self._settings, x, input_lengths)
+        targets, counts = as_labels(
+            self._link, labels, label_lengths, scores.batch, scores.is_single
+        )
+        shape = (scores.batch,) if reduction == "none" else ()
+        loss = new_tensor(self._link, shape, checks.sum_dtype(scores.x.dtype))
         wanted = checks.flag("grad", grad)
-        gradient = new_tensor(self._link, scores.shape, scores.dtype) if wanted else None
+        gradient = new_tensor(self._link, scores.x.shape, scores.x.dtype) if wanted else None
         command = pb.CtcLoss(
             ctc=self._id,
             reduction=REDUCTION_NAMES.number(reduction),
             result_loss=loss._id,
             result_grad=0 if gradient is None else gradient._id,
-            **operands(x=scores, labels=targets, input_lengths=lengths, label_lengths=counts),
+            **operands(
+                x=scores.x, labels=targets, input_lengths=scores.lengths, label_lengths=counts
+            ),
         )
         self._link.send(Command(ctc_loss=command))
+        if scores.is_single:
+            loss = loss.reshape(())
+            gradient = (
+                None if gradient is None else gradient.reshape(scores.frames, scores.x.shape[2])
+            )
         return CtcResult(loss, gradient)
 
-    @operation("ctc_decode")
-    @waits
+    @waits("ctc_decode")
     def decode(
         self,
         x: TensorLike,
-        input_lengths: "TensorLike | None" = None,
+        input_lengths: TensorLike | None = None,
         *,
         beam: int = 1,
         nbest: int = 1,
@@ -210,7 +221,9 @@ class Ctc(Resource):
         Returns a list for each sequence, best first. A search leaves out those of probability 0.
         """
         beam, nbest = check_search(beam, nbest)
-        scores, lengths, frames, batch = self._scores(x, input_lengths)
+        scores = as_scores(self._link, self._settings, x, input_lengths)
+        self._warn_once(layout_doubt(self._settings, x, scores))
+        frames, batch = scores.frames, scores.batch
         labels = new_tensor(self._link, (batch, nbest, frames), "int32")
         starts = new_tensor(self._link, (batch, nbest, frames), "int32")
         totals = new_tensor(self._link, (batch, nbest), "float64")
@@ -221,11 +234,11 @@ class Ctc(Resource):
             result_labels=labels._id,
             result_frames=starts._id,
             result_scores=totals._id,
-            **operands(x=scores, input_lengths=lengths),
+            **operands(x=scores.x, input_lengths=scores.lengths),
         )
         self._link.send(Command(ctc_decode=command))
         arrays = yield from read_all([labels, totals, starts])
-        return [
+        hypotheses = [
             [
                 Hypothesis(found[found >= 0].tolist(), float(score), at[at >= 0].tolist())
                 for found, score, at in zip(*sequence, strict=True)
@@ -233,22 +246,23 @@ class Ctc(Resource):
             ]
             for sequence in zip(*arrays, strict=True)
         ]
+        return hypotheses[0] if scores.is_single else hypotheses  # type: ignore[return-value]
 
-    @operation("ctc_align")
-    @waits
+    @waits("ctc_align")
     def align(
         self,
         x: TensorLike,
-        labels: "TensorLike | Sequence[TensorLike]",
-        input_lengths: "TensorLike | None" = None,
-        label_lengths: "TensorLike | None" = None,
+        labels: TensorLike | Sequence[TensorLike],
+        input_lengths: TensorLike | None = None,
+        label_lengths: TensorLike | None = None,
     ) -> Steps[list[Alignment]]:
         """Find each sequence's best path through its labels. Waits for the result.
 
         The arguments are those of `loss`.
         """
-        scores, lengths, frames, batch = self._scores(x, input_lengths)
-        targets, counts = self._labels(labels, label_lengths, batch)
+        scores = as_scores(self._link, self._settings, x, input_lengths)
+        frames, batch = scores.frames, scores.batch
+        targets, counts = as_labels(self._link, labels, label_lengths, batch, scores.is_single)
         path = new_tensor(self._link, (batch, frames), "int32")
         by_frame = new_tensor(self._link, (batch, frames), "float64")
         totals = new_tensor(self._link, (batch,), "float64")
@@ -257,28 +271,31 @@ class Ctc(Resource):
             result_path=path._id,
             result_frame_scores=by_frame._id,
             result_scores=totals._id,
-            **operands(x=scores, labels=targets, input_lengths=lengths, label_lengths=counts),
+            **operands(
+                x=scores.x, labels=targets, input_lengths=scores.lengths, label_lengths=counts
+            ),
         )
         self._link.send(Command(ctc_align=command))
         arrays = yield from read_all([path, by_frame, totals])
-        return [
+        alignments = [
             Alignment(classes, each, float(score), self._settings.blank)
             for classes, each, score in zip(*arrays, strict=True)
         ]
+        return alignments[0] if scores.is_single else alignments  # type: ignore[return-value]
 
-    @operation("get_ctc_workspace")
-    @waits
+    @waits("get_ctc_workspace")
     def workspace_size(
         self,
         shape: Sequence[int],
-        labels: "TensorLike | Sequence[TensorLike]",
-        input_lengths: "TensorLike | None" = None,
-        label_lengths: "TensorLike | None" = None,
+        labels: TensorLike | Sequence[TensorLike],
+        input_lengths: TensorLike | None = None,
+        label_lengths: TensorLike | None = None,
     ) -> Steps[int]:
         """A bound on the bytes that `loss` needs for such an x, beyond x and its results."""
         x = self._settings.widest(as_sizes("shape", shape))
         lengths = optional(self._link, "input_lengths", input_lengths, "int64")
-        targets, counts = self._labels(labels, label_lengths, self._settings.scores(x, lengths)[1])
+        _, batch = self._settings.scores(x, lengths)
+        targets, counts = as_labels(self._link, labels, label_lengths, batch)
         query = pb.GetCtcWorkspace(
             ctc=self._id,
             shape=x.shape,
@@ -286,64 +303,7 @@ class Ctc(Resource):
         )
         return (yield from self._link.ask(Command(get_ctc_workspace=query))).workspace_bytes
 
-    def _labels(
-        self, labels: object, label_lengths: object, batch: int
-    ) -> tuple[Argument, "Argument | None"]:
-        if _is_ragged(labels, label_lengths):
-            labels, label_lengths = _flatten(labels, label_lengths, batch)
-        targets = argument(self._link, "labels", labels, "int64")
-        counts = optional(self._link, "label_lengths", label_lengths, "int64")
-        check_labels(batch, targets, counts)
-        return targets, counts
-
-    def _scores(
-        self, x: TensorLike, input_lengths: "TensorLike | None"
-    ) -> tuple[Argument, "Argument | None", int, int]:
-        scores = argument(self._link, "x", x, self._settings.dtype or "float")
-        lengths = optional(self._link, "input_lengths", input_lengths, "int64")
-        return scores, lengths, *self._settings.scores(scores, lengths)
-
-
-def _is_ragged(labels: Any, label_lengths: object) -> bool:
-    """Whether `labels` is a list of whole sequences, as opposed to a flat or a padded array."""
-    of_objects = getattr(getattr(labels, "dtype", None), "kind", None) == "O"
-    if not (isinstance(labels, Sequence) or of_objects):
-        return False
-    try:
-        sizes = set(map(len, labels))
-    except TypeError:
-        return False
-    return label_lengths is None or len(sizes) > 1
-
-
-def _flatten(rows: Any, label_lengths: object, batch: int) -> tuple[Any, list[int]]:
-    """Return label sequences end to end, and their lengths."""
-    if len(rows) != batch:
-        raise checks.invalid("len(labels)", len(rows), f"{batch}, as in x")
-    counts = list(map(len, rows))
-    if label_lengths is not None:
-        stated = numeric("label_lengths", label_lengths)
-        if stated.shape != (batch,):
-            raise checks.invalid("label_lengths.shape", stated.shape, str((batch,)))
-        if (wrong := stated != counts).any():
-            n = int(wrong.argmax())
-            raise checks.invalid(f"label_lengths[{n}]", stated[n], f"len(labels[{n}]), {counts[n]}")
-    return _join(rows), counts
-
-
-def _join(rows: Any) -> NDArray[Any]:
-    with contextlib.suppress(TypeError, OverflowError):  # Lists of integers.
-        flat = array.array("q")
-        for row in rows:
-            flat.fromlist(row)
-        return np.asarray(flat)
-    arrays = [numeric(f"labels[{index}]", row) for index, row in enumerate(rows)]
-    with contextlib.suppress(TypeError, ValueError):  # Arrays of integers.
-        if (joined := np.concatenate(arrays, dtype=np.int64, casting="safe")).ndim == 1:
-            return joined
-    checked = []  # Anything else, slowly enough to name the sequence at fault.
-    for index, row in enumerate(arrays):
-        labels = HostArray(name := f"labels[{index}]", row, "int64")
-        checks.matches(name, labels, (len(row),), "int64")
-        checked.append(labels.bytes)
-    return np.concatenate(checked).view("<i8")
+    def _warn_once(self, doubt: str | None) -> None:
+        if doubt and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"{doubt}. If not, give input_lengths", stacklevel=_USERS_FRAME)
