@@ -119,3 +119,36 @@ def test_pickling_says_what_to_do_instead(gpu, duplicate):
     for thing in [gpu, gpu.zeros(2), seqwire.Linear(gpu, 3, 2)]:
         with pytest.raises(TypeError, match="state_dict"):
             duplicate(thing)
+
+
+@pytest.mark.parametrize("symbol", ["+=", "-=", "*=", "/=", "@="])
+def test_an_array_is_updated_in_place_by_a_tensor(gpu, symbol):
+    values, whole = np.array([[1.0, 2], [3, 4]]), np.arange(6.0).reshape(3, 2)
+    expected = whole.copy()
+    exec(f"a {symbol} b", {"a": expected[1:], "b": values})
+    exec(f"a {symbol} b", names := {"a": (view := whole[1:]), "b": gpu.tensor(values)})
+    assert names["a"] is view
+    np.testing.assert_array_equal(whole, expected)
+
+
+def test_so_is_one_of_pytorchs(gpu):
+    total = same = torch.ones(2)
+    for _ in range(20):  # Python rewrites the instructions of a hot loop.
+        total += gpu.tensor([1, 2], "float32")
+    assert (total is same, same.tolist()) == (True, [21, 41])
+
+
+def test_other_operators_keep_their_results(gpu):
+    array, tensor, number = np.ones(2), gpu.tensor(np.ones(2)), 1
+    number += tensor
+    for result in (array + tensor, torch.ones(2) + tensor, number):
+        assert isinstance(result, seqwire.Tensor)
+        assert result.numpy().tolist() == [2, 2]
+    assert (type(np.add(array, tensor)), array.tolist()) == (np.ndarray, [1, 1])
+
+
+@pytest.mark.parametrize("function", [torch.as_tensor, torch.tensor, torch.exp, torch.stack])
+def test_pytorch_is_told_where_the_values_are(gpu, function):
+    tensor = gpu.zeros((2, 3, 4))
+    with pytest.raises(TypeError, match=r"on the server; pass its numpy\(\)"):
+        function([tensor] if function is torch.stack else tensor)

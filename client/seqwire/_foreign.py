@@ -14,7 +14,7 @@ _ON_THE_CPU = "one in this process's main memory: copy it there first, as `.cpu(
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
     """Share the memory where NumPy can. PyTorch's bfloat16 comes as float32."""
-    if _is_torch(value):
+    if is_torch(value):
         if value.device.type != "cpu":
             raise invalid(name, f"a tensor on {value.device}", _ON_THE_CPU)
         value = (value.float() if _is_torch_bfloat16(value) else value).numpy(force=True)
@@ -30,9 +30,9 @@ def bfloat16_bits(value: Any) -> Any:
     return value.view(sys.modules["torch"].uint16) if _is_torch_bfloat16(value) else None
 
 
-def _is_torch(value: object) -> bool:
+def is_torch(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _is_torch_bfloat16(value: Any) -> bool:
-    return _is_torch(value) and value.dtype is sys.modules["torch"].bfloat16
+    return is_torch(value) and value.dtype is sys.modules["torch"].bfloat16

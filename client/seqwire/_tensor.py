@@ -1,19 +1,23 @@
 """Tensors that live on the server."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Number
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from seqwire._augmented import updated
 from seqwire._framing import BULK_BYTES, opening
 from seqwire._host import Download, HostArray
 from seqwire._link import Handle, Link
-from seqwire._link.pipeline import Answer
+from seqwire._link.pipeline import Answer, Collector
 from seqwire._link.waiting import Steps, waits
+from seqwire._mode import HasMode, Mode
 from seqwire._rules import checks, tensors
 from seqwire._rules.checks import MAX_ELEMENTS, Shape, invalid, operation
 from seqwire._rules.layout import Layout
@@ -25,11 +29,12 @@ from seqwire.v1.compute_pb2 import Command
 # for the device.
 MAX_LITERAL_BYTES = 256 << 10
 
-TensorLike: TypeAlias = "Tensor | ArrayLike"
-Argument: TypeAlias = "Tensor | HostArray"
+_READ_IT = "a seqwire tensor's values are on the server; pass its numpy()"
+
+_T = TypeVar("_T")
 
 
-class Tensor:
+class Tensor(HasMode[Mode]):
     """An array on the server, or a view of one. Sessions and operations make them.
 
     Operations are queued and return at once; only reading the values waits. Indexing, `T`,
@@ -84,28 +89,29 @@ class Tensor:
         """
         return self._link.request(*self._read())
 
-    @operation("read")
-    @waits
+    @waits("read")
     def numpy(self) -> Steps[NDArray[Any]]:
         """Wait for the values, and return them as a new array. bfloat16 comes as float32."""
         return self._link.call(*self._read())
 
+    def _fetch_into(self, collect: Collector[_T]) -> Answer[_T]:
+        return self._link.request(Command(read=pb.Read(source=self._operand())), collect)
+
     def _read(self) -> tuple[Command, Download]:
         return Command(read=pb.Read(source=self._operand())), Download(self._shape, self._dtype)
 
-    @operation("read")
-    @waits
+    @waits("read")
     def item(self) -> Steps[Any]:
         """Wait for the only element, and return it as a Python number."""
         if math.prod(self._shape) != 1:
             raise invalid("tensor.shape", self._shape, "exactly one element")
         return (yield from self._link.call(*self._read())).item()
 
-    @waits
+    @waits()
     def _converted(self, convert: Callable[[NDArray[Any]], Any]) -> Steps[Any]:
         return convert((yield from self._link.call(*self._read())))
 
-    def _blocking(self) -> Self:
+    def _blocking(self) -> Tensor:
         if self._link.for_asyncio:
             raise TypeError("this would block the event loop; await the tensor's numpy() or item()")
         return self
@@ -115,6 +121,10 @@ class Tensor:
             raise invalid("copy", False, "True or None, since the values are on the server")
         values = self._blocking().numpy()
         return values if dtype is None else values.astype(dtype, copy=False)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: object, **__: object) -> NoReturn:
+        raise TypeError(f"{getattr(function, '__name__', 'PyTorch')}: {_READ_IT}")
 
     def __float__(self) -> float:
         return float(self._blocking().item())
@@ -139,40 +149,41 @@ class Tensor:
     # Views
 
     @operation("index")
-    def __getitem__(self, key: object) -> "Tensor":
+    def __getitem__(self, key: object) -> Tensor[Mode]:
         return self._view(self._place.select(key))
 
     def __len__(self) -> int:
         if not self._shape:
-            raise TypeError("a tensor with no axes has no length")
+            # This is also how `torch.as_tensor` ends, having taken the tensor for nested lists.
+            raise TypeError(f"a tensor with no axes has no length. For other libraries: {_READ_IT}")
         return self._shape[0]
 
-    def __iter__(self) -> Iterator["Tensor"]:
+    def __iter__(self) -> Iterator[Tensor[Mode]]:
         return (self[index] for index in range(len(self)))
 
     @property
-    def T(self) -> "Tensor":  # noqa: N802
+    def T(self) -> Tensor[Mode]:  # noqa: N802
         """A view with the axes reversed."""
         return self.permute(tuple(reversed(range(self.ndim))))
 
     @operation("permute")
-    def permute(self, *axes: int | Sequence[int]) -> "Tensor":
+    def permute(self, *axes: int | Sequence[int]) -> Tensor[Mode]:
         """A view whose axis i is this tensor's `axes[i]`."""
         return self._view(self._place.permute(as_sizes("axes", *axes)))
 
     @operation("reshape")
-    def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor[Mode]:
         """A view of another shape, in which one size may be -1. Raises where it would copy."""
         return self._view(self._place.reshape(as_sizes("shape", *shape)))
 
     # Copies
 
-    def contiguous(self) -> "Tensor":
+    def contiguous(self) -> Tensor[Mode]:
         """A new, dense tensor with the same values. It always copies."""
         return self.astype(self._dtype)
 
     @operation("cast")
-    def astype(self, dtype: DTypeLike) -> "Tensor":
+    def astype(self, dtype: DTypeLike) -> Tensor[Mode]:
         """A new tensor of another type. Floats become integers by rounding towards zero."""
         result = new_tensor(self._link, self._shape, checks.dtype_name(dtype))
         cast = pb.Cast(result=result._id, source=self._operand(), dtype=DTYPES.number(result.dtype))
@@ -192,53 +203,58 @@ class Tensor:
 
     # Arithmetic
 
-    def __add__(self, other: TensorLike) -> "Tensor":
+    def __add__(self, other: TensorLike) -> Tensor[Mode]:
         return self._arithmetic("add", self, other)
 
-    def __radd__(self, other: TensorLike) -> "Tensor":
-        return self._arithmetic("add", other, self)
+    def __radd__(self, other: TensorLike) -> Tensor[Mode]:
+        array = updated(other, self.__array__)
+        return self._arithmetic("add", other, self) if array is None else array
 
     def __iadd__(self, other: TensorLike) -> Self:
         return self.copy_from(self + other)
 
-    def __sub__(self, other: TensorLike) -> "Tensor":
+    def __sub__(self, other: TensorLike) -> Tensor[Mode]:
         return self._arithmetic("subtract", self, other)
 
-    def __rsub__(self, other: TensorLike) -> "Tensor":
-        return self._arithmetic("subtract", other, self)
+    def __rsub__(self, other: TensorLike) -> Tensor[Mode]:
+        array = updated(other, self.__array__)
+        return self._arithmetic("subtract", other, self) if array is None else array
 
     def __isub__(self, other: TensorLike) -> Self:
         return self.copy_from(self - other)
 
-    def __mul__(self, other: TensorLike) -> "Tensor":
+    def __mul__(self, other: TensorLike) -> Tensor[Mode]:
         return self._arithmetic("multiply", self, other)
 
-    def __rmul__(self, other: TensorLike) -> "Tensor":
-        return self._arithmetic("multiply", other, self)
+    def __rmul__(self, other: TensorLike) -> Tensor[Mode]:
+        array = updated(other, self.__array__)
+        return self._arithmetic("multiply", other, self) if array is None else array
 
     def __imul__(self, other: TensorLike) -> Self:
         return self.copy_from(self * other)
 
-    def __truediv__(self, other: TensorLike) -> "Tensor":
+    def __truediv__(self, other: TensorLike) -> Tensor[Mode]:
         return self._arithmetic("divide", self, other)
 
-    def __rtruediv__(self, other: TensorLike) -> "Tensor":
-        return self._arithmetic("divide", other, self)
+    def __rtruediv__(self, other: TensorLike) -> Tensor[Mode]:
+        array = updated(other, self.__array__)
+        return self._arithmetic("divide", other, self) if array is None else array
 
     def __itruediv__(self, other: TensorLike) -> Self:
         return self.copy_from(self / other)
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> Tensor[Mode]:
         return self * -1
 
-    def __matmul__(self, other: TensorLike) -> "Tensor":
+    def __matmul__(self, other: TensorLike) -> Tensor[Mode]:
         return self._matmul(self, other)
 
-    def __rmatmul__(self, other: TensorLike) -> "Tensor":
-        return self._matmul(other, self)
+    def __rmatmul__(self, other: TensorLike) -> Tensor[Mode]:
+        array = updated(other, self.__array__)
+        return self._matmul(other, self) if array is None else array
 
     @operation("arithmetic")
-    def _arithmetic(self, operator: str, left: TensorLike, right: TensorLike) -> "Tensor":
+    def _arithmetic(self, operator: str, left: TensorLike, right: TensorLike) -> Tensor[Mode]:
         a, b = self._pair(left, right)
         result = new_tensor(self._link, tensors.arithmetic(operator, a, b), self._dtype)
         arithmetic = pb.Arithmetic(
@@ -248,7 +264,7 @@ class Tensor:
         return result
 
     @operation("matmul")
-    def _matmul(self, left: TensorLike, right: TensorLike) -> "Tensor":
+    def _matmul(self, left: TensorLike, right: TensorLike) -> Tensor[Mode]:
         a, b = self._pair(left, right)
         result = new_tensor(self._link, tensors.matmul(a, b), self._dtype)
         matmul = pb.Matmul(result=result._id, a=a._operand(), b=b._operand())
@@ -277,7 +293,7 @@ class Tensor:
     def _place(self) -> Layout:
         return self._layout or Layout.dense(self._shape)
 
-    def _view(self, layout: Layout | None = None) -> "Tensor":
+    def _view(self, layout: Layout | None = None) -> Tensor[Mode]:
         """Another reference to the storage: to `layout`, or else to the same elements."""
         shape = layout.shape if layout else self._shape
         kind = _class_of(len(shape), self._dtype)
@@ -291,8 +307,12 @@ class Tensor:
         return pb.Operand(handle=self._held().id, view=pb.View(**self._layout._asdict()))
 
 
+TensorLike: TypeAlias = Tensor | ArrayLike
+Argument: TypeAlias = Tensor | HostArray
+
+
 @functools.cache
-def _class_of(rank: int, dtype: str) -> type[Tensor]:
+def _class_of(rank: int, dtype: str) -> type[Tensor[Any]]:
     if rank not in (1, 2) or dtype not in checks.FLOATS:
         return Tensor
     from seqwire._matrix import Matrix, Vector
@@ -300,12 +320,12 @@ def _class_of(rank: int, dtype: str) -> type[Tensor]:
     return Vector if rank == 1 else Matrix
 
 
-def new_tensor(link: Link, shape: Shape, dtype: str) -> Tensor:
+def new_tensor(link: Link, shape: Shape, dtype: str) -> Tensor[Any]:
     """Name the result of a command that is yet to be sent."""
     return _class_of(len(shape), dtype)(link.new_handle(), shape, dtype)
 
 
-def converted(tensor: Tensor, dtype: str | None) -> Tensor:
+def converted(tensor: Tensor[Mode], dtype: str | None) -> Tensor[Mode]:
     """The tensor itself, unless another type is asked for."""
     return tensor.astype(dtype) if dtype and dtype != tensor.dtype else tensor
 
@@ -340,7 +360,18 @@ def upload_pieces(
     return tensor
 
 
-def resident(link: Link, name: str, value: object, dtype: str | None) -> Tensor:
+def overwrite(target: Tensor, source: HostArray) -> None:
+    """Fill a dense tensor a piece at a time, so that the server needs no room for a second copy."""
+    flat, item = target.reshape(-1), checks.ITEM_BYTES[source.dtype]
+    for start in range(0, len(source.bytes), MAX_LITERAL_BYTES):
+        data = source.bytes[start : start + MAX_LITERAL_BYTES].tobytes()
+        piece = flat[start // item : (start + len(data)) // item]
+        literal = pb.Literal(dtype=DTYPES.number(source.dtype), shape=piece.shape, data=data)
+        copy = pb.Copy(target=piece._operand(), source=pb.Operand(literal=literal))
+        target._link.send(Command(copy=copy))
+
+
+def resident(link: Link, name: str, value: object, dtype: str | None) -> Tensor[Any]:
     """Take a tensor of this session as it is, and upload an array-like as `dtype`."""
     if not isinstance(value, Tensor):
         return upload(link, HostArray(name, value, dtype))
@@ -361,11 +392,11 @@ def dispatched(link: Link, array: HostArray) -> Argument:
     return array if len(array.bytes) <= MAX_LITERAL_BYTES else upload(link, array)
 
 
-def optional(link: Link, name: str, value: object, dtype: str) -> "Argument | None":
+def optional(link: Link, name: str, value: object, dtype: str) -> Argument | None:
     return None if value is None else argument(link, name, value, dtype)
 
 
-def operands(**arguments: "Argument | None") -> dict[str, Any]:
+def operands(**arguments: Argument | None) -> dict[str, Any]:
     """The fields of a command for those of its arguments that were given."""
     return {name: value._operand() for name, value in arguments.items() if value is not None}
 
