@@ -1,5 +1,7 @@
 """Layers with one input and one output: Linear, Embedding and Dropout."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -7,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from seqwire._layer import Layer
 from seqwire._link import Handle
+from seqwire._mode import HasMode, Mode
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, Shape, operation
 from seqwire._rules.layers import (
@@ -20,7 +23,7 @@ from seqwire._tensor import Tensor, TensorLike, argument, new_tensor
 from seqwire.v1 import layer_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
-_X = TypeVar("_X", Tensor, None)
+_X = TypeVar("_X", bound=Tensor | None, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,10 @@ class Gradients(Generic[_X]):
     x: _X
 
 
-class Run(Generic[_X]):
+class Run(HasMode[Mode], Generic[_X, Mode]):
     """One forward pass. `y` is its output."""
 
-    def __init__(self, handle: Handle, y: Tensor, dx_shape: Shape | None) -> None:
+    def __init__(self, handle: Handle, y: Tensor[Mode], dx_shape: Shape | None) -> None:
         self.y = y
         self._handle = handle
         self._y = y.shape, y.dtype
@@ -63,12 +66,12 @@ class Run(Generic[_X]):
         return Gradients(dx)
 
 
-class _Feedforward(Layer, Generic[_X]):
+class _Feedforward(Layer[Mode], Generic[_X, Mode]):
     _settings: FeedforwardSettings
     _input_dtype: str  # What an array-like becomes.
 
     @operation("layer_forward")
-    def forward(self, x: TensorLike, *, training: bool = False) -> Run[_X]:
+    def forward(self, x: TensorLike, *, training: bool = False) -> Run[_X, Mode]:
         """Run the layer. `training` applies dropout and keeps what `backward` needs."""
         given = argument(self._link, "x", x, self._input_dtype)
         y = new_tensor(self._link, *self._settings.output(given))
@@ -84,7 +87,7 @@ class _Feedforward(Layer, Generic[_X]):
         return Run(handle, y, given.shape if given.dtype in FLOATS else None)
 
 
-class Linear(_Feedforward[Tensor]):
+class Linear(_Feedforward[Tensor[Mode], Mode]):
     """y [..., out_features] = x [..., in_features] @ weight.T + bias."""
 
     _kind, _message = "linear", pb.LinearSettings
@@ -92,7 +95,7 @@ class Linear(_Feedforward[Tensor]):
     @operation("create_layer")
     def __init__(
         self,
-        gpu: Session,
+        gpu: Session[Mode],
         in_features: int,
         out_features: int,
         *,
@@ -103,7 +106,7 @@ class Linear(_Feedforward[Tensor]):
         super().__init__(gpu, LinearSettings(in_features, out_features, bias, self._input_dtype))
 
 
-class Embedding(_Feedforward[None]):
+class Embedding(_Feedforward[None, Mode]):
     """y [..., embedding_dim] = weight[x], for integers x from 0 to num_embeddings - 1.
 
     The row `padding_idx` starts as zeros and gets no gradient.
@@ -114,7 +117,7 @@ class Embedding(_Feedforward[None]):
     @operation("create_layer")
     def __init__(
         self,
-        gpu: Session,
+        gpu: Session[Mode],
         num_embeddings: int,
         embedding_dim: int,
         *,
@@ -125,12 +128,12 @@ class Embedding(_Feedforward[None]):
         super().__init__(gpu, EmbeddingSettings(num_embeddings, embedding_dim, padding_idx, name))
 
 
-class Dropout(_Feedforward[Tensor]):
+class Dropout(_Feedforward[Tensor[Mode], Mode]):
     """In training, zeroes each element with probability `p` and divides the others by 1 - p.
     Otherwise it copies. The output has the type of the input."""
 
     _kind, _message, _input_dtype = "dropout", pb.DropoutSettings, "float"
 
     @operation("create_layer")
-    def __init__(self, gpu: Session, p: float = 0.5) -> None:
+    def __init__(self, gpu: Session[Mode], p: float = 0.5) -> None:
         super().__init__(gpu, DropoutSettings(p))

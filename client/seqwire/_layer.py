@@ -1,8 +1,12 @@
 """The base of all layers."""
 
+from __future__ import annotations
+
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
+from seqwire._host import HostArray
+from seqwire._mode import Mode
 from seqwire._part import Part
 from seqwire._rules.checks import operation
 from seqwire._rules.layers import LayerSettings, parameter_dtype
@@ -11,15 +15,16 @@ from seqwire._tensor import Tensor, new_tensor
 from seqwire._wire import encode_settings
 from seqwire.v1 import layer_pb2 as pb
 from seqwire.v1.compute_pb2 import Command, Reply
+from seqwire.v1.tensor_pb2 import Copy
 
 
-class Layer(Part):
+class Layer(Part[Mode]):
     """Parameters on the server, under PyTorch's names, each with a gradient that backward
     passes add to. Both are float64 in a float64 layer, and float32 in any other."""
 
     _message: ClassVar[Any]  # The class of its settings on the wire.
 
-    def __init__(self, gpu: Session, settings: LayerSettings) -> None:
+    def __init__(self, gpu: Session[Mode], settings: LayerSettings) -> None:
         super().__init__(link_of(gpu))
         self._settings = settings
         shapes, dtype = settings.parameter_shapes(), parameter_dtype(settings)
@@ -37,21 +42,27 @@ class Layer(Part):
         self._link.send(Command(create_layer=create))
 
     @operation("parameters")
-    def parameters(self) -> dict[str, Tensor]:
+    def parameters(self) -> dict[str, Tensor[Mode]]:
         """The parameters themselves, by name: writing to one changes the layer."""
         self._check_open()
         return {name: tensor._view() for name, tensor in self._state.items()}
 
     @operation("gradients")
-    def gradients(self) -> dict[str, Tensor]:
+    def gradients(self) -> dict[str, Tensor[Mode]]:
         """The accumulated gradients themselves, by the names of their parameters."""
         self._check_open()
         return {name: tensor._view() for name, tensor in self._gradients.items()}
 
+    @operation("gradients")
     def zero_grad(self) -> None:
-        """Zero the gradients. An optimiser's step does this too."""
-        for gradient in self.gradients().values():
-            gradient.copy_from(0)
+        """Zero the gradients, as an optimiser's step does. Steps pass over a parameter until its
+        gradient is written again."""
+        self._check_open()
+        for gradient in self._gradients.values():
+            zero = HostArray("zero", 0, gradient.dtype)._operand()
+            self._link.send(
+                Command(copy=Copy(target=gradient._operand(), source=zero, resets=True))
+            )
 
     def close(self) -> None:
         super().close()

@@ -1,5 +1,7 @@
 """Recurrent layers."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +12,7 @@ from seqwire._host import HostArray
 from seqwire._layer import Layer
 from seqwire._link import Handle, Link
 from seqwire._link.waiting import Steps, waits
+from seqwire._mode import HasMode, Mode
 from seqwire._ragged import send_batch
 from seqwire._rules import checks
 from seqwire._rules.checks import FLOATS, Shape, operation
@@ -21,12 +24,12 @@ from seqwire.v1.compute_pb2 import Command
 
 
 @dataclass(frozen=True)
-class RnnGradients:
+class RnnGradients(HasMode[Mode]):
     """The gradients for a pass's input, zero in the padding, and for its initial states."""
 
-    x: Tensor
-    h: Tensor
-    c: Tensor | None
+    x: Tensor[Mode]
+    h: Tensor[Mode]
+    c: Tensor[Mode] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +82,7 @@ class RnnBackendState:
     graph_replays: int
 
 
-class RnnRun:
+class RnnRun(HasMode[Mode]):
     """One forward pass.
 
     Attributes:
@@ -87,6 +90,10 @@ class RnnRun:
         h: the final state, [num_layers * directions, batch, proj_size or hidden_size].
         c: an LSTM's final cell state, [num_layers * directions, batch, hidden_size]; else None.
     """
+
+    y: Tensor[Mode]
+    h: Tensor[Mode]
+    c: Tensor[Mode] | None
 
     def __init__(self, handle: Handle, settings: RnnSettings, shapes: RnnShapes) -> None:
         self.y, self.h, self.c = _results(handle.link, shapes.y, shapes, settings.dtype)
@@ -101,11 +108,11 @@ class RnnRun:
     def backward(
         self,
         dy: TensorLike,
-        dh: "TensorLike | None" = None,
-        dc: "TensorLike | None" = None,
+        dh: TensorLike | None = None,
+        dc: TensorLike | None = None,
         *,
         retain: bool = False,
-    ) -> RnnGradients:
+    ) -> RnnGradients[Mode]:
         """Add to the layer's gradients, given those for `y` and the final states (default 0).
 
         The pass must have been made with `training=True`, and the weights not written to since.
@@ -128,7 +135,7 @@ class RnnRun:
         return grads
 
 
-class Rnn(Layer):
+class Rnn(Layer[Mode]):
     """A stack of recurrent layers, with PyTorch's equations, gate order and parameter names.
 
     Args:
@@ -148,7 +155,7 @@ class Rnn(Layer):
     @operation("create_layer")
     def __init__(
         self,
-        gpu: Session,
+        gpu: Session[Mode],
         cell: str,
         input_size: int,
         hidden_size: int,
@@ -183,12 +190,12 @@ class Rnn(Layer):
     def forward(
         self,
         x: TensorLike,
-        lengths: "TensorLike | None" = None,
-        h: "TensorLike | None" = None,
-        c: "TensorLike | None" = None,
+        lengths: TensorLike | None = None,
+        h: TensorLike | None = None,
+        c: TensorLike | None = None,
         *,
         training: bool = False,
-    ) -> RnnRun:
+    ) -> RnnRun[Mode]:
         """Run a batch of sequences.
 
         Args:
@@ -205,7 +212,7 @@ class Rnn(Layer):
         packed_frames = None
         if isinstance(given, HostArray):
             given, packed_frames = send_batch(link, given, counts, self._settings.batch_first)
-        run = RnnRun(link.new_handle(), self._settings, shapes)
+        run: RnnRun[Mode] = RnnRun(link.new_handle(), self._settings, shapes)
         forward = pb.RnnForward(
             layer=self._id,
             training=checks.flag("training", training),
@@ -219,8 +226,7 @@ class Rnn(Layer):
         link.send(Command(rnn_forward=forward))
         return run
 
-    @operation("get_rnn_state")
-    @waits
+    @waits("get_rnn_state")
     def backend_state(self) -> Steps[RnnBackendState]:
         """Ask the server which engine runs this layer, why, and what it has cached."""
         query = Command(get_rnn_state=pb.GetRnnState(layer=self._id))
@@ -232,7 +238,7 @@ class Rnn(Layer):
 
 def _results(
     link: Link, sequences: Shape, shapes: RnnShapes, dtype: str
-) -> tuple[Tensor, Tensor, Tensor | None]:
+) -> tuple[Tensor[Any], Tensor[Any], Tensor[Any] | None]:
     c = None if shapes.c is None else new_tensor(link, shapes.c, dtype)
     return new_tensor(link, sequences, dtype), new_tensor(link, shapes.h, dtype), c
 

@@ -10,13 +10,14 @@ from seqwire import errors
 from seqwire._rules.checks import invalid, unsupported
 from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
 
-REVISION = 1
+REVISION = 2
 SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
 TOKEN_PATTERN = r"[!-~]{16,}"
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
 MAX_CHUNK_FRAMES = 65_536  # Of a stream, so that their labels fit one message.
+MAX_UNANSWERED_CHUNKS = 16  # Of a stream. The server keeps so many responses, to send them again.
 BATCH_BYTES = 256 << 10  # A request or a response passes this by one command or reply at most.
 MAX_BATCH_COMMANDS = 100_000  # More than BATCH_BYTES can hold.
 UPLOAD_WINDOW_BYTES = 16 << 20

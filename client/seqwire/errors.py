@@ -20,6 +20,11 @@ __all__ = [
 ]
 
 
+def _printable(text: str) -> str:
+    """Names come from files and from other machines. Escape their line breaks and control codes."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 class SeqwireError(Exception):
     """The base of seqwire's errors. Raised itself for a fault in the server.
 
@@ -45,16 +50,16 @@ class SeqwireError(Exception):
         got: str = "",
         expected: str = "",
     ) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = _printable(message)
+        super().__init__(self.message)
         self.code = code or self.code
         self.operation = operation
         self.argument = argument
-        self.got = got
-        self.expected = expected
+        self.got = _printable(got)
+        self.expected = _printable(expected)
 
     def __str__(self) -> str:
-        return f"{self.operation}: {self.message}" if self.operation else self.message
+        return f"{_printable(self.operation)}: {self.message}" if self.operation else self.message
 
 
 class InvalidArgumentError(SeqwireError, ValueError):

@@ -1,12 +1,15 @@
 """Members that are a network's nonlinearities, and their derivatives."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from seqwire._matrix.call import Members
+from seqwire._mode import Mode
 from seqwire._tensor import TensorLike
 
 
-class Activations(Members):
+class Activations(Members[Mode]):
     __slots__ = ()
 
     def sigmoid(self, src: TensorLike) -> Self:

@@ -1,16 +1,17 @@
 """Members that do arithmetic element by element."""
 
-from typing import TYPE_CHECKING, Self, cast
+from __future__ import annotations
 
+from typing import Self, cast
+
+import seqwire
 from seqwire._matrix.arguments import Sparse
 from seqwire._matrix.call import Members
+from seqwire._mode import Mode
 from seqwire._tensor import TensorLike
 
-if TYPE_CHECKING:
-    from seqwire._matrix.matrix import Matrix
 
-
-class Arithmetic(Members):
+class Arithmetic(Members[Mode]):
     __slots__ = ()
 
     def add(self, value: float) -> Self:
@@ -103,6 +104,6 @@ class Arithmetic(Members):
         """self = beta * self + alpha * a * b."""
         return self._update("add_mat_mat_elements", a, b, alpha=alpha, beta=beta)
 
-    def equal_element_mask(self, mat: TensorLike) -> "Matrix":
+    def equal_element_mask(self, mat: TensorLike) -> seqwire.Matrix[Mode]:
         """Return a new matrix: 1 where self equals mat, and 0 elsewhere."""
-        return cast("Matrix", self._call("equal_element_mask", mat))
+        return cast("seqwire.Matrix[Mode]", self._call("equal_element_mask", mat))

@@ -1,10 +1,13 @@
 """Checking a call of a member, and sending it."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 from seqwire._link import Link
 from seqwire._matrix.arguments import encode, prepare, real
 from seqwire._matrix.structured import StructuredMatrix
+from seqwire._mode import Mode
 from seqwire._rules.checks import Shape, choice
 from seqwire._rules.matrices import SIGNATURES
 from seqwire._tensor import Tensor, new_tensor
@@ -16,7 +19,7 @@ _MAX_REMEMBERED = 4096  # Calls of a session, which are not checked and encoded 
 _SCALARS = frozenset([float, int, bool, str])
 
 
-class Members(Tensor):
+class Members(Tensor[Mode]):
     """The base of each topic's methods."""
 
     __slots__ = ()

@@ -1,21 +1,24 @@
 """Members that copy or fill."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from seqwire._matrix.arguments import Sparse
 from seqwire._matrix.call import Members
 from seqwire._matrix.structured import StructuredMatrix
+from seqwire._mode import Mode
 from seqwire._tensor import TensorLike
 
 
-class Copies(Members):
+class Copies(Members[Mode]):
     __slots__ = ()
 
     def copy_from_mat(self, src: TensorLike) -> Self:
         """self = src, which may have the other precision."""
         return self._update("copy_from_mat", src)
 
-    def copy_from_general_mat(self, src: "TensorLike | Sparse") -> Self:
+    def copy_from_general_mat(self, src: TensorLike | Sparse) -> Self:
         """self = src, which is dense or sparse and may have the other precision."""
         return self._update("copy_from_general_mat", src)
 

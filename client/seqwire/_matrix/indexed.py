@@ -1,10 +1,13 @@
 """Members that pick rows, columns or cells. Indexes are lists, arrays or integer tensors."""
 
+from __future__ import annotations
+
 from typing import Literal, Self, cast, overload
 
 from seqwire._matrix.arguments import Pairs, RowReferences, WeightedCells
 from seqwire._matrix.call import Members
 from seqwire._matrix.vector import Vector
+from seqwire._mode import Awaited, Later, Mode
 from seqwire._tensor import Tensor, TensorLike
 
 
@@ -16,12 +19,10 @@ def _given(*arguments: object) -> list[object]:
     return given
 
 
-class Indexed(Members):
+class Indexed(Members[Mode]):
     __slots__ = ()
 
-    def copy_rows(
-        self, src: "TensorLike | RowReferences", indexes: "TensorLike | None" = None
-    ) -> Self:
+    def copy_rows(self, src: TensorLike | RowReferences, indexes: TensorLike | None = None) -> Self:
         """self[i] = src[indexes[i]], or the row that src[i] refers to; 0 for -1 or a null.
 
         Without indexes, `src` is a list that has a (matrix, row) or None for each row.
@@ -30,8 +31,8 @@ class Indexed(Members):
 
     def add_rows(
         self,
-        src: "TensorLike | RowReferences",
-        indexes: "TensorLike | None" = None,
+        src: TensorLike | RowReferences,
+        indexes: TensorLike | None = None,
         *,
         alpha: float = 1.0,
     ) -> Self:
@@ -91,14 +92,22 @@ class Indexed(Members):
         """self[row, column] += alpha * weight for each element, or for indexes[k] and input[k]."""
         return self._update("add_elements", *_given(elements, indexes, input), alpha=alpha)
 
-    def lookup(self, indexes: Pairs) -> Vector:
+    def lookup(self, indexes: Pairs) -> Vector[Mode]:
         """Return self[first, second] for each pair."""
-        return cast("Vector", self._call("lookup", indexes))
+        return cast("Vector[Mode]", self._call("lookup", indexes))
 
-    def diff_xent(self, tgt: TensorLike) -> Vector:
+    def diff_xent(self, tgt: TensorLike) -> Vector[Mode]:
         """Return log(self[i, tgt[i]]) for each row, then take 1 from those cells."""
-        return cast("Vector", self._call("diff_xent", tgt))
+        return cast("Vector[Mode]", self._call("diff_xent", tgt))
 
+    @overload
+    def comp_objf_and_deriv(  # type: ignore[overload-overlap]
+        self: Indexed[Awaited],
+        elements: WeightedCells,
+        a: TensorLike,
+        *,
+        resident: Literal[False] = False,
+    ) -> Later[tuple[float, float]]: ...
     @overload
     def comp_objf_and_deriv(
         self, elements: WeightedCells, a: TensorLike, *, resident: Literal[False] = False
@@ -106,10 +115,10 @@ class Indexed(Members):
     @overload
     def comp_objf_and_deriv(
         self, elements: WeightedCells, a: TensorLike, *, resident: Literal[True]
-    ) -> tuple[Tensor, Tensor]: ...
+    ) -> tuple[Tensor[Mode], Tensor[Mode]]: ...
     def comp_objf_and_deriv(
         self, elements: WeightedCells, a: TensorLike, *, resident: bool = False
-    ) -> tuple[float, float] | tuple[Tensor, Tensor]:
+    ) -> tuple[float, float] | Later[tuple[float, float]] | tuple[Tensor[Mode], Tensor[Mode]]:
         """self[r, c] += w / a[r, c] for each (r, c, w). Return sum(w * log(a[r, c])) and sum(w)."""
         totals = self._call("comp_objf_and_deriv", elements, a)
         if resident:

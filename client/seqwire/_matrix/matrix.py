@@ -1,7 +1,9 @@
 """Matrix itself: its dimensions, its views, and the members that give it new storage."""
 
+from __future__ import annotations
+
 import os
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 from seqwire._link import Link
 from seqwire._link.waiting import Steps, waits
@@ -13,6 +15,7 @@ from seqwire._matrix.products import Products
 from seqwire._matrix.reductions import Reductions
 from seqwire._matrix.structured import StructuredMatrix
 from seqwire._matrix.vector import Vector
+from seqwire._mode import Mode
 from seqwire._rules import checks
 from seqwire._rules.checks import ITEM_BYTES, has_dtype, integer, invalid, operation
 from seqwire._rules.layout import Layout
@@ -39,7 +42,14 @@ class MatrixDim(NamedTuple):
     stride: int
 
 
-class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions):
+class Matrix(
+    Copies[Mode],
+    Arithmetic[Mode],
+    Activations[Mode],
+    Indexed[Mode],
+    Products[Mode],
+    Reductions[Mode],
+):
     """What a floating tensor with two axes is. It has the members of Kaldi's CuMatrix.
 
     Members need float32 or float64. They work in place and return self, unless they say what
@@ -75,49 +85,49 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions):
     # Views
 
     @property
-    def T(self) -> "Matrix":  # noqa: N802
+    def T(self) -> Matrix[Mode]:  # noqa: N802
         """The transpose, as a view."""
         offset, shape, strides = self._place
-        return cast("Matrix", self._view(Layout(offset, shape[::-1], strides[::-1])))
+        return cast("Matrix[Mode]", self._view(Layout(offset, shape[::-1], strides[::-1])))
 
     @operation("range")
-    def range(self, row_offset: int, num_rows: int, col_offset: int, num_cols: int) -> "Matrix":
+    def range(self, row_offset: int, num_rows: int, col_offset: int, num_cols: int) -> Matrix[Mode]:
         """Return a view of some rows and columns, which must all exist."""
         rows = _span("row_offset", row_offset, "num_rows", num_rows, self.num_rows())
         cols = _span("col_offset", col_offset, "num_cols", num_cols, self.num_cols())
-        return cast("Matrix", self[rows, cols])
+        return cast("Matrix[Mode]", self[rows, cols])
 
-    def row_range(self, row_offset: int, num_rows: int) -> "Matrix":
+    def row_range(self, row_offset: int, num_rows: int) -> Matrix[Mode]:
         """Return a view of some rows."""
         return self.range(row_offset, num_rows, 0, self.num_cols())
 
-    def col_range(self, col_offset: int, num_cols: int) -> "Matrix":
+    def col_range(self, col_offset: int, num_cols: int) -> Matrix[Mode]:
         """Return a view of some columns."""
         return self.range(0, self.num_rows(), col_offset, num_cols)
 
     @operation("row")
-    def row(self, i: int) -> Vector:
+    def row(self, i: int) -> Vector[Mode]:
         """Return a view of one row."""
-        return cast("Vector", self[integer("i", i, 0, self.num_rows() - 1)])
+        return cast("Vector[Mode]", self[integer("i", i, 0, self.num_rows() - 1)])
 
     # New storage. Views that exist stay on the old.
 
-    @operation("resize")
-    @waits
-    def resize(self, rows: int, cols: int) -> Steps[Self]:
+    @waits("resize")
+    def resize(self, rows: int, cols: int) -> Steps[Matrix[Mode]]:
         """self = zeros of that size, in new storage."""
         return self._become(self._successor(rows, cols))
 
-    @operation("transpose")
-    @waits
-    def transpose(self) -> Steps[Self]:
+    @waits("transpose")
+    def transpose(self) -> Steps[Matrix[Mode]]:
         """self = self.T, in new storage."""
         return self._become(self._successor(*self._shape[::-1]).copy_from_mat(self.T))
 
-    @operation("assign")
-    @waits
-    def assign(self, other: TensorLike) -> Steps[Self]:
+    @waits("assign")
+    def assign(self, other: TensorLike) -> Steps[Matrix[Mode]]:
         """self = other, which may have the other precision; in new storage if its shape differs."""
+        return self._assign(other)
+
+    def _assign(self, other: TensorLike) -> Steps[Matrix[Mode]]:
         source = resident(self._link, "other", other, self._dtype)
         if source.shape == self._shape:
             return self._update("assign", source)
@@ -125,7 +135,7 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions):
         return (yield from self._become(self._successor(*source.shape)._update("assign", source)))
 
     @operation("swap")
-    def swap(self, mat: "Matrix") -> Self:
+    def swap(self, mat: Matrix) -> Self:
         """Exchange storage and shape with another matrix of the same type."""
         self._check_whole("self")
         if not isinstance(mat, Matrix):
@@ -137,17 +147,17 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions):
 
     # Files
 
-    @operation("read")
-    def read(self, path: str | os.PathLike[str]) -> Self:
+    @waits("read")
+    def read(self, path: str | os.PathLike[str]) -> Steps[Matrix[Mode]]:
         """Assign the matrix in one of Kaldi's files, on the client."""
         from seqwire import kaldi
 
         values = kaldi.read_matrix(path)
         if values.ndim != 2:
             raise invalid(os.fspath(path), f"a vector of shape {values.shape}", "a matrix")
-        return self.assign(values)
+        return self._assign(values)
 
-    @waits
+    @waits()
     def write(
         self, path: str | os.PathLike[str], *, binary: bool = True, compress: bool = False
     ) -> Steps[None]:
@@ -163,11 +173,11 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions):
         if self._link.recorder:
             check_recordable("a change of storage")
 
-    def _successor(self, rows: int, cols: int) -> "Matrix":
+    def _successor(self, rows: int, cols: int) -> Matrix[Mode]:
         self._check_whole("self")
         return new_matrix(self._link, rows, cols, self._dtype, pitched=self._layout is not None)
 
-    def _become(self, successor: "Matrix") -> Steps[Self]:
+    def _become(self, successor: Matrix) -> Steps[Matrix[Mode]]:
         yield from self._link.sync()  # If the new storage could not be made, the old must stay.
         self._exchange(successor)
         return self
@@ -178,19 +188,19 @@ class Matrix(Copies, Arithmetic, Activations, Indexed, Products, Reductions):
         self._layout, other._layout = other._layout, self._layout
 
 
-def new_matrix(link: Link, rows: int, cols: int, dtype: object, pitched: bool) -> Matrix:
+def new_matrix(link: Link, rows: int, cols: int, dtype: object, pitched: bool) -> Matrix[Any]:
     shape = rows, cols = integer("rows", rows, 0), integer("cols", cols, 0)
     name = checks.dtype_name(dtype, PRECISIONS)
     stride = _pitch(cols, ITEM_BYTES[name]) if pitched else cols
     checks.valid_shape("shape", (rows, stride))
     layout = Layout(0, shape, (stride, 1)) if pitched else None
-    matrix = Matrix(link.new_handle(), shape, name, layout)
+    matrix: Matrix[Any] = Matrix(link.new_handle(), shape, name, layout)
     zeros = Zeros(result=matrix._id, dtype=DTYPES.number(name), shape=(rows, stride))
     link.send(Command(zeros=zeros))
     return matrix
 
 
-def densify(link: Link, source: StructuredMatrix) -> Matrix:
+def densify(link: Link, source: StructuredMatrix) -> Matrix[Any]:
     rows, cols = source.shape
     dense = new_matrix(link, rows, cols, source.dtype, pitched=False)
     return dense._update(_DENSIFIERS[source.kind], source)

@@ -1,20 +1,21 @@
 """Members that multiply, factor and invert."""
 
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias, cast
+from __future__ import annotations
 
+from typing import Literal, Self, TypeAlias, cast
+
+import seqwire
 from seqwire._matrix.arguments import Sparse
 from seqwire._matrix.call import Members
 from seqwire._matrix.structured import StructuredMatrix
+from seqwire._mode import Mode
 from seqwire._tensor import TensorLike
-
-if TYPE_CHECKING:
-    from seqwire._matrix.matrix import Matrix
 
 # "exact" is IEEE arithmetic. "fast" lets a GPU round float32 factors to TF32.
 Precision: TypeAlias = Literal["exact", "fast"]
 
 
-class Products(Members):
+class Products(Members[Mode]):
     __slots__ = ()
 
     def add_mat_mat(
@@ -124,13 +125,13 @@ class Products(Members):
         """self = beta * self + alpha * m @ m.T, on and below the diagonal only."""
         return self._update("sym_add_mat2", m, alpha=alpha, beta=beta, precision=precision)
 
-    def cholesky(self, *, inverse: bool = False) -> "Matrix":
+    def cholesky(self, *, inverse: bool = False) -> seqwire.Matrix[Mode]:
         """self = the lower triangular L with L @ L.T = self. If inverse, return a new inverse of L.
 
         Only the lower triangle is read. Without `inverse`, it returns self.
         """
         result = self._call("cholesky", inverse)
-        return cast("Matrix", self if result is None else result)
+        return cast("seqwire.Matrix[Mode]", self if result is None else result)
 
     def sym_invert_pos_def(self) -> Self:
         """self = the inverse of the positive definite matrix that its lower triangle defines."""

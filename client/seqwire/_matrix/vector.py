@@ -1,12 +1,15 @@
 """Vectors."""
 
+from __future__ import annotations
+
 from typing import Self, cast
 
 from seqwire._matrix.call import Members
+from seqwire._mode import Mode
 from seqwire._tensor import TensorLike
 
 
-class Vector(Members):
+class Vector(Members[Mode]):
     """What a floating tensor with one axis is. Its members need float32 or float64."""
 
     __slots__ = ()

@@ -3,7 +3,8 @@
 Layers, tensors and all other classes are those of `seqwire`. See docs/asyncio.md.
 """
 
+from seqwire._mode import Awaited
 from seqwire.aio._recognize import Recognition
 from seqwire.aio._session import Session, connect, load, local, save
 
-__all__ = ["Recognition", "Session", "connect", "load", "local", "save"]
+__all__ = ["Awaited", "Recognition", "Session", "connect", "load", "local", "save"]
