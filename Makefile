@@ -18,7 +18,7 @@ PROTOC = PYTHONPATH=$(PROTOC_HOME) $(DEV)/bin/python -m grpc_tools.protoc -Iprot
 
 BASELINE := protos/released.binpb
 
-.PHONY: demo test test-gpu bench sanitize fuzz lint stubs foreign-stubs baseline
+.PHONY: demo test test-gpu test-lowest-torch bench sanitize fuzz lint stubs foreign-stubs baseline
 
 demo: $(DEMO)/ready
 	PATH="$(abspath $(DEMO))/bin:$$PATH" examples/with_server.sh python examples/g2p.py $(ARGS)
@@ -28,6 +28,17 @@ test: $(DEV)/ready
 
 test-gpu: $(DEV)/ready
 	$(DEV)/bin/python -m pytest --backend=cuda $(ARGS)
+
+# Apart from `make test`, since PyPI's PyTorch brings gigabytes of CUDA libraries.
+LOWEST := build/lowest-torch
+
+test-lowest-torch: $(DEV)/ready
+	rm -rf $(LOWEST)
+	$(DEV)/bin/uv venv --quiet --python $(DEV)/bin/python $(LOWEST)
+	$(DEV)/bin/uv pip install --quiet --python $(LOWEST) --only-binary :all: --resolution lowest-direct \
+		--requirements pyproject.toml --extra server --extra torch
+	$(DEV)/bin/uv pip install --quiet --python $(LOWEST) hypothesis pytest pytest-timeout
+	PYTHONPATH=client:server $(LOWEST)/bin/python -m pytest tests/test_torch_*.py $(ARGS)
 
 bench: $(DEV)/ready
 	$(DEV)/bin/python -m pip install --quiet matplotlib pyarrow
@@ -50,6 +61,7 @@ lint: $(DEV)/ready $(PROTOC_HOME)
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
+	$(DEV)/bin/mypy --platform win32 --cache-dir .mypy_cache/win32 --package seqwire
 	$(DEV)/bin/lint-imports
 	$(DEV)/bin/python docs/members.py --check
 	$(DEV)/bin/buf lint protos

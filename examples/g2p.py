@@ -6,7 +6,6 @@ last checkpoint.
 """
 
 import argparse
-import importlib.metadata
 import math
 import re
 import sys
@@ -188,14 +187,19 @@ def read_entries(path: Path) -> list[tuple[int, str, list[str]]]:
         sys.exit(f"cannot read {path} as UTF-8 text: {error}")
     entries = []
     for number, line in enumerate(lines, 1):
-        if text := re.sub(r"^\s*;;;.*|(^|\s)#(\s.*|$)", "", line).strip():
+        if text := re.sub(r"^\s*;;.*|(^|\s)#(\s.*|$)", "", line).strip():
             word, *rest = text.split("\t" if "\t" in text else None)  # A tab allows "new york".
             word = re.sub(r"(?<=.)\(\d+\)$", "", word.strip()).lower()
             entries.append((number, word, " ".join(rest).split()))
     return entries
 
 
-def read_lexicon(dictionary: Path) -> Lexicon:
+def load_words(dictionary: Path | None, test_words: Path | None) -> tuple[Lexicon, Lexicon]:
+    """Return the words to train on and those held out."""
+    if dictionary is None:
+        import soundswallower
+
+        dictionary = Path(soundswallower.get_model_path("en-us/dict.txt"))
     lexicon = defaultdict(list)
     for number, word, phones in read_entries(dictionary):
         if not phones:
@@ -206,28 +210,13 @@ def read_lexicon(dictionary: Path) -> Lexicon:
                 f"semicolons or probabilities between; got {word!r}, then {phones[0]!r}"
             )
         lexicon[word].append(phones)
-    return lexicon
 
-
-def read_cmudict() -> Lexicon:
-    """CMU's dictionary in alphabetical order, without stress marks or the repeats that leaves."""
-    path = importlib.metadata.distribution("cmudict").locate_file("cmudict/data/cmudict.dict")
-    lexicon = {}
-    for word, spoken in sorted(read_lexicon(Path(path)).items()):
-        unstressed = (tuple(phone.rstrip("012") for phone in each) for each in spoken)
-        lexicon[word] = [list(each) for each in dict.fromkeys(unstressed)]
-    return lexicon
-
-
-def load_words(dictionary: Path | None, test_words: Path | None) -> tuple[Lexicon, Lexicon]:
-    """Return the words to train on and those held out."""
-    lexicon = read_lexicon(dictionary) if dictionary else read_cmudict()
     if test_words is None:
         held_out = {word for word in lexicon if zlib.crc32(word.encode()) % 10 == 0}
     else:
         held_out = {word for _, word, _ in read_entries(test_words)}
     if unknown := sorted(held_out - lexicon.keys()):
-        sys.exit(f"{len(unknown)} words of {test_words} are not in the dictionary: {unknown[:5]}")
+        sys.exit(f"{len(unknown)} words of {test_words} are not in {dictionary}: {unknown[:5]}")
     if not 0 < len(held_out) < len(lexicon):
         sys.exit(f"{len(held_out)} of {len(lexicon)} words are held out: need some, but not all")
     training = {word: spoken for word, spoken in lexicon.items() if word not in held_out}

@@ -1,8 +1,6 @@
 """examples/g2p.py, on a made-up language."""
 
-import hashlib
 import itertools
-import json
 import re
 import runpy
 
@@ -61,11 +59,12 @@ def test_after_a_restart_it_carries_on_to_the_same_loss(backend, tmp_path_factor
     assert interrupted.split("to a loss of")[1] == straight.split("to a loss of")[1]
 
 
-def test_the_default_words_are_those_that_the_documented_errors_were_measured_on():
+def test_the_default_words_are_english_with_cmus_phones():
     training, test = runpy.run_path(str(EXAMPLE))["load_words"](None, None)
-    assert (len(training), len(test)) == (113_460, 12_592)
-    digest = hashlib.sha256(json.dumps([training, test]).encode()).hexdigest()
-    assert digest == "73ae2c1d1eb38ad1ec27865451889b4bb6e863beab11bbd389a90219e913a0ed"
+    lexicon = training | test
+    assert len(lexicon) > 125_000
+    assert lexicon["read"] == [["R", "EH", "D"], ["R", "IY", "D"]]
+    assert len({phone for spoken in lexicon.values() for each in spoken for phone in each}) == 39
 
 
 def test_every_pronunciation_of_a_held_out_word_is_held_out(load_words):

@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 import sysconfig
+import textwrap
+import tomllib
 import zipfile
 
 import pytest
@@ -18,12 +20,39 @@ pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 UV = sys.executable, "-m", "uv", "--quiet"
 README = block("README.md", "python")
 LEARNT = "[[8, 5, 12, 12, 15], [8, 9]]"
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+LOWEST = "--resolution=lowest-direct"
+TESTS = ROOT / "tests"
+
+# Between them, these use every package of the `server`, `kaldi` and `examples` extras.
+FOR_EACH_DEPENDENCY = [
+    "test_addresses.py",
+    "test_bottleneck.py::test_the_archive_holds_the_causes_of_each_frame",
+    "test_cli.py::test_an_empty_variable_is_ignored_with_a_warning",
+    "test_connect.py::test_local_starts_with_any_temporary_folder",
+    "test_connect.py::test_the_client_imports_nothing_heavy",
+    "test_digits.py::test_features_are_the_same_however_the_audio_is_cut",
+    "test_g2p.py::test_it_learns_the_language_and_never_the_held_out_words",
+    "test_g2p.py::test_the_default_words_are_english_with_cmus_phones",
+    "test_model_names.py::test_the_variable_holds_several_models_whose_paths_have_spaces",
+    "test_security.py::test_mutual_tls_checks_the_client",
+    "test_security.py::test_status_gives_health_to_anyone_and_details_for_a_token",
+]
 
 
 def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def resolve(extras, *options):
+    """The packages that those extras bring where nothing may be compiled, as NAME==VERSION."""
+    return run(
+        *UV[:-1], "pip", "compile", "--python", sys.executable, "--only-binary=:all:",
+        "--no-header", "--no-annotate", *(f"--extra={extra}" for extra in extras), *options,
+        ROOT / "pyproject.toml",
+    ).split()  # fmt: skip
 
 
 class Environment:
@@ -42,6 +71,17 @@ class Environment:
 
     def run(self, *command, **variables):
         return run(*command, cwd=self.home, env=self.variables | variables)
+
+    def run_beside_a_server(self, program):
+        path = os.pathsep.join([str(self.python.parent), os.environ["PATH"]])
+        return self.run(ROOT / "examples" / "with_server.sh", "python", "-c", program, PATH=path)
+
+    def pytest(self, *arguments):
+        """Run tests of the checkout, with the suite's own packages for those that this lacks."""
+        (packages,) = self.home.glob("lib/*/site-packages")
+        others = ROOT / "client", ROOT / "server", sysconfig.get_path("purelib")
+        (packages / "suite.pth").write_text("\n".join(map(str, others)))
+        self.run(self.python, "-m", "pytest", "-q", f"--basetemp={self.home / 't'}", *arguments)
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +111,7 @@ def test_the_readme_works_against_seqwire_serve(wheel, tmp_path, origin):
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     url = {"wheel": wheel.as_uri(), "git": f"git+{ROOT.as_uri()}@{commit}"}[origin]
     user = Environment(tmp_path, f"seqwire[server] @ {url}")
-    path = os.pathsep.join([str(user.python.parent), os.environ["PATH"]])
-    printed = user.run(ROOT / "examples" / "with_server.sh", "python", "-c", README, PATH=path)
-    assert printed.splitlines()[-1] == LEARNT
+    assert user.run_beside_a_server(README).splitlines()[-1] == LEARNT
 
 
 def test_the_bare_client_needs_four_packages(bare_requirements):
@@ -82,7 +120,7 @@ def test_the_bare_client_needs_four_packages(bare_requirements):
 
 
 def test_the_bare_client_works_at_their_lowest_versions(wheel, bare_requirements, tmp_path, server):
-    user = Environment(tmp_path, "--resolution=lowest-direct", wheel, *bare_requirements)
+    user = Environment(tmp_path, LOWEST, wheel, *bare_requirements)
     checkpoint = "    seqwire.save('model', rnn=rnn)\n    seqwire.load('model', rnn=rnn)\n"
     printed = user.run(user.python, "-c", README + checkpoint, SEQWIRE_ADDRESS=server.address)
     assert printed.splitlines()[-1] == LEARNT
@@ -107,10 +145,42 @@ def test_a_cuda_extra_resolves_and_its_nvrtc_compiles_every_kernel(wheel, tmp_pa
 
     bindings = re.search(r"^cuda-bindings==.+", pins, re.M)[0]
     user = Environment(tmp_path, f"{nvrtc}=={version}", bindings)
-    (packages,) = tmp_path.glob("lib/*/site-packages")
-    others = ROOT / "client", ROOT / "server", sysconfig.get_path("purelib")
-    (packages / "suite.pth").write_text("\n".join(map(str, others)))
     loaded = "from cuda.bindings import nvrtc; print(nvrtc.nvrtcVersion()[1])"
     assert user.run(user.python, "-c", loaded) == f"{major}\n"
-    files = ROOT / "tests" / "test_kernels.py", ROOT / "tests" / "test_matrix_kernels.py"
-    user.run(user.python, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'pytest'}", *files)
+    user.pytest(TESTS / "test_kernels.py", TESTS / "test_matrix_kernels.py")
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_extra_has_wheels_at_its_lowest_versions_and_for_the_newest_python(extra):
+    for options in [LOWEST, "--python-version=3.14"]:
+        assert any(pin.startswith("grpcio==") for pin in resolve([extra], options))
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.14"])
+@pytest.mark.parametrize("system", ["windows", "macos"])
+def test_the_client_and_the_command_have_wheels_for_laptops(system, python):
+    pins = resolve(["server"], f"--python-platform={system}", f"--python-version={python}")
+    assert any(pin.startswith("typer==") for pin in pins)
+
+
+def test_the_light_extras_work_at_their_lowest_versions(wheel, tmp_path):
+    user = Environment(tmp_path, wheel, *resolve(["server", "kaldi", "examples"], LOWEST))
+    assert "--session-memory" in user.run(user.seqwire, "serve", "--help", COLUMNS="300")
+    assert user.run_beside_a_server(README).splitlines()[-1] == LEARNT
+    user.pytest(*(TESTS / name for name in FOR_EACH_DEPENDENCY))
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_the_cuda_backend_loads_at_its_lowest_versions(wheel, tmp_path, major):
+    """NVIDIA's libraries are left out, since nothing calls them without a GPU."""
+    pins = [pin for pin in resolve([f"cuda{major}"], LOWEST) if not pin.startswith("nvidia-")]
+    user = Environment(tmp_path, "--no-deps", wheel, *pins)
+    program = """
+        import importlib, pkgutil
+        from seqwire_server.backends import cuda
+
+        for module in pkgutil.walk_packages(cuda.__path__, f"{cuda.__name__}."):
+            print(importlib.import_module(module.name).__name__)
+    """
+    loaded = user.run(user.python, "-c", textwrap.dedent(program)).split()
+    assert "seqwire_server.backends.cuda.cudnn.engine" in loaded
