@@ -21,7 +21,7 @@ def works(address):
 
 def target(address, tls=None):
     endpoint = find_endpoint(address, None, tls, None, None, None)
-    return endpoint.address, endpoint.credentials is not None
+    return endpoint.address, endpoint.pems is not None
 
 
 @pytest.mark.parametrize("form", COMMON + GRPCS_OWN)
