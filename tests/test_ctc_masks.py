@@ -32,7 +32,8 @@ def expected(logits, masked, mask, labels, lengths, reduction="none", **options)
 
     (loss, grad), (doubled, _) = oracle(SMALL_MASK), oracle(2 * SMALL_MASK)
     times_paid = np.round((doubled - loss) / -SMALL_MASK, 9)
-    return loss + times_paid * (SMALL_MASK - mask), grad
+    with np.errstate(over="ignore"):  # The lowest float64, paid twice, is an infinite loss.
+        return loss + times_paid * (SMALL_MASK - mask), grad
 
 
 @pytest.fixture

@@ -61,10 +61,11 @@ class _Copy:
     def __init__(self, original: str) -> None:
         import shutil
 
-        assert sys.platform == "linux"
-        # It stays open: the loader would take a later file with that number for this one.
-        self._path = f"/proc/self/fd/{os.memfd_create('cygrpc')}"
-        shutil.copyfile(original, self._path)
+        self._path = original
+        if sys.platform == "linux":  # For type checkers: `_find_extension` has seen to it.
+            # It stays open: the loader would take a later file with that number for this one.
+            self._path = f"/proc/self/fd/{os.memfd_create('cygrpc')}"
+            shutil.copyfile(original, self._path)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name != _EXTENSION:

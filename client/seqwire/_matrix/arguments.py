@@ -20,7 +20,7 @@ from seqwire.v1 import matrix_pb2 as pb
 Pairs: TypeAlias = TensorLike | Sequence[tuple[int, int]]
 WeightedCells: TypeAlias = Sequence[tuple[int, int, float]] | tuple[Tensor, Tensor]
 RowReferences: TypeAlias = Sequence[tuple[Tensor, int] | None]
-Sparse: TypeAlias = "StructuredMatrix | Any"  # Or one of SciPy's, which we do not import.
+Sparse: TypeAlias = StructuredMatrix | Any  # Or one of SciPy's, which we do not import.
 
 
 class Int32Pair(NamedTuple):
