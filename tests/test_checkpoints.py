@@ -302,6 +302,16 @@ def test_damage_that_keeps_the_files_form_is_found(gpu, path, damage):
     assert_same(state(second), before)
 
 
+def test_a_checkpoint_edited_with_the_safetensors_library_loads(gpu, path):
+    seqwire.save(path, layer=(layer := seqwire.Linear(gpu, 3, 2)))
+    with safetensors.safe_open(path, "np") as file:
+        header = file.metadata() | {"seqwire.metadata": '{"halved": true}'}
+    halved = {name: array / 2 for name, array in safetensors.numpy.load_file(path).items()}
+    safetensors.numpy.save_file(halved, path, header)
+    assert seqwire.load(path, layer=layer) == {"halved": True}
+    assert_same(layer.state_dict(), {name: halved[f"layer.{name}"] for name in ("weight", "bias")})
+
+
 def test_infinity_and_nan_come_back_from_valid_json(gpu, path):
     def not_json(constant):
         pytest.fail(f"{constant} is not JSON")

@@ -25,6 +25,9 @@ FORMAT_VERSION = 1
 _VERSION, _PARTS, _METADATA = "seqwire.format_version", "seqwire.parts", "seqwire.metadata"
 _NONFINITE, _CHECKSUMS = "seqwire.nonfinite", "seqwire.checksums"
 _HEADER = "header"  # Among the checksums. A tensor's name has a dot.
+# The safetensors library writes no space here. A program that edits a checkpoint with it passes the
+# old checksums on with the other metadata, so they count only in a header that begins as ours does.
+_OUR_START = b'{"__metadata__": {'
 _CODES = {"float32": "F32", "float64": "F64", "int64": "I64"}  # The types that a state has.
 
 _Place = list[str | int]  # The keys and indexes that lead to a value in JSON.
@@ -72,10 +75,7 @@ class Writer:
         try:
             self._file.seek(8 + self._header_bytes + start + chunk.offset_bytes)
             self._file.write(data)
-        except (
-            OSError,
-            ValueError,
-        ) as error:  # The second if Ctrl-C has closed the file.
+        except (OSError, ValueError) as error:  # The second if Ctrl-C has closed the file.
             self._error = self._error or error
         return chunk.last or None
 
@@ -105,9 +105,12 @@ def read_parts(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, NDArray[Any]]]:
     """Each part's description, the metadata, and the arrays of those parts that are wanted, by
     their name and description."""
-    Path(path).open("rb").close()  # The library's errors have neither the cause nor the name.
+    with Path(path).open("rb") as raw:  # The library's errors have neither the cause nor the name.
+        rewritten = raw.read(8 + len(_OUR_START))[8:] != _OUR_START
     with safetensors.safe_open(path, "np") as file:
         header = file.metadata() or {}
+        if rewritten:
+            header.pop(_CHECKSUMS, None)
         checksums = _check_header(path, header)
         values: Any = {key: dict(json.loads(header[key])) for key in (_PARTS, _METADATA)}
         for (*leading, last), number in json.loads(header.get(_NONFINITE, "[]")):
@@ -136,8 +139,8 @@ def _check_header(path: object, header: Mapping[str, str]) -> dict[str, str]:
 
 def _verify(path: object, checksums: Mapping[str, str], name: str, found: int) -> None:
     if checksums.get(name) != f"{found:08x}":
-        expected = f"it as it was saved. A program that edits one must remove its {_CHECKSUMS}"
-        raise invalid(str(path), f"damaged (the checksum of {name} is wrong)", expected)
+        found_instead = f"damaged (the checksum of {name} is wrong)"
+        raise invalid(str(path), found_instead, "the bytes that seqwire.save wrote")
 
 
 def _checksum(tensor: Typed, data: bytes | memoryview) -> int:
