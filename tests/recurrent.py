@@ -44,8 +44,16 @@ PATHS = [
     pytest.param({"precision": "exact"}, id="exact"),
     on_cuda({"engine": "cudnn"}, id="cudnn"),
 ]
+
+
+def decay(rnn):
+    for gradient in rnn.gradients().values():
+        gradient.copy_from(0)  # A step skips the values whose gradients nothing has written.
+    seqwire.Sgd([rnn], lr=0.5, weight_decay=1.0).step()
+
+
 WRITES = [
-    pytest.param(lambda rnn: seqwire.Sgd([rnn], lr=0.5, weight_decay=1.0).step(), id="step"),
+    pytest.param(decay, id="step"),
     pytest.param(
         lambda rnn: rnn.load_state_dict({n: -each for n, each in rnn.state_dict().items()}),
         id="load",

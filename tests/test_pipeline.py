@@ -139,6 +139,8 @@ def test_a_failure_stays_in_its_session(gpu, server):
     assert wait([failed], PATIENCE_SECONDS).done
     with seqwire.connect(server.address) as other:
         assert other.tensor(5).item() == 5
+    with pytest.raises(seqwire.InvalidArgumentError, match="layer_forward"):
+        failed.result()
 
 
 @pytest.mark.parametrize("shared", [True, False], ids=["one session", "a session each"])
