@@ -85,7 +85,7 @@ class Proxy(contextlib.ExitStack):
         for due, data in iter(line.get, None):
             time.sleep(max(0, due - time.monotonic()))
             gate.wait()
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, KeyError):  # `mend` may take the fuse meanwhile.
                 room = self._fuses.get(gate) if target in self._connections else None
                 target.sendall(data[:room])
                 if room is not None and room > len(data):

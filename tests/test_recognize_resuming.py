@@ -110,6 +110,49 @@ def test_a_stream_expires_with_its_lease(options, rng):
         assert eventually(lambda: streams(brief) == 0)
 
 
+def test_an_abandoned_stream_gives_up_its_place_ahead_of_its_chunks(options, rng):
+    frames = utterance(rng, 20_000)
+
+    async def main():
+        async with aio.connect(full.address) as gpu:
+            for _ in range(3):
+                async with gpu.recognize("exact") as stream:
+                    for _ in range(8):
+                        await stream.send(frames)
+
+    with Server(*options, "--max-streams", 1, "--lease", 3600) as full:
+        with seqwire.connect(full.address) as gpu:
+            for _ in range(3):
+                with gpu.recognize("exact") as stream:
+                    for _ in range(8):
+                        stream.send(frames)
+        asyncio.run(main())
+        with seqwire.connect(full.address) as gpu:
+            unclosed = gpu.recognize("exact")
+            for _ in range(8):
+                unclosed.send(frames)
+        assert eventually(lambda: streams(full) == 0)
+
+
+def test_a_failure_that_a_cut_hides_is_still_raised(proxy, serving):
+    with seqwire.connect(proxy.address) as gpu, gpu.recognize("exact") as stream:
+        proxy.to_client.clear()
+        stream.send(np.full((3, FEATURES), np.nan))
+        assert eventually(lambda: streams(serving) == 0)
+        proxy.cut()
+        proxy.to_client.set()
+        with pytest.raises(seqwire.InvalidArgumentError, match="finite"):
+            stream.finish()
+
+
+def test_a_stream_says_that_the_server_was_stopped(options):
+    with Server(*options, "--grace", 0) as stopping:
+        stream = seqwire.connect(stopping.address).recognize("exact")
+        stopping.process.terminate()
+        with pytest.raises(seqwire.SessionLostError, match="the server was stopped"):
+            list(stream)
+
+
 class RawCall:
     def __init__(self, channel, **first):
         self._requests = queue.SimpleQueue()

@@ -46,9 +46,10 @@ class Exchange:
             [RecognizeRequest(model=model, resumable=True).SerializeToString()]
         )
         self._put: Put = lambda _: None
+        self._cancel: Callable[[], object] = lambda: None
         self._retries = Retries(f"a live stream to {address}")
         self._secret, self._attempt = b"", 0
-        self._finishing = self._resuming = False
+        self._finishing = self._resuming = self._owes_close = False
         self._error: errors.SeqwireError | None = None
         self._labels, self._frames = Growing(), Growing()
         self._last = RecognizeResponse()
@@ -66,6 +67,10 @@ class Exchange:
     @property
     def found_no_server(self) -> bool:
         return not self.answered and self._error is not None and self._error.code == "UNAVAILABLE"
+
+    @property
+    def has_failed(self) -> bool:
+        return self._error is not None
 
     def transcript(self) -> Transcript:
         last, lists = self._last, (self._labels, self._frames)
@@ -107,21 +112,29 @@ class Exchange:
             self.send(_FINISH)
 
     def abandon(self, code: str, why: str) -> None:
-        """Safe in a finaliser."""
+        """Safe in a finaliser. `close` goes on a new call, so as not to wait behind chunks."""
         if not self.ended:
+            self._owes_close = bool(self._secret)
             self._fail(code, why)
-            self._close()
+            if self.answered:
+                self._cancel()
+            else:
+                self._close()
 
     # For the carrier
 
-    def begin_call(self, put: Put) -> None:
-        self._put, self._resuming = put, bool(self._secret)
+    def begin_call(self, put: Put, cancel: Callable[[], object]) -> None:
+        self._put, self._cancel, self._resuming = put, cancel, bool(self._secret)
         if self._resuming:
             self._attempt += 1
             resume = RecognizeResumption(
                 secret=self._secret, attempt=self._attempt, responses_received=self.answered
             )
-            put(RecognizeRequest(resume=resume).SerializeToString())
+            closes, self._owes_close = self._owes_close, False
+            put(RecognizeRequest(resume=resume, close=closes).SerializeToString())
+            if closes:
+                put(None)
+                return
         for request in self._unanswered:
             put(request)
         if self.ended:
@@ -147,7 +160,7 @@ class Exchange:
         """The call is over, with that status. Return the pause before the next, if any."""
         self._put(None)
         if self.ended:
-            return None
+            return 0 if self._owes_close and is_break(code) else None
         message = details or "the stream ended early"
         if self._secret and is_break(code):
             if (pause := self._retries.fail(details)) is not None:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from seqwire._exchange import METHOD, OPENING_ATTEMPTS, OPENING_SECONDS, Exchange
 from seqwire._link import Link
+from seqwire._link.link import HURRIED_SECONDS
 from seqwire._link.waiting import wait_in_slices
 from seqwire._transcript import Transcript
 from seqwire.v1.recognize_pb2 import RecognizeResponse
@@ -82,6 +83,8 @@ class Recognition:
         """Abandon the stream, unless it has finished."""
         if self._link.is_ours:
             self._carrier.abandon("the stream was closed")
+            if self._exchange.has_failed:  # The next stream may need its place on the server.
+                self._carrier.join(HURRIED_SECONDS)
 
     def _has_more_than(self, seen: int) -> bool:
         return self._exchange.answered > seen
@@ -124,17 +127,18 @@ class _Carrier(threading.Thread):
             with self.changed:
                 pause = self._exchange.end_call(*status)
                 self.changed.notify_all()
-                if pause is None or self.changed.wait_for(lambda: self._exchange.ended, pause):
+                if pause is None:
                     return
+                self.changed.wait_for(lambda: self._exchange.ended, pause)
 
     def _call(self) -> tuple[str, str | None]:
         requests: SimpleQueue[bytes | None] = SimpleQueue()
-        with self.changed:
-            self._exchange.begin_call(requests.put)
         try:
             call = self._method(iter(requests.get, None), metadata=self._metadata)
         except ValueError:  # The channel is closed.
             return "ABORTED", "the session has ended"
+        with self.changed:
+            self._exchange.begin_call(requests.put, call.cancel)
         with contextlib.suppress(grpc.RpcError):
             for response in call:
                 with self.changed:

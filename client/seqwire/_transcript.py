@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-_SHORT = 1024  # A list up to this length is simply copied.
+_SHORT = 16384  # A list up to this length is simply copied, in less time than a chunk is sent.
 _SPARES = 4  # Copies that are kept for reuse. A loop holds one or two as it asks for the next.
 
 

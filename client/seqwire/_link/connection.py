@@ -35,7 +35,7 @@ class Connection(threading.Thread):
     def __init__(self, endpoint: Endpoint, outbox: Outbox, pipeline: Pipeline) -> None:
         super().__init__(name="seqwire-receiver", daemon=True)
         self.opened: Future[None] = Future()
-        self.ended: Future[None] = Future()
+        self.ended: Future[str] = Future()  # Says why.
         self.received_bytes = 0
         self.server = ServerInfo()
         self._endpoint = endpoint
@@ -74,7 +74,8 @@ class Connection(threading.Thread):
         self._outbox.abandon()
         if not self.opened.done():
             self.opened.set_exception(reason)
-        self.ended.set_result(None)
+        was_closed = cause is None or self._cancelled.is_set()
+        self.ended.set_result("the session has ended" if was_closed else str(reason))
 
     def _has_stopped(self, seconds: float) -> bool:
         self.join(seconds)

@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import grpc
@@ -158,7 +159,8 @@ class Link(_OnServer):
         with self._opening:
             if self._channel is None:
                 self._channel = self.endpoint.open_channel()
-                self.after_end(functools.partial(_close_channel, self._channel, self.streams))
+                closing = functools.partial(_close_channel, self._channel, self.streams)
+                self._connection.ended.add_done_callback(closing)
         if self._connection.ended.done():
             raise SessionLostError("the session has ended")
         return self._channel
@@ -187,11 +189,13 @@ class Link(_OnServer):
             raise inherited()
 
 
-def _close_channel(channel: grpc.Channel, streams: "weakref.WeakSet[LiveStream]") -> None:
+def _close_channel(
+    channel: grpc.Channel, streams: "weakref.WeakSet[LiveStream]", why: Future[str]
+) -> None:
     """Give its streams a moment to tell the server, which would keep them for a lease."""
     open_streams, deadline = list(streams), time.monotonic() + HURRIED_SECONDS
     for stream in open_streams:
-        stream.abandon("the session has ended")
+        stream.abandon(why.result())
     for stream in open_streams:
         if stream.is_alive():
             stream.join(max(0, deadline - time.monotonic()))

@@ -24,8 +24,8 @@ class Recognition:
     which of its frames were sent.
     """
 
-    def __init__(self, carrier: "_Carrier") -> None:
-        self._carrier, self._exchange = carrier, carrier.exchange
+    def __init__(self, carrier: "_Carrier", task: asyncio.Task[None]) -> None:
+        self._carrier, self._exchange, self._task = carrier, carrier.exchange, task
         self._sending = asyncio.Lock()
         loop, why = asyncio.get_running_loop(), "the stream was dropped"
         weakref.finalize(
@@ -73,6 +73,8 @@ class Recognition:
     async def close(self) -> None:
         """Abandon the stream, unless it has finished."""
         self._carrier.abandon("the stream was closed")
+        if self._exchange.has_failed:  # The next stream may need its place on the server.
+            await asyncio.wait([self._task], timeout=HURRIED_SECONDS)
 
 
 class Streams:
@@ -94,7 +96,7 @@ class Streams:
             channel = self._channel = self._channel or self._endpoint.open_aio_channel()
             exchange = Exchange(model, self._endpoint.address)
             carrier = _Carrier(exchange, channel, self._endpoint.call_metadata())
-            stream, task = Recognition(carrier), asyncio.create_task(carrier.run())
+            stream = Recognition(carrier, task := asyncio.create_task(carrier.run()))
             self._carriers[task] = carrier
             task.add_done_callback(self._carriers.pop)
             await carrier.wait_until_open()
@@ -153,20 +155,23 @@ class _Carrier:
 
     async def _call(self) -> tuple[str, str | None]:
         requests: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self.exchange.begin_call(requests.put_nowait)
         try:
             call = self._method(metadata=self._metadata)
         except grpc.aio.UsageError:  # The channel is closed.
             return "ABORTED", "the session is closed"
+        self.exchange.begin_call(requests.put_nowait, call.cancel)
         writer = asyncio.create_task(_write(call, requests))
         try:
             with contextlib.suppress(grpc.aio.AioRpcError):
                 while (response := await call.read()) is not grpc.aio.EOF:
                     self.exchange.receive(response)
                     self._changed.set()
-            return (await call.code()).name, await call.details()
+        except asyncio.CancelledError:  # A read raises it too when only the call was cancelled.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
         finally:
             writer.cancel()
+        return (await call.code()).name, await call.details()
 
 
 async def _write(call: Any, requests: asyncio.Queue[bytes | None]) -> None:

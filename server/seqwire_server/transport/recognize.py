@@ -50,6 +50,7 @@ class Utterance:
         self._stop: asyncio.Timeout | None = None  # Ends the latest call.
         self._reason: SeqwireError = SessionLostError("the stream was resumed on another call")
         self._lease: asyncio.TimerHandle | None = None
+        self._failure: SeqwireError | None = None  # Kept for a client that did not receive it.
 
     async def attend(self, context: Context, first: RecognizeRequest) -> None:
         """Serve a call in place of any other, until it ends. Raises what its status should be."""
@@ -65,8 +66,7 @@ class Utterance:
         except TimeoutError:
             raise copy.copy(self._reason) from None
         except SeqwireError as error:
-            self._counts.failures[error.code] += 1
-            is_over = True
+            self._fail(error)
             raise
         finally:
             is_latest = self._stop is stop
@@ -86,6 +86,14 @@ class Utterance:
             self._release()
             self._on_end()
 
+    def _fail(self, error: SeqwireError) -> None:
+        if self._failure is None:
+            self._counts.failures[error.code] += 1
+            # A client takes INTERNAL for a proxy's report of a break, and would keep trying.
+            is_retried = error.code == "INTERNAL"
+            self._failure = SessionLostError(str(error)) if is_retried else copy.copy(error)
+            self._release()
+
     def _dismiss(self) -> None:
         if self._stop is not None:
             self._stop.reschedule(0)
@@ -101,6 +109,10 @@ class Utterance:
 
     async def _converse(self, context: Context, first: RecognizeRequest) -> bool:
         """Return whether the client closed the stream. A broken call can look like a whole one."""
+        if first.close:
+            return True
+        if self._failure is not None:
+            raise copy.copy(self._failure)
         missed: deque[bytes] = deque()
         if first.HasField("resume"):
             missed, response = self._since(first.resume.responses_received), b""
