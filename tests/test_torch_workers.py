@@ -111,3 +111,27 @@ def test_a_worker_of_a_worker_has_a_session_too_and_so_does_asyncio(server):
             print(epoch(nested))
     """
     assert printed(server, script) == ["[7, 8]"]
+
+
+def test_a_worker_may_use_grpc_for_itself(server):
+    script = """
+        import asyncio, os, grpc
+        from grpc import insecure_channel
+
+        target = os.environ["SEQWIRE_ADDRESS"], [("grpc.enable_http_proxy", 0)]
+        method = "/seqwire.v1.Compute/GetInfo"
+        version = seqwire.__version__.encode()
+
+        def call(channel):
+            return channel.unary_unary(method)(b"", timeout=20)
+
+        async def call_later():
+            async with grpc.aio.insecure_channel(*target) as channel:
+                return await call(channel)
+
+        with seqwire.connect():
+            print(epoch(lambda _: version in call(grpc.insecure_channel(*target))))
+            print(epoch(lambda _: version in call(insecure_channel(*target))))
+            print(epoch(lambda _: version in asyncio.run(call_later())))
+    """
+    assert printed(server, script) == ["[True, True]"] * 3

@@ -3,7 +3,9 @@
 gRPC's fork handlers are for processes with no call under way, and a session is one long call. With
 one open they print a line for each fork, and now and then abort the child or hang the parent. So
 gRPC is started without them. A child then inherits a library whose threads are gone and whose
-locks may be held. Before it opens a channel it loads a second copy, and never calls the first.
+locks may be held. Before it opens a channel it loads a second copy, and never calls the first. So
+that other users of gRPC get that copy too, the child's `grpc` lacks its functions until one is
+asked for.
 
 Import this module before `grpc`.
 """
@@ -14,6 +16,7 @@ import importlib.util
 import os
 import sys
 import threading
+import types
 from collections.abc import Iterator
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 
@@ -36,7 +39,8 @@ def _find_extension() -> str | None:
 _extension = _find_extension()
 _owner = os.getpid()  # The process that loaded the present copy.
 _lock = threading.Lock()
-_inherited: list[object] = []  # Collecting these modules would call into the parent's copy.
+_inherited: list[object] = []  # Collecting these would call into the parent's copy.
+_packages: list[types.ModuleType] = []  # Each `grpc` that someone may have imported.
 
 
 @contextlib.contextmanager
@@ -79,19 +83,42 @@ def _reload(extension: str) -> None:
     _inherited.extend(map(sys.modules.pop, names))
     sys.meta_path.insert(0, finder)
     try:
-        vars(grpc).update(vars(importlib.import_module("grpc")))  # For those who have imported it.
+        fresh = importlib.import_module("grpc")
     finally:
         sys.meta_path.remove(finder)
+    for package in _packages:
+        vars(package).update(vars(fresh))
+    _packages.append(fresh)
     _owner = os.getpid()
 
 
-def _replace_lock() -> None:
+def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()
+    if not _extension or os.environ.get(_SWITCH, "0") != "0":
+        return
+    for package in _packages:
+        for name in _ENTRY_POINTS:
+            _inherited.append(vars(package).pop(name, None))
+        vars(package)["__getattr__"] = _find_entry_point
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_replace_lock)
+def _find_entry_point(name: str) -> object:
+    if name not in _ENTRY_POINTS:
+        raise AttributeError(f"module 'grpc' has no attribute {name!r}")
+    with usable_grpc():
+        return vars(_packages[-1]).get(name) or importlib.import_module(f"grpc.{name}")
+
 
 with usable_grpc():
     import grpc
+
+_packages.append(grpc)
+# A function that was imported by name before the fork asks for `_channel` when it is called.
+_ENTRY_POINTS = {"aio", "_channel"} | {
+    name
+    for name, value in vars(grpc).items()
+    if isinstance(value, types.FunctionType) and not name.startswith("_")
+}
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
