@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import struct
@@ -310,6 +311,23 @@ def test_a_checkpoint_edited_with_the_safetensors_library_loads(gpu, path):
     safetensors.numpy.save_file(halved, path, header)
     assert seqwire.load(path, layer=layer) == {"halved": True}
     assert_same(layer.state_dict(), {name: halved[f"layer.{name}"] for name in ("weight", "bias")})
+
+
+def test_ctrl_c_in_a_load_leaves_no_mixture(gpu, path, monkeypatch):
+    saved, parts = ({"a": seqwire.Linear(gpu, 300, 900), **build(gpu, lr=lr)} for lr in (0.5, 0.1))
+    seqwire.save(path, **saved)
+    send, commands = gpu._link.send, itertools.count()
+
+    def interrupted(command):
+        if command.HasField("copy") and next(commands) == 2:
+            raise KeyboardInterrupt
+        send(command)
+
+    monkeypatch.setattr(gpu._link, "send", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        seqwire.load(path, **parts)
+    assert_same(state(parts), state(saved))
+    assert parts["optimizer"].lr == 0.5
 
 
 def test_infinity_and_nan_come_back_from_valid_json(gpu, path):

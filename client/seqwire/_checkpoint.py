@@ -97,10 +97,8 @@ def loading(path: str | os.PathLike[str], parts: Mapping[str, Part]) -> Steps[di
     links = {part._link for part in parts.values()}
     for link in links:
         yield from link.sync()  # An earlier failure would have the new state skipped.
-    commit([pair for staged, _ in prepared for pair in staged])
     settings = [part._settings for part in parts.values()]
-    for _, restore in prepared:
-        restore()
+    commit([pair for staged, _ in prepared for pair in staged], [then for _, then in prepared])
     try:
         for link in links:
             yield from link.sync()

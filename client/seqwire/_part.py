@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
@@ -14,6 +17,8 @@ from seqwire._mode import HasMode, Mode
 from seqwire._rules import checks
 from seqwire._rules.checks import operation
 from seqwire._tensor import Tensor, TensorLike, overwrite, read_all, resident
+
+log = logging.getLogger("seqwire")
 
 # An optimiser's count of the steps that passed over each value. A state has it only if any did.
 SKIPPED = "skipped"
@@ -103,12 +108,29 @@ class Part(Resource[Mode]):
         return staged
 
 
-def commit(staged: Staged) -> None:
-    """The largest goes first. So if the server has no room for a piece, it refuses the first."""
-    for target, source in sorted(
-        staged, key=lambda pair: -checks.nbytes(pair[0].shape, pair[0].dtype)
-    ):
-        if isinstance(source, Tensor):
-            target.copy_from(source)
-        else:
-            overwrite(target, source)
+def commit(staged: Staged, then: Iterable[Callable[[], None]] = ()) -> None:
+    """Write the new state, and take the further steps. A first Ctrl-C waits for the rest, so that
+    it leaves no mixture of two states. Each step must therefore be safe to repeat."""
+    # The largest goes first. So if the server has no room for a piece, it refuses the first.
+    ordered = sorted(staged, key=lambda pair: -checks.nbytes(pair[0].shape, pair[0].dtype))
+    steps = deque[Callable[[], None]](functools.partial(_write, *pair) for pair in ordered)
+    steps += then
+    try:
+        _take(steps)
+    except KeyboardInterrupt:
+        log.warning("finishing a load. Ctrl-C again stops it, with the state partly overwritten")
+        _take(steps)
+        raise
+
+
+def _take(steps: deque[Callable[[], None]]) -> None:
+    while steps:
+        steps[0]()
+        steps.popleft()
+
+
+def _write(target: Tensor, source: Tensor | HostArray) -> None:
+    if isinstance(source, Tensor):
+        target.copy_from(source)
+    else:
+        overwrite(target, source)
