@@ -289,3 +289,23 @@ def test_momentum_may_be_turned_on_and_off(gpu, rng):
         reference.step()
         reference.zero_grad()
         check_twins([layer], [module])
+
+
+def test_one_optimisers_zeroing_is_no_gradient_for_another(gpu):
+    used, unused = layers = [seqwire.Linear(gpu, 2, 2) for _ in range(2)]
+    for layer in layers:
+        layer.forward(np.ones(2), training=True).backward(np.ones(2))
+    seqwire.Adam(layers, weight_decay=0.1).step()
+    before = unused.state_dict()
+    used.forward(np.ones(2), training=True).backward(np.ones(2))
+    seqwire.Adam(layers, weight_decay=0.1).step()
+    assert_same(unused.state_dict(), before)
+
+
+def test_two_optimisers_may_each_have_half_of_a_gradient(gpu):
+    value, gradient = gpu.zeros(2), gpu.zeros(2)
+    halves = [seqwire.Sgd([(value[n : n + 1], gradient[n : n + 1])], lr=1) for n in range(2)]
+    gradient[...] = 1
+    for optimizer in halves:
+        optimizer.step()
+    assert value.numpy().tolist() == [-1, -1]

@@ -1,7 +1,7 @@
 """Optimiser commands."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from seqwire._rules.checks import invalid
@@ -18,6 +18,12 @@ _SETTINGS: dict[str, type[AdamSettings | SgdSettings]] = {"adam": AdamSettings, 
 
 
 class Optimizer(Resource):
+    """
+    Args:
+        whole: the gradients' storages of which a step zeroes every element. Other optimisers may
+            then skip them too.
+    """
+
     noun = "an optimiser"
 
     def __init__(
@@ -26,12 +32,14 @@ class Optimizer(Resource):
         updater: Updater,
         pairs: list[tuple[Storage, Storage]],
         state: list[Storage],
+        whole: list[Storage],
     ) -> None:
         self.algorithm = algorithm
         self._updater = updater
         self._pairs = pairs
         self._state = state
         self._zeroed = [-1] * len(pairs)  # Each gradient's version after the last step.
+        self._whole = whole
 
     def step(self, settings: AdamSettings | SgdSettings) -> Array:
         """Update the values whose gradients were written, and return the norm."""
@@ -46,6 +54,8 @@ class Optimizer(Resource):
         for storage in self._state:
             storage.version += 1
         self._zeroed = [gradient.version for _, gradient in self._pairs]
+        for storage in self._whole:
+            storage.reset_version = storage.version
         return norm
 
 
@@ -75,7 +85,12 @@ def create_optimizer(scope: Scope, command: pb.CreateOptimizer) -> None:
     updater = scope.backend.updater(slots, *counts)
 
     storages = [(value.storage, gradient.storage) for value, gradient in pairs]
-    scope.handles.bind(command.result, Optimizer(algorithm, updater, storages, [*made.values()]))
+    covered: Counter[Storage] = Counter()
+    for _, gradient in pairs:
+        covered[gradient.storage] += gradient.array.size
+    whole = [storage for storage, size in covered.items() if size == storage.array.size]
+    optimizer = Optimizer(algorithm, updater, storages, [*made.values()], whole)
+    scope.handles.bind(command.result, optimizer)
     for handle, storage in made.items():
         if handle:
             scope.handles.bind(handle, storage)
