@@ -62,7 +62,19 @@ def test_a_ragged_list_is_checked(gpu):
     with refused("x[1].shape"):
         ctc.decode([np.zeros((4, 3)), np.zeros((5, 2))])
     with refused("input_lengths"):
-        ctc.decode([np.zeros((4, 3)), np.zeros((5, 3))], [4, 5])
+        ctc.decode([np.zeros((4, 3)), np.zeros((5, 3))], [4, 4])
+    assert len(ctc.decode([np.zeros((4, 3)), np.zeros((5, 3))], gpu.tensor([4, 5]))) == 2
+
+
+def test_one_sequence_has_the_workspace_of_its_batch(gpu):
+    ctc = seqwire.Ctc(gpu)
+    assert ctc.workspace_size((5, 4), [1, 2], 3) == ctc.workspace_size((5, 1, 4), [[1, 2]], [3])
+
+
+@pytest.mark.parametrize("method", ["loss", "align"])
+def test_labels_that_fit_the_other_layout_get_advice(gpu, method):
+    with pytest.raises(seqwire.InvalidArgumentError, match="batch_first=True"):
+        getattr(seqwire.Ctc(gpu), method)(np.zeros((1, 149, 32)), [[1, 2]])
 
 
 @pytest.mark.parametrize(

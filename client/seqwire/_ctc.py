@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from seqwire._ctc_inputs import as_labels, as_scores, layout_doubt
+from seqwire._ctc_inputs import Scores, as_batch_of_one, as_labels, as_scores, layout_doubt
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
 from seqwire._part import Resource
@@ -21,6 +21,7 @@ from seqwire._rules.checks import FLOATS, operation
 from seqwire._rules.ctc import REDUCTIONS, CtcSettings, check_search
 from seqwire._session import Session, link_of
 from seqwire._tensor import (
+    Argument,
     Tensor,
     TensorLike,
     as_sizes,
@@ -31,6 +32,7 @@ from seqwire._tensor import (
 )
 from seqwire._wire import REDUCTIONS as REDUCTION_NAMES
 from seqwire._wire import encode_settings
+from seqwire.errors import InvalidArgumentError
 from seqwire.v1 import ctc_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
@@ -179,9 +181,7 @@ class Ctc(Resource[Mode]):
         """
         checks.choice("reduction", reduction, REDUCTIONS)
         scores = as_scores(self._link, self._settings, x, input_lengths)
-        targets, counts = as_labels(
-            self._link, labels, label_lengths, scores.batch, scores.is_single
-        )
+        targets, counts = self._labels_for(x, scores, labels, label_lengths)
         shape = (scores.batch,) if reduction == "none" else ()
         loss = new_tensor(self._link, shape, checks.sum_dtype(scores.x.dtype))
         wanted = checks.flag("grad", grad)
@@ -218,7 +218,8 @@ class Ctc(Resource[Mode]):
             beam: 1 takes the best class of each frame. Up to 256 runs a prefix beam search.
             nbest: how many hypotheses to return, at most `beam`.
 
-        Returns a list for each sequence, best first. A search leaves out those of probability 0.
+        Returns a list for each sequence, best first, or that list alone if x is [frames, classes].
+        A search leaves out hypotheses of probability 0.
         """
         beam, nbest = check_search(beam, nbest)
         scores = as_scores(self._link, self._settings, x, input_lengths)
@@ -258,11 +259,11 @@ class Ctc(Resource[Mode]):
     ) -> Steps[list[Alignment]]:
         """Find each sequence's best path through its labels. Waits for the result.
 
-        The arguments are those of `loss`.
+        The arguments are those of `loss`. If x is [frames, classes], the result is one `Alignment`.
         """
         scores = as_scores(self._link, self._settings, x, input_lengths)
         frames, batch = scores.frames, scores.batch
-        targets, counts = as_labels(self._link, labels, label_lengths, batch, scores.is_single)
+        targets, counts = self._labels_for(x, scores, labels, label_lengths)
         path = new_tensor(self._link, (batch, frames), "int32")
         by_frame = new_tensor(self._link, (batch, frames), "float64")
         totals = new_tensor(self._link, (batch,), "float64")
@@ -292,16 +293,29 @@ class Ctc(Resource[Mode]):
         label_lengths: TensorLike | None = None,
     ) -> Steps[int]:
         """A bound on the bytes that `loss` needs for such an x, beyond x and its results."""
-        x = self._settings.widest(as_sizes("shape", shape))
+        sizes = as_sizes("shape", shape)
+        if is_single := len(sizes) == 2:
+            sizes, input_lengths = as_batch_of_one(self._settings, sizes, input_lengths)
+        x = self._settings.widest(sizes)
         lengths = optional(self._link, "input_lengths", input_lengths, "int64")
         _, batch = self._settings.scores(x, lengths)
-        targets, counts = as_labels(self._link, labels, label_lengths, batch)
+        targets, counts = as_labels(self._link, labels, label_lengths, batch, is_single)
         query = pb.GetCtcWorkspace(
             ctc=self._id,
             shape=x.shape,
             **operands(labels=targets, input_lengths=lengths, label_lengths=counts),
         )
         return (yield from self._link.ask(Command(get_ctc_workspace=query))).workspace_bytes
+
+    def _labels_for(
+        self, x: object, scores: Scores, labels: object, lengths: object
+    ) -> tuple[Argument, Argument | None]:
+        try:
+            return as_labels(self._link, labels, lengths, scores.batch, scores.is_single)
+        except InvalidArgumentError as error:
+            if doubt := layout_doubt(self._settings, x, scores):
+                error.add_note(doubt)
+            raise
 
     def _warn_once(self, doubt: str | None) -> None:
         if doubt and not self._has_warned:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from seqwire._host import HostArray, numeric
 from seqwire._link import Link
 from seqwire._rules import checks
+from seqwire._rules.checks import Shape
 from seqwire._rules.ctc import CtcSettings, check_labels
 from seqwire._session import Session
 from seqwire._tensor import Argument, Tensor, argument, dispatched, optional, resident
@@ -33,28 +34,35 @@ class Scores(NamedTuple):
 def as_scores(link: Link, settings: CtcSettings, x: Any, lengths: Any) -> Scores:
     dtype, batch_axis = settings.dtype or "float", 0 if settings.batch_first else 1
     if len({*(shapes := _shapes_of_sequences(x))}) > 1:
-        if lengths is not None:
-            raise checks.invalid("input_lengths", "given", "none, since x is a ragged list")
-        x, lengths = _pad(link, x, shapes, dtype, batch_axis), [shape[0] for shape in shapes]
+        own = [shape[0] for shape in shapes]
+        if lengths is not None and numeric("input_lengths", lengths).tolist() != own:
+            raise checks.invalid("input_lengths", "not the lengths of x's arrays", "those, or none")
+        x, lengths = _pad(link, x, shapes, dtype, batch_axis), own
     given = resident(link, "x", x, dtype) if isinstance(x, Tensor) else HostArray("x", x, dtype)
     if is_single := len(given.shape) == 2:
-        shape = (*given.shape[:batch_axis], 1, *given.shape[batch_axis:])
+        shape, lengths = as_batch_of_one(settings, given.shape, lengths)
         if isinstance(given, Tensor):
             given = given.reshape(shape)
         else:
             given.shape = shape
-        lengths = _batch_of_one("input_lengths", lengths, 0)
     counts = optional(link, "input_lengths", lengths, "int64")
     frames, batch = settings.scores(given, counts)
     sent = given if isinstance(given, Tensor) else dispatched(link, given)
     return Scores(sent, counts, frames, batch, is_single)
 
 
+def as_batch_of_one(settings: CtcSettings, shape: Shape, length: Any) -> tuple[Shape, Any]:
+    """The shape and the lengths of a batch that holds only this [frames, classes] array."""
+    frames, classes = shape
+    batched = (1, frames, classes) if settings.batch_first else (frames, 1, classes)
+    return batched, _batch_of_one("input_lengths", length, 0)
+
+
 def layout_doubt(settings: CtcSettings, x: object, scores: Scores) -> str | None:
     """Why x may be in the other layout. Scores of any shape decode without an error."""
     if scores.lengths is not None or scores.is_single or scores.batch < 2:
         return None
-    reading = f"x is decoded as {scores.batch} sequences of {scores.frames} frame"
+    reading = f"x is read as {scores.batch} sequences of {scores.frames} frame"
     if scores.frames == 1:
         other = "[frames, batch, classes]" if settings.batch_first else "[batch, frames, classes]"
         return f"{reading}. If it is {other}, give Ctc batch_first={not settings.batch_first}"
@@ -65,7 +73,7 @@ def layout_doubt(settings: CtcSettings, x: object, scores: Scores) -> str | None
 
 
 def as_labels(
-    link: Link, labels: Any, label_lengths: Any, batch: int, is_single: bool = False
+    link: Link, labels: Any, label_lengths: Any, batch: int, is_single: bool
 ) -> tuple[Argument, Argument | None]:
     if is_single:
         if isinstance(labels, Sequence) and len(labels) > 1 and np.iterable(labels[0]):
