@@ -104,6 +104,19 @@ def test_a_loss_that_overflows_counts_as_impossible(gpu, logits, mask, dtype, ze
 
 
 @pytest.mark.parametrize("kind", ["logits", "log_probs"])
+@pytest.mark.parametrize(("mask", "dtype"), [*MASKS, (F32_MIN, "float32")])
+def test_a_mask_on_a_label_leaves_the_alignment_right(gpu, logits, mask, dtype, kind):
+    masked, ctc = np.isin(np.arange(6), [3, 5]), seqwire.Ctc(gpu, input=kind, dtype=dtype)
+    found, wanted = (
+        ctc.align(np.where(masked, size, logits), LABELS, LENGTHS) for size in (mask, SMALL_MASK)
+    )
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert ours.path.tolist() == theirs.path.tolist()
+        times_paid = int(np.isin(ours.path, [3, 5]).sum())
+        assert ours.score == pytest.approx(theirs.score + times_paid * (mask - SMALL_MASK), 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["logits", "log_probs"])
 def test_no_float64_mask_gives_nan(gpu, rng, kind):
     x = rng.standard_normal((12, 200, 6))
     masks = F64_MIN * rng.choice([1, 0.99, 0.5, 1 / 3, 0.1, 1e-9], (1, 200, 6))

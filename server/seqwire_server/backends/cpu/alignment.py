@@ -5,7 +5,10 @@ from numpy.typing import NDArray
 
 from seqwire._rules.ctc import CtcSettings
 from seqwire_server.backends.cpu.ctc import Floats, Lattice, blocks, log_probabilities
+from seqwire_server.backends.cpu.ctc_masked import HUGE
 from seqwire_server.backends.ctc import Targets
+
+_LOWEST_SCORE = np.float64(-1e10)
 
 
 def align(
@@ -41,7 +44,7 @@ def align(
         wanted = np.arange(len(times)), path[:, block][sequences, times].astype(np.int64)
         [on_paths] = log_probabilities(settings.input, rows, wanted)
         frame_scores[:, block][sequences, times] = on_paths
-    return path, frame_scores, scores
+    return path, frame_scores, np.where(np.isfinite(scores), frame_scores.sum(axis=1), scores)
 
 
 def _best_paths(
@@ -57,7 +60,8 @@ def _best_paths(
     choices = []
     x = x[: len(lattice.alive)]
     for block in blocks(x):
-        table = lattice.emissions(settings.input, x[block], np.float64, None)
+        limited = _limit_masks(settings.input, x[block])
+        table = lattice.emissions(settings.input, limited, np.float64, None)
         for t, emissions in enumerate(table, block.start):
             columns = lattice.columns[t]
             here = best[:, :columns]
@@ -73,6 +77,17 @@ def _best_paths(
             here += emissions.take(lattice.slots[:, :columns])
             label[lattice.firsts[: lattice.alive[t]]] = -np.inf
     return best, choices
+
+
+def _limit_masks(kind: str, x: Floats) -> Floats:
+    """Raise masks to where they do not round ordinary scores away in a float64 sum."""
+    if kind == "probs" or not (x < _LOWEST_SCORE).any():
+        return x
+    relative = x.astype(np.float64)
+    if kind == "logits":  # Where every class is masked, none is.
+        top = x.max(axis=2, keepdims=True)
+        relative -= np.where(np.isfinite(top) & (np.abs(top) >= HUGE), top, 0)
+    return np.where(x > -np.inf, np.maximum(relative, _LOWEST_SCORE), x)
 
 
 def _bit(packed: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -6,6 +6,13 @@
 #include "ctc.cuh"
 
 constexpr int AHEAD = 4;  // Frames of scores in flight.
+constexpr double LOWEST_SCORE = -1e10;
+
+// A score less its frame's `top`. Oracle: `_limit_masks` in backends/cpu/alignment.py.
+INLINE double limited(double score, double top) {
+  const double lowest = LOWEST_SCORE - (fabs(top) < HUGE_SCORE ? top : 0), relative = score - top;
+  return relative < lowest && score > -INFINITE ? lowest : relative;
+}
 
 // Which state at a frame the best way into the next frame's came from: a bit for each column.
 struct Choices {
@@ -68,8 +75,8 @@ KERNEL void __launch_bounds__(STRIP)
 #pragma unroll
       for (int k = 0; k < AHEAD; ++k, out += words) {
         if (k >= steps - step) break;
-        in_blank += log_score(next[k][0], input) - next_top[k];
-        in_label += log_score(next[k][1], input) - next_top[k];
+        in_blank += limited(log_score(next[k][0], input), next_top[k]);
+        in_label += limited(log_score(next[k][1], input), next_top[k]);
         leaving[k % 2][threadIdx.x + 1] = in_label;
         saw_nan |= isnan(in_blank + in_label);
         request(k, i64(step) + k + AHEAD);
