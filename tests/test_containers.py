@@ -70,6 +70,7 @@ def image(tmp_path_factory):
     return env | {"HOME": "/nonexistent", "PATH": env["PATH"].split(":")[0]}, start, health
 
 
+@pytest.mark.install
 def test_the_image_serves_and_its_health_check_tells(image, tmp_path):
     env, start, health = image
     env = env | {"SEQWIRE_LISTEN": "127.0.0.1:0"}
@@ -88,6 +89,7 @@ def test_the_image_serves_and_its_health_check_tells(image, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.install
 def test_the_image_does_not_start_unguarded(image):
     env, start, _ = image
     env = env | {"SEQWIRE_LISTEN": env["SEQWIRE_LISTEN"].replace("50051", "0")}

@@ -37,6 +37,8 @@ class Server(contextlib.ExitStack):
         self.address = self._await("listening on ")
         self._echo = threading.Thread(target=self._pass_on_warnings)
         self._echo.start()
+        self.callback(self._echo.join, PATIENCE_SECONDS)  # Before its pipe is closed.
+        self.callback(self._signal, signal.SIGKILL)
 
     def peak_bytes(self):
         status = Path(f"/proc/{self._pid}/status").read_text()
