@@ -12,6 +12,7 @@ import pytest
 
 import seqwire
 from processes import PATIENCE_SECONDS, SERVE, Server, eventually, python, run_python
+from seqwire_server.private import MAX_SOCKET_PATH_BYTES
 
 
 @pytest.fixture
@@ -186,6 +187,10 @@ def test_local_serves_until_it_is_closed(backend, tmp_path_factory, monkeypatch)
     assert not own.exists()
 
 
+def socket_folder(gpu):
+    return Path(unquote(gpu._link.address, errors="surrogateescape").removeprefix("unix:")).parent
+
+
 @pytest.mark.parametrize(
     ("name", "usable"),
     [
@@ -200,12 +205,29 @@ def test_local_starts_with_any_temporary_folder(name, usable, monkeypatch):
         monkeypatch.setenv("TMPDIR", str(folder))
         with seqwire.local("cpu") as gpu:
             assert gpu.tensor(5).item() == 5
-            own = Path(
-                unquote(gpu._link.address, errors="surrogateescape")[len("unix://") :]
-            ).parent
+            own = socket_folder(gpu)
             assert own.parent == (folder if usable else Path("/tmp"))
             assert own.stat().st_mode & 0o077 == 0
         assert not own.exists()
+
+
+@pytest.mark.parametrize(
+    ("spare", "letter"), [(2, "x"), (1, "x"), (0, "x"), (0, "#"), (-1, "x"), (-2, "x")]
+)
+def test_local_starts_with_a_socket_path_near_the_limit(spare, letter, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as parent:
+        room = MAX_SOCKET_PATH_BYTES - len(f"{parent}//seqwire-12345678/socket")
+        (folder := Path(parent, letter * (room - spare))).mkdir()
+        monkeypatch.setenv("TMPDIR", str(folder))
+        with seqwire.local("cpu") as gpu:
+            assert gpu.tensor(5).item() == 5
+            assert socket_folder(gpu).parent == (folder if spare >= 0 else Path("/tmp"))
+
+
+def test_local_starts_with_a_temporary_folder_after_two_slashes(monkeypatch):
+    monkeypatch.setenv("TMPDIR", "//tmp")
+    with seqwire.local("cpu") as gpu:
+        assert gpu.tensor(5).item() == 5
 
 
 def test_local_stops_when_its_parent_is_killed(tmp_path_factory):

@@ -43,7 +43,8 @@ def _serve(backend: str) -> None:
     from seqwire_server.transport import Options, serve
 
     with _socket_folder() as folder:
-        address = f"{UNIX}//{quote(os.fsencode(folder))}/socket"
+        # One slash: gRPC takes two for a host's name, and counts three against the path's length.
+        address = f"{UNIX}/{quote(os.fsencode(folder.lstrip('/')))}/socket"
         options = Options(listen=address, backend=backend, lease=0, grace=0)
         serve(options, _report, sys.stdin.fileno())
 
