@@ -165,7 +165,34 @@ def test_forced_align_is_not_recorded_as_a_constant(gpu, recorder):
 def test_scripting_is_refused(gpu, name):
     thing = getattr(seqwire.torch, name)
     with refuses(name, "torch.jit.script"):
-        torch.jit.script(drop_in(gpu, name) if isinstance(thing, type) else thing)
+        torch.jit.script(drop_in(gpu, name).part if isinstance(thing, type) else thing)
+
+
+MODULES = pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM", "CTCLoss"])
+
+
+@MODULES
+def test_scripting_a_model_that_holds_a_module_is_refused(gpu, name):
+    with refuses(name, "torch.jit.script"):
+        torch.jit.script(nn.Sequential(nn.ReLU(), nn.Sequential(drop_in(gpu, name).part)))
+
+
+@MODULES
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_model_that_ignores_a_module_is_scripted(gpu, name, nested):
+    model = drop_in(gpu, name)
+
+    class Ignoring(nn.Module):
+        __jit_ignored_attributes__ = ("ignored",)
+
+        def __init__(self):
+            super().__init__()
+            self.ignored = model if nested else model.part
+
+        def forward(self, x):
+            return 2 * x
+
+    assert_match(torch.jit.script(Ignoring())(batch()), 2 * batch())
 
 
 @NAMES

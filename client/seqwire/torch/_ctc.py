@@ -80,8 +80,8 @@ class CTCLoss(Placed, torch.nn.CTCLoss):
         super().__init__(blank, reduction, zero_infinity)
         self._placement = Placement(session)
 
-    def __prepare_scriptable__(self) -> NoReturn:
-        _transforms.refuse_script("CTCLoss")
+    def _public_name(self) -> str:
+        return "CTCLoss"
 
     @uncompiled
     def forward(
@@ -150,7 +150,7 @@ def forced_align(
     return paths.to(targets.dtype, copy=True), scores  # The scores' backward pass needs `paths`.
 
 
-# Scripting asks a function for a stand-in, as it does a module.
+# Scripting asks a function for a stand-in before it compiles it.
 vars(ctc_loss)["__prepare_scriptable__"] = partial(_transforms.refuse_script, "ctc_loss")
 vars(forced_align)["__prepare_scriptable__"] = partial(
     _transforms.refuse, "forced_align", "torch.jit.script", "Call it on the script's output"

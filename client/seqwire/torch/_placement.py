@@ -11,6 +11,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from seqwire._connect import connect
 from seqwire._rules.checks import invalid, unsupported
 from seqwire._session import Session, link_of
+from seqwire.torch._transforms import refuse_script
 
 FORMAT_VERSION = 1  # Of a pickled module.
 _FORMAT_KEY = "seqwire_format_version"
@@ -42,6 +43,16 @@ class Placed(torch.nn.Module):
     _new_placement: Callable[[], Placement] = Placement
     # Tracing a model that has a `torch.jit.export` method would compile the attribute's class.
     __jit_ignored_attributes__ = ("_placement",)
+
+    def _public_name(self) -> str:
+        raise NotImplementedError
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Scripting sets this on each module that it compiles. Its `__prepare_scriptable__` hook
+        # would also reach the modules that a model tells it to ignore.
+        if name == "__overloads__" and not torch._jit_internal.is_ignored_fn(self.forward):
+            refuse_script(self._public_name())
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), _FORMAT_KEY: FORMAT_VERSION}

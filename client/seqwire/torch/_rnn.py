@@ -1,6 +1,6 @@
 """torch.nn's recurrent modules. They inherit all but `forward`: arguments, parameters, checks."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
@@ -31,9 +31,6 @@ class _Served(Placed, torch.nn.RNNBase):
         if name == "qconfig" and replace_for_quantization(self, value):
             return  # Its replacement has the qconfig.
         super().__setattr__(name, value)
-
-    def __prepare_scriptable__(self) -> NoReturn:
-        _transforms.refuse_script(self._public_name())
 
     @uncompiled
     def forward(self, input: torch.Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
