@@ -117,15 +117,63 @@ def test_a_transcript_that_opens_like_a_wav_file_is_text():
 
 
 def test_another_name_needs_a_kind():
-    put("hyp.txt", "u1 good\u3000bye now\n")
+    put("hyp.txt", "u1 goodbye now\n")
     for path in ["hyp.txt", "ark:hyp.txt"]:
         with pytest.raises(seqwire.InvalidArgumentError, match="kind="):
             list(kaldi.read_table(path))
-    assert kaldi.Table("hyp.txt", kind="tokens") == {"u1": ["good\u3000bye", "now"]}
+    assert kaldi.Table("hyp.txt", kind="tokens") == {"u1": ["goodbye", "now"]}
     assert kaldi.Table("data/train/wav.scp", kind="text") == {"r1": "r1.wav", "r2": "r 2.wav"}
     assert kaldi.Table("data/train/utt2spk", kind="int") == {"u1": 103, "u2": 103, "u3": 7}
     with refused("kind"):
         kaldi.read_table("hyp.txt", kind=str)
+
+
+def test_a_transcript_may_hold_any_white_space():
+    assert kaldi.Table(put("text", "u1 你\u3000好\xa0!\n")) == {"u1": "你\u3000好\xa0!"}
+
+
+def test_a_nul_that_opens_the_first_transcript_is_named():
+    with pytest.raises(seqwire.InvalidArgumentError, match=r"line 1: .*NUL"):
+        kaldi.Table(put("text", "u1 \0yes\n"))
+
+
+@pytest.mark.parametrize("name", ["text", "utt2note"])
+@pytest.mark.parametrize("count", [1, 2, 2000])
+@pytest.mark.parametrize("words", ["[ ... ] yes", "[ 12 ] yes", "[ - ]", "[ ] a", "[ 1st ]", "[a]"])
+def test_a_transcript_that_opens_like_an_array_is_text(name, count, words):
+    expected = [(f"u{n}", words) for n in range(count)]
+    assert list(kaldi.read_table(put(name, "\n".join(map(" ".join, expected))))) == expected
+
+
+def test_a_transcript_that_is_a_number_in_brackets_is_text():
+    assert kaldi.Table(put("text", "u1 [ 12 ]\nu2 no\n")) == {"u1": "[ 12 ]", "u2": "no"}
+    put("data/train/text", "u1 [ 12 ]\n")
+    table = kaldi.DataDirectory("data/train")["text"]
+    assert table["u1"] == pickle.loads(pickle.dumps(table))["u1"] == "[ 12 ]"
+
+
+@pytest.mark.parametrize("value", ["[ -1.5e-3 NaN -inf .5 ]", "[1 2]", "[ ]", "[ 1; 2 ]"])
+def test_vectors_in_text_may_have_a_data_directorys_name(value):
+    for shift in range(32):  # The bytes that are looked at end at each place in an entry.
+        put("text", " " * shift + f"u {value}\n" * 1200)
+        assert isinstance(next(kaldi.read_table("text"))[1], np.ndarray)
+
+
+def test_a_missing_key_or_table_says_what_lacks_it():
+    data = kaldi.DataDirectory("data/train")
+    with pytest.raises(KeyError, match="data/train has no table 'stm'"):
+        data["stm"]
+    with pytest.raises(KeyError, match="segments has no key 'u9'"):
+        data.wave("u9")
+    Path("data/train/segments").unlink()
+    with pytest.raises(KeyError, match=r"wav\.scp has no key 'u9'"):
+        kaldi.DataDirectory("data/train").wave("u9")
+
+
+def test_directories_are_compared_by_their_values():
+    data = kaldi.DataDirectory("data/train")
+    assert data == kaldi.DataDirectory("data/train")
+    assert data["wav.scp"] != kaldi.Table(put("wav.scp", "r1 r1.wav\nr2 r1.wav\n"))
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -150,6 +198,14 @@ def test_an_archive_may_have_a_data_directorys_name(binary):
         ("text", "u9 hello".encode("utf-16"), "UTF-8"),
         ("text", "u8 one\ru9 two\r", "lines end in"),
         ("wav.scp", "r8 r1.wav\rr9 r1.wav\r", "lines end in"),
+        ("text", "u9 one\0two", "NUL"),
+        ("text", "u9\u3000你好", "U+3000"),
+        ("text", "u9\xa0hello world", "U+00A0"),
+        ("utt2spk", "u9 s1\xa0", "U+00A0"),
+        ("spk2utt", "s9 u8\u2003u9", "U+2003"),
+        ("segments", "u9 r1\u202f 0 1", "U+202F"),
+        ("utt2dur", "u9 1.5\xa0", "U+00A0"),
+        ("wav.scp", "r9\xa0r1.wav", "U+00A0"),
         ("text", "u8 no line break\ufeffu9 two", "byte-order mark"),
     ],
 )

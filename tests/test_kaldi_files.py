@@ -183,6 +183,7 @@ def test_text_as_people_type_it(text):
     "name", ["my feats.ark", "données 語.ark", "a:12", "a[0:1]", "a|b", "a,b ", "-", "caf\udce9"]
 )
 @pytest.mark.filterwarnings("ignore:writing a file called '-'")
+@pytest.mark.filterwarnings("ignore:.*white space U.3000")
 def test_a_path_is_only_a_path(name):
     write_matrix(name, A)
     same(read_matrix(name), A)

@@ -1,5 +1,6 @@
 """Kaldi's alignments, specifiers, gzip and look-up by key. kaldi-native-io is the oracle."""
 
+import copy
 import errno
 import gzip
 import io
@@ -370,7 +371,7 @@ def test_names_reach_messages_escaped(read, script, entry):
 def test_keys_and_the_working_directory_reach_messages_escaped(read, monkeypatch):
     Path("a\n\x1b").mkdir()
     monkeypatch.chdir("a\n\x1b")
-    for data in ["u absent\n", "u\x9b\u2028 [ 1"]:
+    for data in ["u absent\n", "u\x9b\u202e [ 1"]:
         with pytest.raises(seqwire.InvalidArgumentError) as caught:
             read(put("t", data))
         assert str(caught.value).isprintable()
@@ -407,6 +408,36 @@ os._exit(0)
     assert f"{errno.EFBIG} {tmp_path if name == 'TMPDIR' else name}" in done.stderr.splitlines()
 
 
+@pytest.mark.parametrize("name", ["t.ark", "t.scp"])
+@pytest.mark.parametrize("binary", [True, False])
+def test_arrays_under_keys_with_odd_white_space_are_read_with_one_warning(read, name, binary):
+    items = {"a\xa0b": A, "c\u3000": -A}
+    kaldi.write_table("t.ark", items, scp="t.scp", binary=binary)
+    with pytest.warns(UserWarning, match=rf"{name}.*U\+00A0") as caught:
+        assert read(name) == plain(items)
+    assert len(caught) == 1
+
+
+def test_odd_white_space_is_refused_in_a_text_alignments_key(read):
+    with pytest.raises(seqwire.InvalidArgumentError, match=r"byte 13 of ali.*U\+00A0"):
+        read(put("ali", "u1 4 4\nu2\xa05 6\n"))
+    with refused("a key"):
+        kaldi.write_table("ark,t:ali", {"u\xa02": [5]}, integers=True)
+
+
+def test_an_array_whose_lines_end_in_cr_is_refused_by_its_cause(read):
+    for call, data in [(read, "u [\r 1 2\r 3 4 ]\r"), (kaldi.read_matrix, "[\r 1 2\r 3 4 ]\r")]:
+        with pytest.raises(seqwire.InvalidArgumentError, match="lines end in"):
+            call(put("t", data))
+
+
+@pytest.mark.parametrize("path", ["ark,scp:a, b", "ark,scp:a ,b", "ark,scp:a,b ", "ark: a"])
+def test_a_space_around_a_name_in_a_specifier_is_refused(path):
+    with refused("path"):
+        kaldi.write_table(path, FEATURES)
+    assert not list(Path().iterdir())
+
+
 # Look-up by key
 
 
@@ -423,8 +454,29 @@ def test_a_table_is_a_mapping(name, form):
             np.testing.assert_array_equal(array := each[key], expected[key], strict=True)
             array[:] = 0
     assert table.get("c") is None
-    with pytest.raises(KeyError):
+    with pytest.raises(KeyError, match=f"{name} has no key 'c'"):
         table["c"]
+    assert table == kaldi.Table(name) == expected == table
+    for other in [{**expected, "a": A}, {**expected, "a": "text"}, {"b": expected["b"]}, None]:
+        assert table != other
+
+
+@pytest.mark.parametrize("name", ["t.ark", "ark,s:t.ark", "t.ark.gz", "scp:list", "list"])
+def test_a_copy_reads_the_same_file_from_another_directory(tmp_path, monkeypatch, name):
+    Path("other").mkdir()
+    for folder, items in [(tmp_path / "other", {"c": A}), (tmp_path, FEATURES)]:
+        monkeypatch.chdir(folder)
+        kaldi.write_table(folder / "t.ark", items, scp="list")
+        pack("t.ark")
+    table = kaldi.Table(name)
+    monkeypatch.chdir("other")
+    for twin in [pickle.loads(pickle.dumps(table)), copy.deepcopy(table), copy.copy(table)]:
+        assert plain(twin) == plain(FEATURES)
+
+
+def test_a_copy_of_a_script_is_a_script():
+    kaldi.write_matrix("103", A)
+    assert plain(copy.copy(kaldi.Table("scp:" + put("text", "u 103\n")))) == plain({"u": A})
 
 
 def test_a_bad_entry_fails_only_its_own_look_up():

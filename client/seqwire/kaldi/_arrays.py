@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import Shape, unsupported
-from seqwire.kaldi import _compression, _ranges
+from seqwire._rules.checks import Shape, invalid, unsupported
+from seqwire.kaldi import _compression, _lines, _ranges
 from seqwire.kaldi._ranges import Part
 from seqwire.kaldi._streams import Stream, TruncatedError
 
@@ -92,6 +92,9 @@ def read_text(stream: Stream, part: Part) -> NDArray[Any]:
     try:
         matrix = np.loadtxt(list(filter(bytes.strip, lines)), comments=None, ndmin=2)
     except ValueError as error:
+        if any(b"\r" in line.removesuffix(b"\r\n") for line in lines):
+            got = f"an array with a lone \\r at byte {start}"
+            raise invalid(stream.name, got, _lines.LINE_ENDS) from None
         reason = str(error).partition("; use `usecols`")[0]
         raise stream.damaged(start, f"rows of numbers, of one length ({reason})") from error
     return cut(matrix[0] if len(lines) == 1 else matrix, part)

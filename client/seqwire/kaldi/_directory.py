@@ -48,8 +48,11 @@ class DataDirectory(Mapping[str, Table]):
         return name in self._tables
 
     def __getitem__(self, name: str) -> Table:
+        if name not in self._tables:
+            raise KeyError(f"{self._name} has no table {name!r}")
         if (table := self._tables[name]) is None:
-            table = Table(self._path / name, allow_commands=self._allow_commands)
+            kind = _layout.KINDS.get(name)
+            table = Table(self._path / name, kind=kind, allow_commands=self._allow_commands)
             self._tables[name] = table
         return table
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from seqwire._rules.checks import invalid
 from seqwire.kaldi import _lines, _names, _objects
 from seqwire.kaldi._names import Rspecifier
-from seqwire.kaldi._streams import Stream
+from seqwire.kaldi._streams import BOM, Stream
 
-KINDS = {
+KINDS: dict[str, _lines.Kind] = {
     "text": "text",
     "segments": "segment",
     **dict.fromkeys(["utt2spk", "spk2gender", "utt2gender", "utt2lang", "utt2uniq"], "token"),
@@ -27,6 +27,10 @@ MAP_NAME = re.compile(r"(utt|spk|reco)2\w+")
 _HEAD_BYTES = 2 * _lines.MAX_KEY_BYTES
 _FIRST = re.compile(_lines.KEY + rb"[ \t](.*)", re.S)
 _NUMBERS_IN_BRACKETS = re.compile(rb"\s*\[\s+([-+.0-9\]]|inf\s|nan\s)")  # Unlike "[noise] yes".
+_NUMBER = rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)(?=[\s;\]])"
+_OPEN_ARRAY = rb"\[(?:[\s;]|%s)*" % _NUMBER
+# Keys and arrays in text, up to the end or to a NUL.
+_ARRAYS = re.compile(rb"(?i)(?:\S+\s+%s\]\s*)*(?:\Z|(?:\S+\s+(?:%s)?)?\0)" % ((_OPEN_ARRAY,) * 2))
 
 
 class Layout(NamedTuple):
@@ -51,10 +55,13 @@ def infer(stream: Stream, table: Rspecifier, kind: str | None) -> Layout:
     first = match[2] if (match := _FIRST.match(head)) else b""
     name = Path(table.name).name.removesuffix(".gz")
     named = KINDS.get(name)
-    if _objects.is_binary(first):
+    stray_nul = (kind or named) == "text" and re.match(rb"\0(?!B)", first)
+    if _objects.is_binary(first) and not stray_nul:
         return Layout("archive", kind or (named if named in ("int", "float") else None))
-    if kind is None and re.match(_NUMBERS_IN_BRACKETS if named else rb"\s*\[", first):
-        return Layout("archive", None)
+    if kind is None and re.match(rb"\s*\[", first):
+        may_be_words = (named or MAP_NAME.fullmatch(name)) and not re.match(rb" *\[ *[\r\n]", first)
+        if not may_be_words or _holds_arrays(stream.peek(_HEAD_BYTES)):
+            return Layout("archive", None)
     if table.form is None and kind != "text" and name.endswith(".scp"):
         return Layout("script", kind)
     if kind or named:
@@ -68,6 +75,13 @@ def infer(stream: Stream, table: Rspecifier, kind: str | None) -> Layout:
     if _lines.INTEGERS.fullmatch(value):
         return Layout("archive", "int_vector")
     return Layout("archive" if table.form else "script", None)
+
+
+def _holds_arrays(head: bytes) -> bool:
+    """Whether a table's first bytes are keys and arrays, unlike the transcript "[ 12 ] yes"."""
+    if len(head) == _HEAD_BYTES:  # Its last word may be cut.
+        head = head[: max(map(head.rfind, b" \t\n")) + 1] + b"\0"
+    return bool(_ARRAYS.match(head.replace(BOM, b"").lstrip()))
 
 
 def _names_a_file(value: bytes) -> bool:

@@ -21,6 +21,7 @@ KEY_CODEC = ("utf-8", "surrogateescape")  # To Kaldi a key is bytes, so any must
 LINE_ENDS = "text whose lines end in \\n or \\r\\n"
 INTEGERS = re.compile(rb"[-+0-9 \t]*")
 
+_ODD_SPACE = re.compile(r"[^\S\0-\x7f]")
 _SPACE = re.compile(rb"(?:\s|%s)*" % BOM)
 _LINE = re.compile(KEY + rb"(?:[ \t](?:[ \t]|%s)*(.*))?" % BOM)
 
@@ -46,6 +47,14 @@ def split(line: bytes) -> tuple[str, bytes]:
     return entry[1].decode(*KEY_CODEC), entry[2] or b""
 
 
+def odd_space(argument: str, text: str) -> SeqwireError | None:
+    """The error for white space beyond ASCII, which looks like a separator and is none."""
+    if not (found := _ODD_SPACE.search(text)):
+        return None
+    got = f"{text[:60]!r}, with the white space U+{ord(found[0]):04X}"
+    return invalid(argument, got, "a plain space or a tab between fields, and none within one")
+
+
 def locate(error: SeqwireError, name: str, number: int) -> None:
     """Blame a line of a table for an error."""
     error.message, error.argument = f"{name}, line {number}: {error.message}", name
@@ -54,9 +63,13 @@ def locate(error: SeqwireError, name: str, number: int) -> None:
 def parse(kind: str, value: bytes) -> Any:
     """Convert what follows a key."""
     convert, expected = _KINDS[kind]
+    if kind != "text" and (error := odd_space("the value", value.decode(*KEY_CODEC))):
+        raise error
     if BOM in value:  # Also what `cat` makes of a file whose last line has no end.
         expected = "no byte-order mark within a line. Is a line break missing before it?"
-    elif b"\r" in value or b"\0" in value:
+    elif b"\0" in value:
+        expected = "text with no NUL byte"
+    elif b"\r" in value:
         expected = LINE_ENDS
     else:
         try:

@@ -6,7 +6,9 @@ import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
+
+import numpy as np
 
 from seqwire._rules.checks import choice, flag, invalid, operation
 from seqwire.errors import SeqwireError
@@ -16,6 +18,7 @@ from seqwire.kaldi._lines import Kind
 from seqwire.kaldi._ranges import NOTHING, WHOLE, Segment
 from seqwire.kaldi._scripts import Fetcher
 from seqwire.kaldi._streams import Stream
+from seqwire.kaldi._waves import Wave
 
 
 def check_kind(kind: object) -> str | None:
@@ -41,13 +44,13 @@ class Table(Mapping[str, Any]):
         if table.permissive:
             expected = "no option p, since a look-up cannot skip. Catch its error instead"
             raise invalid("path", repr(os.fspath(path)), expected)
-        self._reopen = functools.partial(Table, path, kind=kind, allow_commands=allow_commands)
-        self._source, self._name = table.name, _names.shown(table.name)
+        self._allow_commands = allow_commands
+        self._source, self._name = _names.absolute(table.name), _names.shown(table.name)
         self._copy: Copy | None = None
         self._entries: dict[str, tuple[int, Any]] = {}  # A line and its value, or an offset.
         checked = check_kind(kind)
         if _files.is_plain(table.name):
-            self._path = Path(table.name).absolute()
+            self._path = Path(self._source)
             self._version = _version(self._path)
         else:
             self._copy = TemporaryFile().append(_files.content(table.name))
@@ -71,6 +74,11 @@ class Table(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         return self._read(key, None)
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self.keys() == other.keys() and all(_equal(self[key], other[key]) for key in self)
+
     def __repr__(self) -> str:
         return f"<kaldi.Table of {len(self)} keys from {self._name}>"
 
@@ -78,7 +86,9 @@ class Table(Mapping[str, Any]):
         """A pickled table is opened again where it is loaded."""
         if self._source == _names.STANDARD:
             raise TypeError("a Table from standard input cannot be pickled; save it to a file")
-        return self._reopen, ()
+        kind = cast("Kind | None", self._kind)
+        reopen = functools.partial(Table, kind=kind, allow_commands=self._allow_commands)
+        return reopen, (f"{'scp' if self._form == 'script' else 'ark'}:{self._source}",)
 
     def _index(self, stream: Stream) -> None:
         if self._form == "archive":
@@ -99,11 +109,13 @@ class Table(Mapping[str, Any]):
     def _expect_segments(self, keys: Iterable[str]) -> None:
         """Say that a segment is to be read for each of those keys, which may repeat."""
         if self._form == "script":
-            self._fetcher = Fetcher(self._kind, self._reopen.keywords["allow_commands"])
+            self._fetcher = Fetcher(self._kind, self._allow_commands)
             for key in filter(self.__contains__, keys):
                 self._fetcher.expect(self._entries[key][1], segment=True)
 
     def _read(self, key: str, segment: Segment | None) -> Any:
+        if key not in self._entries:
+            raise KeyError(f"{self._name} has no key {key!r}")
         position, value = self._entries[key]
         if self._form == "lines":
             return copy.copy(value)
@@ -129,6 +141,14 @@ class Table(Mapping[str, Any]):
             if _version(self._path) != self._version:
                 raise invalid(self._name, "changed since the table was opened", "a new Table")
             yield Stream(file, self._name, seekable=True)
+
+
+def _equal(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, Wave):
+        return isinstance(theirs, tuple) and len(theirs) == 2 and all(map(_equal, ours, theirs))
+    if isinstance(ours, np.ndarray) or isinstance(theirs, np.ndarray):
+        return np.array_equal(ours, theirs)
+    return bool(ours == theirs)
 
 
 def _version(path: Path) -> tuple[int, int, int]:

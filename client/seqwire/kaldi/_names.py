@@ -51,6 +51,11 @@ def is_command(name: str) -> bool:
     return name.lstrip().startswith("|") or name.rstrip().endswith("|")
 
 
+def absolute(name: str) -> str:
+    """A checked name that means the same in any working directory, if it is a file's."""
+    return name if name == STANDARD or is_command(name) else str(Path(name).absolute())
+
+
 def object_to_read(path: object, allow_commands: bool) -> Place:
     name = _path("path", path)
     place = Place(_file(name)) if os.path.lexists(name) else split(name)
@@ -98,9 +103,13 @@ def table_to_write(path: object, scp: object, binary: bool) -> Wspecifier:
         words, got = _words(match, _WRITE_OPTIONS), f"the specifier {name!r}"
         forms, name = [word for word in words if word not in _WRITE_OPTIONS], match[2]
         if forms == ["ark", "scp"] and "," in name and scp is None:
-            name, scp = name.split(",", 1)
-        elif forms != ["ark"]:
+            name, scp = files = name.split(",", 1)
+        elif forms == ["ark"]:
+            files = [name]
+        else:
             raise invalid("path", got, "ark:ARCHIVE, or ark,scp:ARCHIVE,SCRIPT without scp=")
+        if any(file != file.strip() and not is_command(file) for file in files):
+            raise invalid("path", got, "no space around a file's name")
         binary = binary and "t" not in words
         if "b" in words and not binary:
             raise invalid("path", got, "no option b in a text table")

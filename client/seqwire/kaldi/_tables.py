@@ -38,11 +38,16 @@ def read(
 
 def archive(stream: Stream, kind: str | None, part: Part) -> Iterator[tuple[str, int, Any]]:
     """Each key, the byte where its value starts, and that part of the value."""
+    warned = False
     while stream.skip_space():
         if not (entry := _KEY.match(stream.peek(_lines.MAX_KEY_BYTES + 2))):
             raise stream.damaged(stream.position, "a key and a space, in UTF-8")
         stream.skip(entry.end())
         key, offset = entry[1].decode(*_lines.KEY_CODEC), stream.position
+        if odd := _lines.odd_space(f"the key before byte {offset} of {stream.name}", key):
+            if kind and not _objects.is_binary(stream.peek(12)):  # It may hide the first number.
+                raise odd
+            warned = warned or _warn_of_key(odd)
         try:
             value = _objects.read(stream, kind, part)
         except SeqwireError as error:
@@ -53,14 +58,26 @@ def archive(stream: Stream, kind: str | None, part: Part) -> Iterator[tuple[str,
 
 def lines(stream: Stream, kind: str | None) -> Iterator[tuple[str, int, Any]]:
     """Each key, its line's number and its value, which with no kind stays as bytes."""
+    warned = False
     for number, line in _lines.numbered(stream):
         try:
             key, rest = _lines.split(line)
+            if odd := _lines.odd_space("the key", key):
+                if kind or not rest:
+                    raise odd
+                _lines.locate(odd, stream.name, number)
+                warned = warned or _warn_of_key(odd)
             value = _lines.parse(kind, rest) if kind else rest
         except SeqwireError as error:
             _lines.locate(error, stream.name, number)
             raise
         yield key, number, value
+
+
+def _warn_of_key(error: SeqwireError) -> bool:
+    """Archives of arrays and their scripts may have any key that `write_table` takes."""
+    warnings.warn(f"{error.message}. Such keys are read as they are", stacklevel=5)
+    return True
 
 
 def _script(stream: Stream, fetcher: Fetcher, permissive: bool) -> Iterator[tuple[str, Any]]:

@@ -13,7 +13,7 @@ from seqwire._host import numeric
 from seqwire._rules.checks import MAX_SIZE, choice, flag, invalid
 from seqwire.kaldi import _compression
 from seqwire.kaldi._arrays import BINARY, INTEGER
-from seqwire.kaldi._lines import KEY, KEY_CODEC, MAX_KEY_BYTES
+from seqwire.kaldi._lines import KEY, KEY_CODEC, MAX_KEY_BYTES, odd_space
 
 Compression = Literal["CM", "CM2", "CM3"]
 
@@ -31,6 +31,7 @@ class Encoder:
         self._binary = flag("binary", binary)
         self._integers = flag("integers", integers)
         self._alone = alone
+        self.writes_lines = self._integers and not self._binary
         self._compress = (
             choice("compress", compress, _compression.CODES)
             if isinstance(compress, str)
@@ -78,6 +79,8 @@ def write_table(
         if not re.fullmatch(KEY, word):
             expected = f"a str of 1 to {MAX_KEY_BYTES} bytes, with no space or control character"
             raise invalid("a key", repr(key), expected)
+        if encoder.writes_lines and (error := odd_space("a key", key)):
+            raise error
         chunks = encoder.encode(f"items[{key!r}]", value)
         archive.write(word + b" ")
         if script:
