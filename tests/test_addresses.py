@@ -10,7 +10,7 @@ from processes import PATIENCE_SECONDS, Server
 from seqwire._endpoint import find_endpoint
 from seqwire_server.option_values import parse_listen
 
-COMMON = ["grpc://{}", "http://{}/", "TCP://{}", " {}", "{}/", "\t{} \r\n"]
+COMMON = ["grpc://{}", "http://{}/", "TCP://{}", " {}", "{}/", "\t{} \r\n", "\ufeff{}"]
 GRPCS_OWN = ["dns:{}", "dns:///{}", "ipv4:{}", "ipv4:{0},{0}", "{} "]
 
 
@@ -40,6 +40,8 @@ def test_the_variable_and_bytes_are_read_alike(server, monkeypatch):
     [
         ("gpubox", "gpubox"),
         ("http://gpu_1.example./", "gpu_1.example."),
+        ("gpubox:", "gpubox"),
+        ("[::1]:", "[::1]"),
         ("127.0.0.1", "127.0.0.1"),
         ("[::1]", "[::1]"),
         ("::1", "[::1]"),
@@ -50,6 +52,19 @@ def test_no_port_means_50051_or_443_with_tls(address, host):
     assert target(address, tls=True) == (f"{host}:443", True)
     assert parse_listen(address, tls=False) == f"{host}:50051"
     assert parse_listen(address, tls=True) == f"{host}:443"
+
+
+@pytest.mark.parametrize(
+    ("address", "meant"),
+    [
+        ("gpubox: 1", ("gpubox:1", False)),
+        ("grpc://[::1] : 1", ("[::1]:1", False)),
+        ("\ufeffhttps://gpubox", ("gpubox:443", True)),
+        ("\ufeffunix:/run/s", ("unix:/run/s", False)),
+    ],
+)
+def test_spaces_around_the_colon_and_a_byte_order_mark_are_ignored(address, meant):
+    assert target(address) == meant
 
 
 @pytest.mark.parametrize("scheme", ["https", "grpcs"])
@@ -79,7 +94,11 @@ def test_other_targets_reach_grpc_unchanged(address):
 
 
 @pytest.mark.parametrize(
-    "address", [" ", "50051", 50051, ":50051", "/run/s", "http://", "http://a:1/v1", "a:65536"]
+    "address",
+    [
+        *[" ", "50051", 50051, ":50051", "/run/s", "./s", "http://", "http://a:1/v1", "a:65536"],
+        *['"a:1"', "'a:1'", '"unix:/run/s"', "<a>:1", "$HOST:1", "a 50051", "a\uff1a1", "me@a:1"],
+    ],
 )
 def test_what_is_no_address_is_refused(address):
     with pytest.raises(seqwire.InvalidArgumentError, match=r"HOST:PORT|65535") as caught:

@@ -139,9 +139,9 @@ def test_what_is_no_size_is_refused(text):
 def test_a_small_size_with_no_unit_is_bytes_and_draws_a_warning(capfd):
     with Server(*LOOPBACK, "--session-memory", 4, env={"SEQWIRE_MEMORY": "80000"}) as server:
         assert quotas(server) == (80_000, 4)
-    assert sorted(message.partition(".")[0] for message in warnings_of(capfd)) == [
-        "--memory 80000 means 80000 bytes",
-        "--session-memory 4 means 4 bytes",
+    assert sorted(warnings_of(capfd)) == [
+        "--memory 80000 means 80000 bytes. Give a unit, as in 4GiB",
+        "--session-memory 4 means 4 bytes. Give a unit, as in 4GiB",
     ]
 
 

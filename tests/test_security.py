@@ -65,7 +65,15 @@ def test_each_token_admits(guarded, monkeypatch):
     assert works(guarded.address)
 
 
-@pytest.mark.parametrize(("token", "why"), [(None, "needs a token"), (WRONG, "not known")])
+@pytest.mark.parametrize(
+    ("token", "why"),
+    [
+        (None, "needs a token"),
+        (WRONG, "not known(?!:)"),
+        (f'"{TOKEN}"', "not known: its quotes are part of the token"),
+        (f"{TOKEN}#ada", "not known: its # and what follows"),
+    ],
+)
 def test_other_callers_are_refused(guarded, token, why):
     with pytest.raises(seqwire.AuthenticationError, match=why):
         seqwire.connect(guarded.address, token=token)
@@ -154,9 +162,9 @@ def test_a_likely_mistake_in_a_token_draws_a_warning_and_the_line_is_taken_whole
         f'"{TOKEN}"': "quotes",
         f"'{TOKEN}'": "quotes",
         f"{TOKEN}#ada": "comment",
-        f"ada:{TOKEN}": "whole line",
-        f"TOKEN={TOKEN}": "whole line",
-        f"{TOKEN},": "whole line",
+        f"ada:{TOKEN}": "one token",
+        f"TOKEN={TOKEN}": "one token",
+        f"{TOKEN},": "one token",
         "-" * 20: "no letters",
     }
     (tmp_path / "tokens").write_text("\n".join([*mistakes, f'{SECOND}+/== # Ada\'s, "old"']))

@@ -24,9 +24,7 @@ def parse_size(option: str, text: str) -> int:
         size = float(number) * (1024 if binary else 1000) ** " KMGT".index(prefix or " ")
         if 1 <= size < 2**63:
             if not unit and size < LEAST_LIKELY_BYTES:
-                log.warning(
-                    f"{option} {number} means {int(size)} bytes. Give a unit, as in {number}GiB"
-                )
+                log.warning(f"{option} {number} means {int(size)} bytes. Give a unit, as in 4GiB")
             return int(size)
     raise typer.BadParameter(f"{text!r} is no size such as 4GiB or 500MB")
 

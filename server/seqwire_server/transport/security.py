@@ -21,11 +21,11 @@ from seqwire_server.transport.options import Options
 
 log = logging.getLogger(__name__)
 
-# Lines that are valid tokens, but probably not the ones that were meant.
+# Tokens that are valid, but probably not the ones that were meant.
 _LIKELY_MISTAKES = {
     r"""^["'`]|["'`]$""": "its quotes are part of the token",
     r"#": "its # and what follows are part of the token; a comment needs a space in front",
-    r"[,;:|]|=[^=]": "the whole line is one token, with any name or separator in it",
+    r"[,;:|]|=[^=]": "all of it is one token, with any name or separator in it",
     r"^[\W_]+$": "it has no letters or digits, and is a token all the same",
 }
 
@@ -85,6 +85,8 @@ class TokenCheck(grpc.aio.ServerInterceptor):
             self._counts.refusals["token"] += 1
             log.warning("call refused", extra={"peer": context.peer(), "method": call.method[:200]})
             why = "the token is not known" if header else "it needs a token"
+            if mistake := _likely_mistake(token):
+                why += f": {mistake}"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, why)
 
         return grpc.stream_stream_rpc_method_handler(refuse)
@@ -93,6 +95,10 @@ class TokenCheck(grpc.aio.ServerInterceptor):
 def _digest(token: str) -> bytes:
     """Comparing digests takes a time that says nothing about the tokens."""
     return hashlib.sha256(token.encode(errors="replace")).digest()
+
+
+def _likely_mistake(token: str) -> str | None:
+    return next((why for form, why in _LIKELY_MISTAKES.items() if re.search(form, token)), None)
 
 
 def _read_tokens(path: Path) -> list[str]:
@@ -107,10 +113,8 @@ def _read_tokens(path: Path) -> list[str]:
             if not re.fullmatch(TOKEN_PATTERN, token):
                 expected = "a token of at least 16 ASCII characters, without spaces, in UTF-8"
                 raise invalid(f"line {number} of --tokens", "malformed", expected)
-            for pattern, mistake in _LIKELY_MISTAKES.items():
-                if re.search(pattern, token):
-                    log.warning(f"line {number} of --tokens: {mistake}")
-                    break
+            if mistake := _likely_mistake(token):
+                log.warning(f"line {number} of --tokens: {mistake}")
             tokens.append(token)
     if not tokens:
         raise invalid("--tokens", "a file without tokens", "one token a line")
