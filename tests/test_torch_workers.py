@@ -135,3 +135,25 @@ def test_a_worker_may_use_grpc_for_itself(server):
             print(epoch(lambda _: version in asyncio.run(call_later())))
     """
     assert printed(server, script) == ["[True, True]"] * 3
+
+
+def test_a_fork_waits_for_another_threads_first_tensor(server):
+    script = """
+        import os, signal, sys, threading, time, seqwire
+
+        def slow_import(event, arguments):
+            if event == "import" and arguments[0] == "seqwire._matrix.matrix":
+                importing.set()
+                time.sleep(0.5)
+
+        importing = threading.Event()
+        sys.addaudithook(slow_import)
+        threading.Thread(target=seqwire.connect().tensor, args=[1]).start()
+        assert importing.wait(30)
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(seqwire.connect().tensor(7).item())
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    env = {"SEQWIRE_ADDRESS": server.address}
+    assert run_python("-c", textwrap.dedent(script), env=env).stdout == "7\n"

@@ -4,6 +4,8 @@ Start with `connect` or `local`. The names listed here are the public API.
 """
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING
 
 from seqwire import _fork  # noqa: F401 (it must be the first to import grpc)
@@ -109,6 +111,15 @@ __all__ = [
 def __dir__() -> list[str]:
     return list({*globals(), *__all__})
 
+
+def _import_deferred() -> None:
+    """A child that was forked while another thread imported one would wait for it for ever."""
+    for module in _DEFERRED:
+        importlib.import_module(f"seqwire.{module}")
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_import_deferred)
 
 if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
 
