@@ -5,10 +5,9 @@ from numpy.typing import NDArray
 
 from seqwire._rules.ctc import CtcSettings
 from seqwire_server.backends.cpu.ctc import Floats, Lattice, blocks, log_probabilities
-from seqwire_server.backends.cpu.ctc_masked import HUGE
 from seqwire_server.backends.ctc import Targets
 
-_LOWEST_SCORE = np.float64(-1e10)
+_LOWEST_SCORE = -1e10  # A lower mask would round ordinary scores away in a sum.
 
 
 def align(
@@ -60,7 +59,7 @@ def _best_paths(
     choices = []
     x = x[: len(lattice.alive)]
     for block in blocks(x):
-        limited = _limit_masks(settings.input, x[block])
+        limited = np.where(x[block] > -np.inf, np.maximum(x[block], _LOWEST_SCORE), x[block])
         table = lattice.emissions(settings.input, limited, np.float64, None)
         for t, emissions in enumerate(table, block.start):
             columns = lattice.columns[t]
@@ -77,17 +76,6 @@ def _best_paths(
             here += emissions.take(lattice.slots[:, :columns])
             label[lattice.firsts[: lattice.alive[t]]] = -np.inf
     return best, choices
-
-
-def _limit_masks(kind: str, x: Floats) -> Floats:
-    """Raise masks to where they do not round ordinary scores away in a float64 sum."""
-    if kind == "probs" or not (x < _LOWEST_SCORE).any():
-        return x
-    relative = x.astype(np.float64)
-    if kind == "logits":  # Where every class is masked, none is.
-        top = x.max(axis=2, keepdims=True)
-        relative -= np.where(np.isfinite(top) & (np.abs(top) >= HUGE), top, 0)
-    return np.where(x > -np.inf, np.maximum(relative, _LOWEST_SCORE), x)
 
 
 def _bit(packed: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.bool_]:

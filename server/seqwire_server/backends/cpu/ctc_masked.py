@@ -17,7 +17,7 @@ Floats = NDArray[np.floating[Any]]
 
 MAX_ORDINARY_LOSS = 4e6  # In nats. A sequence beyond it is computed here.
 
-HUGE = 2.0**20
+_HUGE = 2.0**20
 _VAST = 2.0**56  # From here on, the rest of a score would itself round ordinary ones away.
 _UNIT = 2.0**32  # Of the coarse part, whose sums then cannot overflow.
 _LEADING_BITS = np.int64(-1 << 29)
@@ -31,7 +31,7 @@ def derivatives(kind: str, x: Floats, labels: NDArray[np.int64], blank: int) -> 
     scores = x[:, classes].astype(np.float64)
     if kind == "logits":  # Where every class is masked, none is.
         top = x.max(axis=1, keepdims=True)
-        scores -= np.where(np.abs(top) >= HUGE, top, 0)
+        scores -= np.where(np.abs(top) >= _HUGE, top, 0)
     emissions = _split(np.log(scores) if kind == "probs" else scores)
 
     paths = _arrivals(emissions, classes)
@@ -46,7 +46,7 @@ def derivatives(kind: str, x: Floats, labels: NDArray[np.int64], blank: int) -> 
 
 def _split(scores: Floats) -> Floats:
     size = np.abs(scores)
-    coarse = np.where(size < HUGE, 0, (scores.view(np.int64) & _LEADING_BITS).view(np.float64))
+    coarse = np.where(size < _HUGE, 0, (scores.view(np.int64) & _LEADING_BITS).view(np.float64))
     return np.stack([coarse / _UNIT, np.where(size < _VAST, scores - coarse, 0)])
 
 

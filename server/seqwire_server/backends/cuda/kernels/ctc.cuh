@@ -11,7 +11,6 @@
 enum Input { LOGITS, LOG_PROBS, PROBS };
 
 #define STRIP 1024  // The most columns that a block takes through time at once.
-#define HUGE_SCORE 0x1p20  // A score of this size is taken for a mask.
 #define INFINITE __longlong_as_double(0x7ffLL << 52)
 #define NOT_A_NUMBER __longlong_as_double(0xfffLL << 51)
 

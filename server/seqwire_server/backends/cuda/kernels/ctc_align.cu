@@ -6,12 +6,10 @@
 #include "ctc.cuh"
 
 constexpr int AHEAD = 4;  // Frames of scores in flight.
-constexpr double LOWEST_SCORE = -1e10;
+constexpr Real LOWEST_SCORE = -1e10;  // A lower mask would round ordinary scores away in a sum.
 
-// A score less its frame's `top`. Oracle: `_limit_masks` in backends/cpu/alignment.py.
-INLINE double limited(double score, double top) {
-  const double lowest = LOWEST_SCORE - (fabs(top) < HUGE_SCORE ? top : 0), relative = score - top;
-  return relative < lowest && score > -INFINITE ? lowest : relative;
+INLINE Real limited(Real score) {
+  return score < LOWEST_SCORE && score > Real(-INFINITE) ? LOWEST_SCORE : score;
 }
 
 // Which state at a frame the best way into the next frame's came from: a bit for each column.
@@ -75,8 +73,9 @@ KERNEL void __launch_bounds__(STRIP)
 #pragma unroll
       for (int k = 0; k < AHEAD; ++k, out += words) {
         if (k >= steps - step) break;
-        in_blank += limited(log_score(next[k][0], input), next_top[k]);
-        in_label += limited(log_score(next[k][1], input), next_top[k]);
+        const double top = fmax(next_top[k], double(LOWEST_SCORE));
+        in_blank += log_score(limited(next[k][0]), input) - top;
+        in_label += log_score(limited(next[k][1]), input) - top;
         leaving[k % 2][threadIdx.x + 1] = in_label;
         saw_nan |= isnan(in_blank + in_label);
         request(k, i64(step) + k + AHEAD);

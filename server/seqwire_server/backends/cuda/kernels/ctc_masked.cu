@@ -9,7 +9,7 @@
 #include "ctc.cuh"
 
 constexpr int THREADS = 256;
-constexpr double VAST_SCORE = 0x1p56, UNIT = 0x1p32;
+constexpr double HUGE_SCORE = 0x1p20, VAST_SCORE = 0x1p56, UNIT = 0x1p32;
 
 struct alignas(16) Log {
   double coarse, fine;
