@@ -116,6 +116,16 @@ def test_a_mask_on_a_label_leaves_the_alignment_right(gpu, logits, mask, dtype, 
         assert ours.score == pytest.approx(theirs.score + times_paid * (mask - SMALL_MASK), 1e-6)
 
 
+def test_a_mask_in_a_long_alignment(gpu, rng):
+    x, labels = rng.standard_normal((2500, 6), np.float32), rng.integers(1, 5, 1100)
+    labels[[3, 1050]] = 5
+    found, wanted = (
+        seqwire.Ctc(gpu).align(np.where(np.arange(6) == 5, size, x), labels)
+        for size in (-1e30, SMALL_MASK)
+    )
+    assert found.path.tolist() == wanted.path.tolist()
+
+
 @pytest.mark.parametrize("kind", ["logits", "log_probs"])
 def test_no_float64_mask_gives_nan(gpu, rng, kind):
     x = rng.standard_normal((12, 200, 6))

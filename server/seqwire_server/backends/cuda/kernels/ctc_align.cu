@@ -8,8 +8,8 @@
 constexpr int AHEAD = 4;  // Frames of scores in flight.
 constexpr Real LOWEST_SCORE = -1e10;  // A lower mask would round ordinary scores away in a sum.
 
-INLINE Real limited(Real score) {
-  return score < LOWEST_SCORE && score > Real(-INFINITE) ? LOWEST_SCORE : score;
+template <typename T> INLINE T limited(T score) {
+  return score < LOWEST_SCORE && score > T(-INFINITE) ? LOWEST_SCORE : score;
 }
 
 // Which state at a frame the best way into the next frame's came from: a bit for each column.
@@ -46,58 +46,64 @@ KERNEL void __launch_bounds__(STRIP)
     return normalisers ? normalisers[t * batch + n] : Normaliser{};
   };
   for (i64 t = threadIdx.x; t < frames; t += blockDim.x) path[t] = -1, frame_scores[t] = 0;
-  if (threadIdx.x == 0) leaving[0][0] = leaving[1][0] = -INFINITE, poisoned = false;
-  __syncthreads();
 
-  for (i64 first = 0; first <= count; first += STRIP) {
-    const i64 j = first + threadIdx.x, own = j < count ? sequence.labels[j] : blank;
-    const bool may_skip = j > 0 && j < count && own != sequence.labels[j - 1];
-    const auto edge = [&](i64 strip) { return edges + (n * 2 + strip % 2) * frames; };
-    const double* edge_in = threadIdx.x == 0 && first > 0 ? edge(first / STRIP + 1) : nullptr;
-    double* edge_out = threadIdx.x == STRIP - 1 && j < count ? edge(first / STRIP) : nullptr;
-    Choices* out = choices + j / 32;
-
-    Real next[AHEAD][2];
-    double next_top[AHEAD];  // The rest of the normaliser is the same for every path.
-    const auto request = [&](int k, i64 t) {
-      if (t >= steps) return;
-      next[k][0] = x[t * frame_stride + blank], next[k][1] = x[t * frame_stride + own];
-      next_top[k] = normaliser(t).top;
-    };
-#pragma unroll
-    for (int k = 0; k < AHEAD; ++k) request(k, k);
-
-    double in_blank = j == 0 ? 0 : -INFINITE, in_label = in_blank;
-    bool saw_nan = false;
-    for (int step = 0; step < steps; step += AHEAD) {
-#pragma unroll
-      for (int k = 0; k < AHEAD; ++k, out += words) {
-        if (k >= steps - step) break;
-        const double top = fmax(next_top[k], double(LOWEST_SCORE));
-        in_blank += log_score(limited(next[k][0]), input) - top;
-        in_label += log_score(limited(next[k][1]), input) - top;
-        leaving[k % 2][threadIdx.x + 1] = in_label;
-        saw_nan |= isnan(in_blank + in_label);
-        request(k, i64(step) + k + AHEAD);
-        if (edge_out) edge_out[step + k] = in_label;
-        if (edge_in) leaving[k % 2][0] = edge_in[step + k];
-        __syncthreads();
-        const double previous = leaving[k % 2][threadIdx.x];
-        const bool moves = previous > in_blank, skips = may_skip && moves;
-        const double entering = skips ? previous : in_blank;
-        const bool enters = entering > in_label;
-        if (moves) in_blank = previous;
-        if (enters) in_label = entering;
-        const Choices made = {__ballot_sync(ALL_LANES, moves),
-                              __ballot_sync(ALL_LANES, enters && !skips),
-                              __ballot_sync(ALL_LANES, enters && skips)};
-        if (lane == 0 && j <= count) *out = made;
-      }
-    }
-    if (j == count) best = in_blank;
-    if (saw_nan) poisoned = true;
+  const auto find_choices = [&](auto limit) {
+    if (threadIdx.x == 0) leaving[0][0] = leaving[1][0] = -INFINITE, poisoned = false;
     __syncthreads();
-  }
+    for (i64 first = 0; first <= count; first += STRIP) {
+      const i64 j = first + threadIdx.x, own = j < count ? sequence.labels[j] : blank;
+      const bool may_skip = j > 0 && j < count && own != sequence.labels[j - 1];
+      const auto edge = [&](i64 strip) { return edges + (n * 2 + strip % 2) * frames; };
+      const double* edge_in = threadIdx.x == 0 && first > 0 ? edge(first / STRIP + 1) : nullptr;
+      double* edge_out = threadIdx.x == STRIP - 1 && j < count ? edge(first / STRIP) : nullptr;
+      Choices* out = choices + j / 32;
+
+      Real next[AHEAD][2];
+      double next_top[AHEAD];  // The rest of the normaliser is the same for every path.
+      const auto request = [&](int k, i64 t) {
+        if (t >= steps) return;
+        next[k][0] = x[t * frame_stride + blank], next[k][1] = x[t * frame_stride + own];
+        next_top[k] = normaliser(t).top;
+      };
+#pragma unroll
+      for (int k = 0; k < AHEAD; ++k) request(k, k);
+
+      double in_blank = j == 0 ? 0 : -INFINITE, in_label = in_blank;
+      bool saw_nan = false;
+      for (int step = 0; step < steps; step += AHEAD) {
+#pragma unroll
+        for (int k = 0; k < AHEAD; ++k, out += words) {
+          if (k >= steps - step) break;
+          const double top = limit(next_top[k]);
+          in_blank += log_score(limit(next[k][0]), input) - top;
+          in_label += log_score(limit(next[k][1]), input) - top;
+          leaving[k % 2][threadIdx.x + 1] = in_label;
+          saw_nan |= isnan(in_blank + in_label);
+          request(k, i64(step) + k + AHEAD);
+          if (edge_out) edge_out[step + k] = in_label;
+          if (edge_in) leaving[k % 2][0] = edge_in[step + k];
+          __syncthreads();
+          const double previous = leaving[k % 2][threadIdx.x];
+          const bool moves = previous > in_blank, skips = may_skip && moves;
+          const double entering = skips ? previous : in_blank;
+          const bool enters = entering > in_label;
+          if (moves) in_blank = previous;
+          if (enters) in_label = entering;
+          const Choices made = {__ballot_sync(ALL_LANES, moves),
+                                __ballot_sync(ALL_LANES, enters && !skips),
+                                __ballot_sync(ALL_LANES, enters && skips)};
+          if (lane == 0 && j <= count) *out = made;
+        }
+      }
+      if (j == count) best = in_blank;
+      if (saw_nan) poisoned = true;
+      __syncthreads();
+    }
+  };
+  // Limiting every score costs a sixth of the time, so it waits until a path must take a mask.
+  find_choices([](auto score) { return score; });
+  const bool is_masked = best < LOWEST_SCORE / 2 && (sizeof(Real) == 8 || best > -INFINITE);
+  if (is_masked) find_choices([](auto score) { return limited(score); });
 
   if (threadIdx.x == 0) scores[n] = poisoned ? NOT_A_NUMBER : best;
   if (threadIdx.x >= 32 || poisoned || best == -INFINITE) return;
