@@ -66,10 +66,9 @@ def others() -> None:
         print("ctc", ctc.loss(backend, CtcSettings(), x, targets, "none", grad=True)[0].get())
         for dtype in ("float32", "float64"):
             masked = backend.dense(x, dtype, copy=True)
-            masked[:, :, labels[-1]] = masked[:, :, labels[0]] = -1e9
-            print(
-                "masked", ctc.loss(backend, CtcSettings(), masked, targets, "none", True)[0].get()
-            )
+            masked[:, :, labels[-1]] = masked[:, :, labels[0]] = -1e12
+            loss, _ = ctc.loss(backend, CtcSettings(), masked, targets, "none", grad=True)
+            print("masked", loss.get(), ctc.align(backend, CtcSettings(), masked, targets)[2].get())
         print("align", ctc.align(backend, CtcSettings(), x, targets)[2].get())
         for beam in (3, 256):
             scores = ctc.decode(backend, CtcSettings(), x[:7], targets[0].clip(0, 7), beam, 1)[2]

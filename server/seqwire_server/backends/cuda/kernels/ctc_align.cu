@@ -8,8 +8,8 @@
 constexpr int AHEAD = 4;  // Frames of scores in flight.
 constexpr Real LOWEST_SCORE = -1e10;  // A lower mask would round ordinary scores away in a sum.
 
-template <typename T> INLINE T limited(T score) {
-  return score < LOWEST_SCORE && score > T(-INFINITE) ? LOWEST_SCORE : score;
+template <typename T> INLINE T limited(T score, bool limits) {
+  return limits && score < LOWEST_SCORE && score > T(-INFINITE) ? LOWEST_SCORE : score;
 }
 
 // Which state at a frame the best way into the next frame's came from: a bit for each column.
@@ -47,7 +47,7 @@ KERNEL void __launch_bounds__(STRIP)
   };
   for (i64 t = threadIdx.x; t < frames; t += blockDim.x) path[t] = -1, frame_scores[t] = 0;
 
-  const auto find_choices = [&](auto limit) {
+  const auto find_choices = [&](bool limits) __attribute__((always_inline)) {
     if (threadIdx.x == 0) leaving[0][0] = leaving[1][0] = -INFINITE, poisoned = false;
     __syncthreads();
     for (i64 first = 0; first <= count; first += STRIP) {
@@ -74,9 +74,9 @@ KERNEL void __launch_bounds__(STRIP)
 #pragma unroll
         for (int k = 0; k < AHEAD; ++k, out += words) {
           if (k >= steps - step) break;
-          const double top = limit(next_top[k]);
-          in_blank += log_score(limit(next[k][0]), input) - top;
-          in_label += log_score(limit(next[k][1]), input) - top;
+          const double top = limited(next_top[k], limits);
+          in_blank += log_score(limited(next[k][0], limits), input) - top;
+          in_label += log_score(limited(next[k][1], limits), input) - top;
           leaving[k % 2][threadIdx.x + 1] = in_label;
           saw_nan |= isnan(in_blank + in_label);
           request(k, i64(step) + k + AHEAD);
@@ -101,9 +101,9 @@ KERNEL void __launch_bounds__(STRIP)
     }
   };
   // Limiting every score costs a sixth of the time, so it waits until a path must take a mask.
-  find_choices([](auto score) { return score; });
+  find_choices(false);
   const bool is_masked = best < LOWEST_SCORE / 2 && (sizeof(Real) == 8 || best > -INFINITE);
-  if (is_masked) find_choices([](auto score) { return limited(score); });
+  if (is_masked) find_choices(true);
 
   if (threadIdx.x == 0) scores[n] = poisoned ? NOT_A_NUMBER : best;
   if (threadIdx.x >= 32 || poisoned || best == -INFINITE) return;
