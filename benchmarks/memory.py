@@ -8,7 +8,7 @@ import numpy as np
 import seqwire
 from harness import header, row
 from peers import backend
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.randomness import RandomSequence
 from seqwire_server.backends.rnn.engine import States
 from seqwire_server.backends.rnn.model import Rnn

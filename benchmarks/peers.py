@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import seqwire
 from harness import error, require
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends import open_backend
 from seqwire_server.backends.rnn.engine import Parameters
 from shapes import Shape

@@ -8,9 +8,9 @@ import os
 import cupy
 import numpy as np
 
-from seqwire._rules.ctc import CtcSettings
-from seqwire._rules.optimizers import AdamSettings
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.rules.optimizers import AdamSettings
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends import Slot, ctc, open_backend
 from seqwire_server.backends.matrix import activations, groups, indexed, members, products
 from seqwire_server.backends.matrix.engine import Folded, Noise

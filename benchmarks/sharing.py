@@ -16,7 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import seqwire
 import servers
 from harness import header, row
-from seqwire._wire import SERVICE
+from seqwire._shared.wire import SERVICE
 from seqwire.v1.compute_pb2 import SessionRequest, SessionResponse
 
 HERE = Path(__file__).resolve().parent

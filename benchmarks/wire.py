@@ -19,7 +19,7 @@ import numpy as np
 import seqwire
 import servers
 from harness import header, row
-from seqwire._wire import READ_WINDOW_BYTES, channel_options
+from seqwire._shared.wire import READ_WINDOW_BYTES, channel_options
 from seqwire.v1.compute_pb2 import Command
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from seqwire import Matrix, Vector
 from seqwire._matrix.call import Members
-from seqwire._rules.matrices import SIGNATURES
-from seqwire._rules.signatures import Parameter, Signature
+from seqwire._shared.rules.matrices import SIGNATURES
+from seqwire._shared.rules.signatures import Parameter, Signature
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/matrix-members.md"

@@ -7,9 +7,9 @@ from google.protobuf.message import DecodeError
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from seqwire._framing import BULK_BYTES, detach, join, opening
 from seqwire._link.outbox import MAX_FREES, Outbox
-from seqwire._wire import MAX_MESSAGE_BYTES, UPLOAD_PATH
+from seqwire._shared.framing import BULK_BYTES, detach, join, opening
+from seqwire._shared.wire import MAX_MESSAGE_BYTES, UPLOAD_PATH
 from seqwire.v1.compute_pb2 import Command, SessionRequest
 
 DATA = bytes(range(256)) * (BULK_BYTES // 256)

@@ -7,7 +7,7 @@ import pytest
 from fuzz import campaign, cases
 from fuzz.members import matrix_call
 from fuzz.script import Script
-from seqwire._rules.matrices import SIGNATURES
+from seqwire._shared.rules.matrices import SIGNATURES
 from seqwire.v1.compute_pb2 import Command
 from wire import channel_to
 

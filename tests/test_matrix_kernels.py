@@ -8,8 +8,8 @@ import pytest
 
 from draws import Elements, Structured
 from members import MEMBERS
-from seqwire._rules import signatures
-from seqwire._rules.matrices import SIGNATURES
+from seqwire._shared.rules import signatures
+from seqwire._shared.rules.matrices import SIGNATURES
 from seqwire_server.backends import matrix
 from seqwire_server.backends.cpu.backend import CpuBackend
 from seqwire_server.backends.cpu.matrices import CpuMatrices

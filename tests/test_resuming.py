@@ -191,9 +191,9 @@ def test_after_a_restart_no_handle_names_another_clients_tensor(tmp_path_factory
 
 def test_a_stream_that_is_silent_for_many_pings_survives():
     quick = """if True:
-        from seqwire import _wire
-        _wire._KEEPALIVE = [
-            (name, value if "timeout" in name else value // 100) for name, value in _wire._KEEPALIVE
+        from seqwire._shared import wire
+        wire._KEEPALIVE = [
+            (name, value if "timeout" in name else value // 100) for name, value in wire._KEEPALIVE
         ]
     """
     with Server("--listen", "127.0.0.1:0", "--backend", "cpu", "--lease", 0, prelude=quick) as own:

@@ -7,13 +7,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from seqwire._checkpoint_file import Writer, read_parts, reading
 from seqwire._drafts import replacing
 from seqwire._layer import Layer
 from seqwire._link.waiting import Steps, finish_now
 from seqwire._part import SKIPPED, Part, Staged, commit
-from seqwire._rules import checks
-from seqwire._rules.checks import invalid, operation
+from seqwire._shared.checkpoint_file import Writer, read_parts, reading
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import invalid, operation
 from seqwire.errors import SeqwireError
 
 # The settings that give a layer's parameters their meaning. The others, such as dropout and

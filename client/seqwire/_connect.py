@@ -4,13 +4,13 @@ import subprocess
 import sys
 import time
 
-from seqwire._address import UNIX
 from seqwire._endpoint import Endpoint, File, find_endpoint
 from seqwire._link import Link
-from seqwire._platform import check_can_serve
-from seqwire._rules import checks
-from seqwire._rules.checks import operation
 from seqwire._session import Session
+from seqwire._shared.address import UNIX
+from seqwire._shared.platform import check_can_serve
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import operation
 from seqwire.errors import UnavailableError
 
 RETRY_SECONDS = 0.1

@@ -16,10 +16,12 @@ from seqwire._ctc_inputs import Scores, as_batch_of_one, as_labels, as_scores, l
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
 from seqwire._part import Resource
-from seqwire._rules import checks
-from seqwire._rules.checks import FLOATS, operation
-from seqwire._rules.ctc import REDUCTIONS, CtcSettings, check_search
 from seqwire._session import Session, link_of
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import FLOATS, operation
+from seqwire._shared.rules.ctc import REDUCTIONS, CtcSettings, check_search
+from seqwire._shared.wire import REDUCTIONS as REDUCTION_NAMES
+from seqwire._shared.wire import encode_settings
 from seqwire._tensor import (
     Argument,
     Tensor,
@@ -30,8 +32,6 @@ from seqwire._tensor import (
     optional,
     read_all,
 )
-from seqwire._wire import REDUCTIONS as REDUCTION_NAMES
-from seqwire._wire import encode_settings
 from seqwire.errors import InvalidArgumentError
 from seqwire.v1 import ctc_pb2 as pb
 from seqwire.v1.compute_pb2 import Command

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from seqwire._host import HostArray, numeric
 from seqwire._link import Link
-from seqwire._rules import checks
-from seqwire._rules.checks import Shape
-from seqwire._rules.ctc import CtcSettings, check_labels
 from seqwire._session import Session
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import Shape
+from seqwire._shared.rules.ctc import CtcSettings, check_labels
 from seqwire._tensor import Argument, Tensor, argument, dispatched, optional, resident
 
 

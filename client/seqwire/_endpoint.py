@@ -1,16 +1,16 @@
 """Where a server is, and how a client proves who it is."""
 
-import codecs
 import os
 import re
 from os import PathLike
 
 import grpc
 
-from seqwire._address import asks_for_tls, malformed, to_target
 from seqwire._fork import usable_grpc
-from seqwire._rules.checks import invalid
-from seqwire._wire import DEFAULT_ADDRESS, READ_WINDOW_BYTES, TOKEN_PATTERN, channel_options
+from seqwire._shared.address import asks_for_tls, malformed, to_target
+from seqwire._shared.pem import read_pem
+from seqwire._shared.rules.checks import invalid
+from seqwire._shared.wire import DEFAULT_ADDRESS, READ_WINDOW_BYTES, TOKEN_PATTERN, channel_options
 
 File = str | PathLike[str]
 Pems = tuple[bytes | None, bytes | None, bytes | None]  # The authority, key and certificate.
@@ -91,24 +91,6 @@ def _read_pems(tls: bool | None, files: dict[str, File | None]) -> Pems | None:
         raise invalid("key" if files["cert"] else "cert", "missing", "both cert and key, or none")
     pem = {name: read_pem(name, path) if path else None for name, path in files.items()}
     return pem["ca"], pem["key"], pem["cert"]
-
-
-def read_pem(argument: str, path: File) -> bytes:
-    """Read a private key if the argument's name ends in "key", and certificates otherwise.
-
-    An error does not repeat the path, in case that is the key itself.
-    """
-    try:
-        with open(os.fspath(path), "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
-            contents = file.read().replace(codecs.BOM_UTF8, b"")  # gRPC would skip its block.
-    except OSError as error:
-        raise invalid(argument, f"unreadable ({error.strerror})", "a PEM file's path") from None
-    label = "PRIVATE KEY" if argument.endswith("key") else "CERTIFICATE"
-    if not (found := re.search(rf"-----BEGIN [\w ]*{label}-----(\s*\n)?".encode(), contents)):
-        raise invalid(argument, "a file of another kind", f"a PEM file with a {label.lower()}")
-    if not found[1]:
-        raise invalid(argument, "without line breaks", "a PEM file whose lines end in LF or CRLF")
-    return contents
 
 
 def _switch(variable: str) -> bool:

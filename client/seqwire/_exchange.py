@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from seqwire import errors
 from seqwire._host import HostArray
 from seqwire._link.retries import Retries, is_break
-from seqwire._rules.checks import invalid, operation
+from seqwire._shared.rules.checks import invalid, operation
+from seqwire._shared.wire import MAX_CHUNK_FRAMES, MAX_UNANSWERED_CHUNKS, SERVICE
 from seqwire._transcript import Growing, Transcript
-from seqwire._wire import MAX_CHUNK_FRAMES, MAX_UNANSWERED_CHUNKS, SERVICE
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse, RecognizeResumption
 
 METHOD = f"/{SERVICE}/Recognize"

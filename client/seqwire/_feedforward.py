@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 from seqwire._layer import Layer
 from seqwire._link import Handle
 from seqwire._mode import HasMode, Mode
-from seqwire._rules import checks
-from seqwire._rules.checks import FLOATS, Shape, operation
-from seqwire._rules.layers import (
+from seqwire._session import Session
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import FLOATS, Shape, operation
+from seqwire._shared.rules.layers import (
     DropoutSettings,
     EmbeddingSettings,
     FeedforwardSettings,
     LinearSettings,
 )
-from seqwire._session import Session
 from seqwire._tensor import Tensor, TensorLike, argument, new_tensor
 from seqwire.v1 import layer_pb2 as pb
 from seqwire.v1.compute_pb2 import Command

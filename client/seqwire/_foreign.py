@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import invalid
+from seqwire._shared.rules.checks import invalid
 
 _HOST_MEMORY = (1, 3, 11)  # DLPack's device types: the CPU, and what CUDA and ROCm have pinned.
 _ON_THE_CPU = "one in this process's main memory: copy it there first, as `.cpu()` does"

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._foreign import as_array, bfloat16_bits
-from seqwire._heap import trim_heaps
-from seqwire._rules.checks import FLOATS, INTEGERS, ITEM_BYTES, Shape, invalid, valid_shape
-from seqwire._wire import DTYPES
+from seqwire._shared.heap import trim_heaps
+from seqwire._shared.rules.checks import FLOATS, INTEGERS, ITEM_BYTES, Shape, invalid, valid_shape
+from seqwire._shared.wire import DTYPES
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Reply
 from seqwire.v1.tensor_pb2 import Literal, Operand

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 from seqwire._host import HostArray
 from seqwire._mode import Mode
 from seqwire._part import Part
-from seqwire._rules.checks import operation
-from seqwire._rules.layers import LayerSettings, parameter_dtype
 from seqwire._session import Session, link_of
+from seqwire._shared.rules.checks import operation
+from seqwire._shared.rules.layers import LayerSettings, parameter_dtype
+from seqwire._shared.wire import encode_settings
 from seqwire._tensor import Tensor, new_tensor
-from seqwire._wire import encode_settings
 from seqwire.v1 import layer_pb2 as pb
 from seqwire.v1.compute_pb2 import Command, Reply
 from seqwire.v1.tensor_pb2 import Copy

@@ -10,12 +10,18 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 from seqwire._layer import Layer
 from seqwire._mode import Mode
 from seqwire._part import SKIPPED, Part
-from seqwire._rules import checks
-from seqwire._rules.checks import operation
-from seqwire._rules.optimizers import MOMENTS, AdamSettings, SgdSettings, StepSettings, check_pairs
-from seqwire._rules.programs import check_recordable
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import operation
+from seqwire._shared.rules.optimizers import (
+    MOMENTS,
+    AdamSettings,
+    SgdSettings,
+    StepSettings,
+    check_pairs,
+)
+from seqwire._shared.rules.programs import check_recordable
+from seqwire._shared.wire import ALGORITHMS, encode_settings
 from seqwire._tensor import Tensor, new_tensor, resident
-from seqwire._wire import ALGORITHMS, encode_settings
 from seqwire.v1 import optimizer_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 

@@ -14,8 +14,8 @@ from seqwire._host import HostArray
 from seqwire._link import Handle, Link
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
-from seqwire._rules import checks
-from seqwire._rules.checks import operation
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import operation
 from seqwire._tensor import Tensor, TensorLike, overwrite, read_all, resident
 
 log = logging.getLogger("seqwire")
@@ -29,7 +29,7 @@ Staged = list[tuple[Tensor, Tensor | HostArray]]  # Targets, and their checked s
 class Resource(HasMode[Mode]):
     """An object on the server. It is freed by `close`, or when it is collected."""
 
-    _settings: Any  # A dataclass from `_rules`.
+    _settings: Any  # A dataclass from `_shared.rules`.
 
     def __init__(self, link: Link) -> None:
         self._link = link

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from seqwire._link import Link
 from seqwire._link.waiting import Steps, finish_now, is_interruption
-from seqwire._rules.checks import invalid
+from seqwire._shared.rules.checks import invalid
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Command
 

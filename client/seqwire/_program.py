@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from seqwire._link import Handle, Link
 from seqwire._link.recorder import Recorder
-from seqwire._rules.checks import invalid, operation
+from seqwire._shared.rules.checks import invalid, operation
 from seqwire.v1 import compute_pb2 as pb
 
 

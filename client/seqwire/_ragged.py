@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from seqwire._host import HostArray
 from seqwire._link import Link
-from seqwire._rules.checks import ITEM_BYTES, frames_and_batch
-from seqwire._rules.rnn import longest_first
+from seqwire._shared.rules.checks import ITEM_BYTES, frames_and_batch
+from seqwire._shared.rules.rnn import longest_first
 from seqwire._tensor import MAX_LITERAL_BYTES, Argument, dispatched, upload_pieces
 
 # Picking the real frames out costs a copy, which pays only within these limits.

@@ -14,10 +14,10 @@ from seqwire._link import Handle, Link
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
 from seqwire._ragged import send_batch
-from seqwire._rules import checks
-from seqwire._rules.checks import FLOATS, Shape, operation
-from seqwire._rules.rnn import RnnSettings, RnnShapes
 from seqwire._session import Session
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import FLOATS, Shape, operation
+from seqwire._shared.rules.rnn import RnnSettings, RnnShapes
 from seqwire._tensor import Tensor, TensorLike, argument, new_tensor, operands, optional, resident
 from seqwire.v1 import rnn_pb2 as pb
 from seqwire.v1.compute_pb2 import Command

@@ -17,10 +17,10 @@ from seqwire._link.waiting import Steps, finish_now, waits
 from seqwire._mode import HasMode, Mode
 from seqwire._profile import Profile, profiling
 from seqwire._program import Program, recording
-from seqwire._rules import checks, tensors
-from seqwire._rules.checks import operation
+from seqwire._shared.rules import checks, tensors
+from seqwire._shared.rules.checks import operation
+from seqwire._shared.wire import DTYPES
 from seqwire._tensor import Tensor, TensorLike, as_sizes, converted, new_tensor, resident
-from seqwire._wire import DTYPES
 from seqwire.v1.compute_pb2 import Command, GetSessionInfo
 from seqwire.v1.layer_pb2 import Seed
 from seqwire.v1.tensor_pb2 import Concatenate, Zeros

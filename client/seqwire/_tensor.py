@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from seqwire._augmented import updated
-from seqwire._framing import BULK_BYTES, opening
 from seqwire._host import Download, HostArray
 from seqwire._link import Handle, Link
 from seqwire._link.pipeline import Answer, Collector
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
-from seqwire._rules import checks, tensors
-from seqwire._rules.checks import MAX_ELEMENTS, Shape, invalid, operation
-from seqwire._rules.layout import Layout
-from seqwire._wire import DTYPES, OPERATORS, UPLOAD_PATH, chunk_bytes
+from seqwire._shared.framing import BULK_BYTES, opening
+from seqwire._shared.rules import checks, tensors
+from seqwire._shared.rules.checks import MAX_ELEMENTS, Shape, invalid, operation
+from seqwire._shared.rules.layout import Layout
+from seqwire._shared.wire import DTYPES, OPERATORS, UPLOAD_PATH, chunk_bytes
 from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 

@@ -3,7 +3,7 @@
 import io
 import sys
 
-from seqwire._platform import check_can_serve
+from seqwire._shared.platform import check_can_serve
 from seqwire.errors import SeqwireError
 from seqwire_server.extra import needing_the_extra
 

@@ -1,6 +1,6 @@
 """The server's default settings, which the command line shows without loading the server."""
 
-from seqwire._address import DEFAULT_PORT
+from seqwire._shared.address import DEFAULT_PORT
 
 LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 DEVICE = 0

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import typer
 
-from seqwire._address import asks_for_tls, to_target, without_scheme
-from seqwire._rules.checks import invalid
+from seqwire._shared.address import asks_for_tls, to_target, without_scheme
+from seqwire._shared.rules.checks import invalid
 from seqwire_server.model_names import MAX_LENGTH, find_model, is_model_name
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
-from seqwire._address import UNIX
+from seqwire._shared.address import UNIX
 from seqwire.errors import SeqwireError, UnavailableError
 from seqwire_server.extra import needing_the_extra
 

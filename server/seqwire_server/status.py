@@ -7,7 +7,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from seqwire._endpoint import Endpoint
-from seqwire._wire import SERVICE
+from seqwire._shared.wire import SERVICE
 from seqwire.errors import UnavailableError
 from seqwire.v1.compute_pb2 import GetInfoResponse
 

@@ -7,7 +7,7 @@ import sys
 import time
 
 from fuzz import campaign, cases
-from seqwire._rules.matrices import SIGNATURES
+from seqwire._shared.rules.matrices import SIGNATURES
 
 
 def main():

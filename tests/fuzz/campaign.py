@@ -14,7 +14,7 @@ from fuzz import cases
 from fuzz.bystander import Bystander
 from fuzz.server import Server
 from processes import PATIENCE_SECONDS, eventually
-from seqwire._wire import MEMBERS, SERVICE
+from seqwire._shared.wire import MEMBERS, SERVICE
 from seqwire.v1.compute_pb2 import SessionResponse
 from seqwire.v1.error_pb2 import ErrorCode
 from wire import channel_to

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fuzz.script import MAX_DRAWN
-from seqwire._rules.matrices import SIGNATURES
-from seqwire._wire import MEMBERS
+from seqwire._shared.rules.matrices import SIGNATURES
+from seqwire._shared.wire import MEMBERS
 
 # Members whose axis K is a multiple of C, and those where it is a divisor.
 WIDER = ("group_max", "group_pnorm", "add_mat_blocks")

@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 
-from seqwire._rules.layout import Layout
-from seqwire._wire import DTYPES
+from seqwire._shared.rules.layout import Layout
+from seqwire._shared.wire import DTYPES
 from seqwire.v1.compute_pb2 import Command
 from seqwire_server.backends import NUMPY_DTYPES
 

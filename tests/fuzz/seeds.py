@@ -4,10 +4,10 @@ import dataclasses
 
 from fuzz.members import matrix_call
 from fuzz.script import SIZES
-from seqwire._rules import layers
-from seqwire._rules.optimizers import MOMENTS
-from seqwire._rules.rnn import BIASES, GATES, RnnSettings
-from seqwire._wire import ALGORITHMS, DTYPES, encode_settings
+from seqwire._shared.rules import layers
+from seqwire._shared.rules.optimizers import MOMENTS
+from seqwire._shared.rules.rnn import BIASES, GATES, RnnSettings
+from seqwire._shared.wire import ALGORITHMS, DTYPES, encode_settings
 from seqwire.v1 import ctc_pb2, layer_pb2, rnn_pb2
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")

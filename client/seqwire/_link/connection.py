@@ -11,13 +11,13 @@ from typing import Any
 import grpc
 
 from seqwire._endpoint import Endpoint
-from seqwire._framing import detach
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Pipeline
 from seqwire._link.retries import Retries, is_break
 from seqwire._link.waiting import wait_in_slices
-from seqwire._receipts import Received
-from seqwire._wire import READ_PATH, REVISION, SERVICE
+from seqwire._shared.framing import detach
+from seqwire._shared.receipts import Received
+from seqwire._shared.wire import READ_PATH, REVISION, SERVICE
 from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, UnavailableError
 from seqwire.v1.compute_pb2 import Hello, ServerInfo, SessionRequest, SessionResponse
 

@@ -18,7 +18,7 @@ from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline, inherited
 from seqwire._link.recorder import Recorder
 from seqwire._link.waiting import Steps, wait_for_future
-from seqwire._wire import keep_chunks_on_the_heap
+from seqwire._shared.wire import keep_chunks_on_the_heap
 from seqwire.errors import SessionLostError, UnavailableError, UnsupportedError
 from seqwire.v1.compute_pb2 import Command, Reply, Sync
 

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Iterator, Sized
 from queue import Empty, SimpleQueue
 
-from seqwire._framing import header, integer_tag, join, varint
 from seqwire._link.waiting import wait_in_slices
-from seqwire._receipts import Kept
-from seqwire._wire import BATCH_BYTES
+from seqwire._shared.framing import header, integer_tag, join, varint
+from seqwire._shared.receipts import Kept
+from seqwire._shared.wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.

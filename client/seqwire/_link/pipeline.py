@@ -1,4 +1,4 @@
-"""Who is waiting for which reply, and who must hear of a failure.
+"""Matches replies to the calls that wait for them, and decides which call raises a failure.
 
 After a failure the server skips commands until the client acknowledges it, which happens when
 the error is first raised. Another thread whose commands were skipped does not know yet. Its later
@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from seqwire._link.outbox import Outbox
 from seqwire._link.waiting import arrival, wait_for_future
-from seqwire._wire import decode_error
+from seqwire._shared.wire import decode_error
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1.compute_pb2 import Acknowledge, Command, Reply
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
 from seqwire._mode import Awaited, Blocking, HasMode
-from seqwire._rules.checks import operation
+from seqwire._shared.rules.checks import operation
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)

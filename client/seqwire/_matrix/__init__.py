@@ -1,7 +1,7 @@
 """Matrices and vectors with Kaldi's members.
 
 Each topic's methods are a class of their own, which `Matrix` joins. A method names its member and
-hands its arguments to `call`, which reads from `_rules.matrices` what they must be.
+hands its arguments to `call`, which reads from `_shared.rules.matrices` what they must be.
 
 This package loads at its first use. Import through it, not from its modules: Python would lock a
 module before the package, while a thread that loads the package locks them the other way round.

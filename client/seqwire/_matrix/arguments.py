@@ -10,10 +10,16 @@ from seqwire._host import numeric
 from seqwire._matrix import structured
 from seqwire._matrix.structured import StructuredMatrix, integers
 from seqwire._program import unrecorded
-from seqwire._rules import checks
-from seqwire._rules.checks import MAX_SIZE, invalid
-from seqwire._rules.signatures import STRUCTURES, Elements, Parameter, References, check_referred
-from seqwire._rules.tensors import MAX_PARTS
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import MAX_SIZE, invalid
+from seqwire._shared.rules.signatures import (
+    STRUCTURES,
+    Elements,
+    Parameter,
+    References,
+    check_referred,
+)
+from seqwire._shared.rules.tensors import MAX_PARTS
 from seqwire._tensor import Tensor, TensorLike, argument, resident
 from seqwire.v1 import matrix_pb2 as pb
 

@@ -8,10 +8,10 @@ from seqwire._link import Link
 from seqwire._matrix.arguments import encode, prepare, real
 from seqwire._matrix.structured import StructuredMatrix
 from seqwire._mode import Mode
-from seqwire._rules.checks import Shape, choice
-from seqwire._rules.matrices import SIGNATURES
+from seqwire._shared.rules.checks import Shape, choice
+from seqwire._shared.rules.matrices import SIGNATURES
+from seqwire._shared.wire import MEMBERS
 from seqwire._tensor import Tensor, new_tensor
-from seqwire._wire import MEMBERS
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Command
 

@@ -16,13 +16,13 @@ from seqwire._matrix.reductions import Reductions
 from seqwire._matrix.structured import StructuredMatrix
 from seqwire._matrix.vector import Vector
 from seqwire._mode import Mode
-from seqwire._rules import checks
-from seqwire._rules.checks import ITEM_BYTES, has_dtype, integer, invalid, operation
-from seqwire._rules.layout import Layout
-from seqwire._rules.programs import check_recordable
-from seqwire._rules.signatures import PRECISIONS, fit
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import ITEM_BYTES, has_dtype, integer, invalid, operation
+from seqwire._shared.rules.layout import Layout
+from seqwire._shared.rules.programs import check_recordable
+from seqwire._shared.rules.signatures import PRECISIONS, fit
+from seqwire._shared.wire import DTYPES
 from seqwire._tensor import Tensor, TensorLike, resident
-from seqwire._wire import DTYPES
 from seqwire.v1.compute_pb2 import Command
 from seqwire.v1.tensor_pb2 import Zeros
 

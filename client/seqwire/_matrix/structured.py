@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from seqwire._host import numeric
 from seqwire._link import Handle, Link
-from seqwire._rules import matrices
-from seqwire._rules.checks import Shape, dtype_name, invalid
-from seqwire._rules.signatures import PRECISIONS
+from seqwire._shared.rules import matrices
+from seqwire._shared.rules.checks import Shape, dtype_name, invalid
+from seqwire._shared.rules.signatures import PRECISIONS
 from seqwire._tensor import Argument, Tensor, argument, as_sizes, converted, operands, resident
 from seqwire.v1 import matrix_pb2 as pb
 from seqwire.v1.compute_pb2 import Command

@@ -17,7 +17,7 @@ from seqwire._link import Link
 from seqwire._link.waiting import arrival, finish_later, is_interruption
 from seqwire._mode import Awaited, Later
 from seqwire._part import Part
-from seqwire._rules.checks import operation
+from seqwire._shared.rules.checks import operation
 from seqwire.aio._opening import Opening
 from seqwire.aio._recognize import Recognition, Streams
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seqwire._rules.checks import flag, invalid, operation
+from seqwire._shared.rules.checks import flag, invalid, operation
 from seqwire.kaldi import _files, _lines, _lookup, _names, _scripts, _tables, _writing
 from seqwire.kaldi._directory import DataDirectory
 from seqwire.kaldi._lookup import Table

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from seqwire._rules.checks import flag, invalid, operation
+from seqwire._shared.rules.checks import flag, invalid, operation
 from seqwire.errors import SeqwireError
 from seqwire.kaldi import _layout
 from seqwire.kaldi._lookup import Table

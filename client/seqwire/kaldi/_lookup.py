@@ -10,7 +10,7 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
-from seqwire._rules.checks import choice, flag, invalid, operation
+from seqwire._shared.rules.checks import choice, flag, invalid, operation
 from seqwire.errors import SeqwireError
 from seqwire.kaldi import _files, _layout, _lines, _names, _objects, _tables
 from seqwire.kaldi._copies import Copy, TemporaryFile

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 
 from seqwire._matrix import new_matrix
-from seqwire._rules.checks import sum_dtype
+from seqwire._shared.rules.checks import sum_dtype
 from seqwire._tensor import Tensor, converted
 
 

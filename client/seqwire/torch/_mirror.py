@@ -8,9 +8,9 @@ import torch
 
 from seqwire._host import HostArray
 from seqwire._rnn import Rnn
-from seqwire._rules.layers import parameter_dtype
-from seqwire._rules.rnn import RnnSettings
 from seqwire._session import Session
+from seqwire._shared.rules.layers import parameter_dtype
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire._tensor import Tensor, converted, upload
 from seqwire.torch._placement import Placement
 

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from seqwire._rnn import RnnRun
-from seqwire._rules.rnn import RnnSettings
 from seqwire._session import Session
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire._tensor import Tensor, converted
 from seqwire.torch import _transforms
 from seqwire.torch._autograd import Gradients, first_order, uncompiled

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import Typed, frames_and_batch, nbytes, sum_dtype
-from seqwire._rules.ctc import CtcSettings
+from seqwire._shared.rules.checks import Typed, frames_and_batch, nbytes, sum_dtype
+from seqwire._shared.rules.ctc import CtcSettings
 from seqwire_server.backends.interface import Array, Backend, wide_dtype
 
 

@@ -10,11 +10,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import ITEM_BYTES, Shape
-from seqwire._rules.ctc import CtcSettings
-from seqwire._rules.layout import Layout
-from seqwire._rules.optimizers import AdamSettings, SgdSettings
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import ITEM_BYTES, Shape
+from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.rules.layout import Layout
+from seqwire._shared.rules.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.rules.rnn import RnnSettings
 
 if TYPE_CHECKING:
     from seqwire_server.backends.ctc import Targets

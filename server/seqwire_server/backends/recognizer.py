@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import ITEM_BYTES
-from seqwire._rules.layers import LinearSettings
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import ITEM_BYTES
+from seqwire._shared.rules.layers import LinearSettings
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.feedforward import Linear
 from seqwire_server.backends.interface import Array, Backend, Pending
 from seqwire_server.backends.rnn.engine import States

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules import checks
-from seqwire._rules.checks import Typed, invalid
-from seqwire._rules.ctc import CtcSettings, check_labels, check_search
-from seqwire._wire import REDUCTIONS, decode_settings
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import Typed, invalid
+from seqwire._shared.rules.ctc import CtcSettings, check_labels, check_search
+from seqwire._shared.wire import REDUCTIONS, decode_settings
 from seqwire.v1 import ctc_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends import ctc

@@ -1,7 +1,7 @@
 """Forward and backward commands of linear, embedding and dropout layers."""
 
-from seqwire._rules import checks
-from seqwire._rules.checks import Shape
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import Shape
 from seqwire.v1 import layer_pb2 as pb
 from seqwire_server.backends.feedforward import Embedding, Linear
 from seqwire_server.ops.handler import handler

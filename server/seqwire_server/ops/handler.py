@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from seqwire._framing import header, opening
-from seqwire._wire import READ_PATH
+from seqwire._shared.framing import header, opening
+from seqwire._shared.wire import READ_PATH
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends import Pending
 

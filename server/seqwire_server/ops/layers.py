@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from seqwire._rules import checks, layers
-from seqwire._rules.checks import Shape, invalid
-from seqwire._rules.rnn import RnnSettings
-from seqwire._wire import decode_settings
+from seqwire._shared.rules import checks, layers
+from seqwire._shared.rules.checks import Shape, invalid
+from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.wire import decode_settings
 from seqwire.v1 import layer_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends.feedforward import Dropout, Embedding, Linear

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from seqwire._rules.checks import invalid
-from seqwire._rules.matrices import SIGNATURES
-from seqwire._rules.signatures import Elements, References, Signature, Sizes
-from seqwire._wire import MEMBERS as MEMBER_NAMES
+from seqwire._shared.rules.checks import invalid
+from seqwire._shared.rules.matrices import SIGNATURES
+from seqwire._shared.rules.signatures import Elements, References, Signature, Sizes
+from seqwire._shared.wire import MEMBERS as MEMBER_NAMES
 from seqwire.errors import SeqwireError
 from seqwire.v1 import matrix_pb2 as pb
 from seqwire_server.backends import Array
@@ -106,7 +106,7 @@ def _call(scope: Scope, member: str, command: pb.MatrixCall) -> Repeat | None:
 def _plain(
     command: pb.MatrixCall, target: Resident, arguments: dict[str, Any], call: dict[str, Any]
 ) -> dict[int, Storage] | None:
-    """A call's tensors by handle, if it has nothing but those, read as they lie, and scalars."""
+    """A call's tensors by handle, if it has only scalars and tensors that need no copy."""
     tensors = {command.target.handle: target.storage}
     for (name, value), message in zip(arguments.items(), command.arguments, strict=True):
         if isinstance(value, Resident) and call[name] is value.array:

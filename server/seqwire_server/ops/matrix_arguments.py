@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import integer, invalid
-from seqwire._rules.signatures import (
+from seqwire._shared.rules.checks import integer, invalid
+from seqwire._shared.rules.signatures import (
     STRUCTURES,
     Elements,
     Parameter,
@@ -14,7 +14,7 @@ from seqwire._rules.signatures import (
     Sizes,
     check_referred,
 )
-from seqwire._rules.tensors import MAX_PARTS
+from seqwire._shared.rules.tensors import MAX_PARTS
 from seqwire.v1 import matrix_pb2 as pb
 from seqwire_server.backends.matrix.selection import Indexes, Integers
 from seqwire_server.ops.scope import Scope

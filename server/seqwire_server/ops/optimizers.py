@@ -4,9 +4,9 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from seqwire._rules.checks import invalid
-from seqwire._rules.optimizers import MOMENTS, AdamSettings, SgdSettings, check_pairs
-from seqwire._wire import ALGORITHMS, decode_settings
+from seqwire._shared.rules.checks import invalid
+from seqwire._shared.rules.optimizers import MOMENTS, AdamSettings, SgdSettings, check_pairs
+from seqwire._shared.wire import ALGORITHMS, decode_settings
 from seqwire.v1 import optimizer_pb2 as pb
 from seqwire_server.backends import Array, Slot, Updater
 from seqwire_server.ops.handler import handler

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from seqwire._rules.checks import invalid
+from seqwire._shared.rules.checks import invalid
 from seqwire_server.backends import Backend
 from seqwire_server.ops.values import Resource, Storage
 

@@ -1,6 +1,6 @@
 """Recorded programs.
 
-A program is cut into stretches. One whose commands make the same launches whatever their tensors
+A program is cut into segments. One whose commands make the same launches whatever their tensors
 hold is checked in the first run, captured in the second, and from then on only replayed. The other
 commands depend on lengths, labels, indexes, random draws or settings, and run as they always do.
 """
@@ -11,8 +11,8 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from seqwire._rules import programs
-from seqwire._rules.checks import invalid
+from seqwire._shared.rules import programs
+from seqwire._shared.rules.checks import invalid
 from seqwire.errors import SeqwireError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.optimizer_pb2 import OptimizerStep
@@ -23,7 +23,7 @@ from seqwire_server.ops.scope import Scope
 from seqwire_server.ops.values import Resource, Storage
 
 _FIXED = ("zeros", "copy", "cast", "arithmetic")
-_MAX_STRETCH = 1000  # Commands. Other sessions get their turns between stretches.
+_MAX_SEGMENT = 1000  # Commands. Other sessions get their turns between segments.
 _STEP_BYTES = 2048  # About what a step takes of the host's memory, beyond its command.
 
 
@@ -38,7 +38,7 @@ class _Step:
 
 
 @dataclass
-class _Stretch:
+class _Segment:
     steps: list[_Step]
     written: list[Storage] | None = None  # Known once it has run.
     replay: Callable[[], None] | None = None
@@ -56,7 +56,7 @@ class Program(Resource):
         self._charges: list[object] = []
         self._unmade = Unmade()
         self._shown: dict[int, Resource] = {}  # What each result's handle names in the session.
-        self._stretches: list[_Stretch] | None = None
+        self._segments: list[_Segment] | None = None
         self.finished = False
 
     def __len__(self) -> int:
@@ -91,12 +91,12 @@ class Program(Resource):
         self._size_bytes += len(encoded)
 
     def run(self, session: Scope, settings: Mapping[int, OptimizerStep]) -> Iterator[None]:
-        if self._stretches is None:
-            self._stretches = self._plan(session)
+        if self._segments is None:
+            self._segments = self._plan(session)
         self._scope.random, self._scope.early = session.random, session.early
         try:
-            for stretch in self._stretches:
-                self._run(stretch, settings)
+            for segment in self._segments:
+                self._run(segment, settings)
                 yield None
         except Exception:
             self._show(session, {})
@@ -114,14 +114,14 @@ class Program(Resource):
             raise invalid(argument, f"handle {handle}", "one that keeps its meaning in a program")
         return resource
 
-    def _plan(self, session: Scope) -> list[_Stretch]:
-        stretches = []
+    def _plan(self, session: Scope) -> list[_Segment]:
+        segments = []
         for fixed, alike in groupby(self._steps, lambda step: step.fixed):
-            steps, most = list(alike), _MAX_STRETCH if fixed else 1
-            stretches += [_Stretch(steps[at : at + most]) for at in range(0, len(steps), most)]
+            steps, most = list(alike), _MAX_SEGMENT if fixed else 1
+            segments += [_Segment(steps[at : at + most]) for at in range(0, len(steps), most)]
         uses: dict[int, list[tuple[int, _Step]]] = {handle: [] for handle in self._shown}
-        for number, stretch in enumerate(stretches):
-            for step in stretch.steps:
+        for number, segment in enumerate(segments):
+            for step in segment.steps:
                 for handle in step.handles & uses.keys():
                     uses[handle].append((number, step))
         for handle, users in uses.items():
@@ -131,29 +131,29 @@ class Program(Resource):
             else:
                 users[-1][1].last_uses.append(handle)
                 del self._shown[handle]
-        return stretches
+        return segments
 
-    def _run(self, stretch: _Stretch, settings: Mapping[int, OptimizerStep]) -> None:
-        work = partial(_execute, self._scope, self._handles, stretch.steps, settings)
-        if not stretch.steps[0].fixed:
+    def _run(self, segment: _Segment, settings: Mapping[int, OptimizerStep]) -> None:
+        work = partial(_execute, self._scope, self._handles, segment.steps, settings)
+        if not segment.steps[0].fixed:
             work()
-        elif stretch.written is None:
-            before = {each: each.version for each in self._storages(stretch)}
+        elif segment.written is None:
+            before = {each: each.version for each in self._storages(segment)}
             work()
-            after = self._storages(stretch)
-            results = {self._handles.find(h) for step in stretch.steps for h in step.results}
-            stretch.written = [s for s in after if s in results or before[s] != s.version]
+            after = self._storages(segment)
+            results = {self._handles.find(h) for step in segment.steps for h in step.results}
+            segment.written = [s for s in after if s in results or before[s] != s.version]
         else:
-            if stretch.replay is None:
+            if segment.replay is None:
                 replay = self._scope.backend.capture(work)
-                stretch.kept = replay.kept, self._scope.memory.charge(replay.size_bytes)
-                stretch.replay = replay.run
-            stretch.replay()
-            for storage in stretch.written:
+                segment.kept = replay.kept, self._scope.memory.charge(replay.size_bytes)
+                segment.replay = replay.run
+            segment.replay()
+            for storage in segment.written:
                 storage.version += 1
 
-    def _storages(self, stretch: _Stretch) -> set[Storage]:
-        held = (self._handles.find(handle) for step in stretch.steps for handle in step.handles)
+    def _storages(self, segment: _Segment) -> set[Storage]:
+        held = (self._handles.find(handle) for step in segment.steps for handle in step.handles)
         return {each for each in held if isinstance(each, Storage)}
 
     def _show(self, session: Scope, made: Mapping[int, Resource]) -> None:

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from seqwire._rules import checks
-from seqwire._rules.rnn import RnnShapes
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.rnn import RnnShapes
 from seqwire.v1 import rnn_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends import Array

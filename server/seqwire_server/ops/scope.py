@@ -5,10 +5,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from seqwire._rules import checks
-from seqwire._rules.checks import Shape, invalid
-from seqwire._rules.layout import Layout
-from seqwire._wire import DTYPES
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import Shape, invalid
+from seqwire._shared.rules.layout import Layout
+from seqwire._shared.wire import DTYPES
 from seqwire.v1.tensor_pb2 import Operand, View
 from seqwire_server.backends import NUMPY_DTYPES, Array, Backend
 from seqwire_server.backends.randomness import RandomSequence

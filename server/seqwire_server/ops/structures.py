@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from seqwire._rules import matrices
-from seqwire._rules.checks import ITEM_BYTES, Shape, invalid, nbytes
+from seqwire._shared.rules import matrices
+from seqwire._shared.rules.checks import ITEM_BYTES, Shape, invalid, nbytes
 from seqwire.v1 import matrix_pb2 as pb
 from seqwire_server.backends.matrix.copies import copy_lower_to_upper, set_zero_above_diag
 from seqwire_server.backends.matrix.structures import Blocks, Sparse

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqwire._rules import checks, tensors
-from seqwire._rules.checks import invalid
-from seqwire._wire import DTYPES, OPERATORS, chunk_bytes
+from seqwire._shared.rules import checks, tensors
+from seqwire._shared.rules.checks import invalid
+from seqwire._shared.wire import DTYPES, OPERATORS, chunk_bytes
 from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.ops.handler import Answer, handler

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import INTEGERS, Shape, invalid
-from seqwire._rules.layout import Layout
+from seqwire._shared.rules.checks import INTEGERS, Shape, invalid
+from seqwire._shared.rules.layout import Layout
 from seqwire_server.backends import Array, Backend
 
 MAX_MIRROR_BYTES = 256 << 10

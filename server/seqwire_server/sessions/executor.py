@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from seqwire import __version__
-from seqwire._heap import trim_heaps
-from seqwire._receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
-from seqwire._rules.checks import MAX_RANK
-from seqwire._wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
+from seqwire._shared.heap import trim_heaps
+from seqwire._shared.receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
+from seqwire._shared.rules.checks import MAX_RANK
+from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends import Pending, open_backend

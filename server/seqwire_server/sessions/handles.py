@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from seqwire._rules.checks import invalid
+from seqwire._shared.rules.checks import invalid
 from seqwire.errors import OutOfMemoryError
 from seqwire_server.ops import Resource
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from seqwire._wire import MEMBERS
+from seqwire._shared.wire import MEMBERS
 from seqwire.v1.profile_pb2 import OperationProfile, Profile
 from seqwire_server.backends import Backend
 from seqwire_server.ops import Answer, Handler, Scope

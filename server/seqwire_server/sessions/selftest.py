@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from seqwire._wire import DTYPES, MEMBERS
+from seqwire._shared.wire import DTYPES, MEMBERS
 from seqwire.errors import UnavailableError
 from seqwire.v1.compute_pb2 import Command, ServerInfo
 from seqwire.v1.error_pb2 import ERROR_CODE_UNIMPLEMENTED

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from seqwire._wire import BATCH_BYTES, encode_error
+from seqwire._shared.wire import BATCH_BYTES, encode_error
 from seqwire.errors import OutOfMemoryError, SeqwireError, UnsupportedError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire_server.backends import Backend

@@ -6,7 +6,7 @@ from urllib.parse import unquote_to_bytes
 
 import grpc
 
-from seqwire._address import UNIX, malformed
+from seqwire._shared.address import UNIX, malformed
 from seqwire.errors import UnavailableError
 
 

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from seqwire._framing import detach
-from seqwire._receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
-from seqwire._wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, UPLOAD_PATH
+from seqwire._shared.framing import detach
+from seqwire._shared.receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
+from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, UPLOAD_PATH
 from seqwire.errors import InvalidArgumentError, OutOfMemoryError
 from seqwire.v1.compute_pb2 import SessionRequest
 

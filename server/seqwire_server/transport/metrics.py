@@ -75,7 +75,7 @@ class _Collector:
             yield CounterMetricFamily(f"seqwire_{name}", meaning, value)
         for name, meaning, label, values in [
             ("session_events", "What happened to sessions.", "event", counts.events),
-            ("refusals", "Calls that were turned away.", "reason", counts.refusals),
+            ("refusals", "Calls that were refused.", "reason", counts.refusals),
             ("failures", "Commands that failed.", "code", counts.failures),
         ]:
             family = CounterMetricFamily(f"seqwire_{name}", meaning, labels=[label])

@@ -10,8 +10,8 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import invalid
-from seqwire._wire import MAX_CHUNK_FRAMES, MAX_UNANSWERED_CHUNKS
+from seqwire._shared.rules.checks import invalid
+from seqwire._shared.wire import MAX_CHUNK_FRAMES, MAX_UNANSWERED_CHUNKS
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 from seqwire_server.sessions.streams import MAX_TURN_FRAMES, Batcher

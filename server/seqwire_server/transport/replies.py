@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from seqwire._framing import join
+from seqwire._shared.framing import join
 from seqwire_server.sessions import Answer, until
 
 # A long read keeps the loop busy with gRPC's own copies. From this size on, ours is a helper's.

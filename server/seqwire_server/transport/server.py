@@ -11,8 +11,8 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from seqwire._heap import share_heaps
-from seqwire._wire import (
+from seqwire._shared.heap import share_heaps
+from seqwire._shared.wire import (
     MAX_MESSAGE_BYTES,
     SERVICE,
     UPLOAD_WINDOW_BYTES,
@@ -26,7 +26,7 @@ from seqwire_server.sessions.models import read_network
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics
 from seqwire_server.transport.options import Options
-from seqwire_server.transport.roster import Roster
+from seqwire_server.transport.registry import SessionRegistry
 from seqwire_server.transport.security import TokenCheck, check_exposure, tls_credentials
 from seqwire_server.transport.service import Compute
 
@@ -88,7 +88,7 @@ class _Server:
         self._executor = Executor(thread, options.backend, options.device, limits)
         for name, network in networks.items():
             self._executor.serve(name, network, options.max_batch or options.max_streams)
-        self._roster = Roster(self._executor, self._counts)
+        self._registry = SessionRegistry(self._executor, self._counts)
         self._health = health.aio.HealthServicer()
         self._asked = thread.loop.create_future()  # To stop.
         self._hurried = thread.loop.create_future()  # To stop now.
@@ -113,7 +113,7 @@ class _Server:
         self._counts.serving = False
         await self._health.enter_graceful_shutdown()
         log.info("stopping", extra={"sessions": self._counts.sessions})
-        empty = asyncio.create_task(self._roster.wait_until_empty())
+        empty = asyncio.create_task(self._registry.wait_until_empty())
         ends = [empty, self._hurried, fault]
         await asyncio.wait(ends, timeout=self._options.grace, return_when=asyncio.FIRST_COMPLETED)
 
@@ -122,7 +122,7 @@ class _Server:
             log.critical("%s", error)
         fault.cancel()
         empty.cancel()
-        self._roster.end_all(SessionLostError(str(error or "the server was stopped")))
+        self._registry.end_all(SessionLostError(str(error or "the server was stopped")))
         await server.stop(FAREWELL_SECONDS)
         # That returns before the calls that it cancelled have finished.
         if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:
@@ -137,7 +137,7 @@ class _Server:
             (f"grpc.server.max_pending_requests{kind}", crowd) for kind in ("", "_hard_limit")
         ]
         server = grpc.aio.server(
-            handlers=[Compute(self._executor, self._roster, self._counts).handler()],
+            handlers=[Compute(self._executor, self._registry, self._counts).handler()],
             interceptors=self._guards,
             options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS, *backlog],
         )

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import grpc
 
-from seqwire._wire import SERVICE
+from seqwire._shared.wire import SERVICE
 from seqwire.errors import InvalidArgumentError, SeqwireError, UnavailableError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.ctc_pb2 import CtcLossRequest
@@ -17,7 +17,7 @@ from seqwire_server.transport import stateless
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
-from seqwire_server.transport.roster import Roster
+from seqwire_server.transport.registry import SessionRegistry
 
 HELLO_SECONDS = 30.0
 _MAX_DETAILS = 1000  # Characters. A status travels in a header, of 8 KiB at most.
@@ -26,8 +26,8 @@ _Method = Callable[[Any, Context], Awaitable[bytes | None]]
 
 
 class Compute:
-    def __init__(self, executor: Executor, roster: Roster, counts: Counts) -> None:
-        self._executor, self._roster, self._counts = executor, roster, counts
+    def __init__(self, executor: Executor, registry: SessionRegistry, counts: Counts) -> None:
+        self._executor, self._registry, self._counts = executor, registry, counts
         self._started = time.monotonic()
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -57,7 +57,7 @@ class Compute:
 
     async def _ctc_loss(self, message: bytes, _: Context) -> bytes:
         self._counts.received_bytes += len(message)
-        with self._roster.visit():
+        with self._registry.visit():
             self._counts.commands += 1
             response = await stateless.ctc_loss(self._executor, decode(CtcLossRequest, message))
         encoded = response.SerializeToString()
@@ -70,9 +70,9 @@ class Compute:
         self._counts.received_bytes += len(message)
         first = decode(RecognizeRequest, message)
         if first.HasField("resume"):
-            utterance = self._roster.resume_stream(first.resume.secret)
+            utterance = self._registry.resume_stream(first.resume.secret)
         else:
-            utterance = self._roster.open_stream(first.model, first.resumable)
+            utterance = self._registry.open_stream(first.model, first.resumable)
         await utterance.attend(context, first)
 
     async def _session(self, _: object, context: Context) -> None:
@@ -86,9 +86,9 @@ class Compute:
                 "a session begins with a hello alone, of revision 1 or later"
             )
         if hello.secret:
-            conversation = self._roster.resume(hello.secret, context.peer())
+            conversation = self._registry.resume(hello.secret, context.peer())
         else:
-            conversation = self._roster.open(hello.resumable, context.peer())
+            conversation = self._registry.open(hello.resumable, context.peer())
         await conversation.attend(context, received, hello.attempt)
 
 

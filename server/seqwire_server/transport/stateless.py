@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from seqwire._rules import checks
-from seqwire._wire import DTYPES, MAX_MESSAGE_BYTES, decode_error
+from seqwire._shared.rules import checks
+from seqwire._shared.wire import DTYPES, MAX_MESSAGE_BYTES, decode_error
 from seqwire.errors import OutOfMemoryError
 from seqwire.v1 import ctc_pb2 as pb
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse

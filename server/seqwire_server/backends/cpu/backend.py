@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import Shape, unsupported
-from seqwire._rules.ctc import CtcSettings
-from seqwire._rules.layout import Layout
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import Shape, unsupported
+from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.rules.layout import Layout
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends import randomness
 from seqwire_server.backends.cpu import alignment, ctc, search
 from seqwire_server.backends.cpu.matrices import CpuMatrices

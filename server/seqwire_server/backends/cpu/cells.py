@@ -40,13 +40,13 @@ class Lstm:
     ) -> Array:
         i, f, g, o = gates
         kept, added = f * extra, i * g
-        squashed = np.tanh(kept + added)
+        tanh_c = np.tanh(kept + added)
         through_o = dh * o
-        dc += through_o * (1 - squashed * squashed)
+        dc += through_o * (1 - tanh_c * tanh_c)
         np.multiply(dc * added, 1 - i, out=ih[0])
         np.multiply(dc * kept, 1 - f, out=ih[1])
         np.multiply(dc, i - added * g, out=ih[2])
-        np.multiply(through_o * squashed, 1 - o, out=ih[3])
+        np.multiply(through_o * tanh_c, 1 - o, out=ih[3])
         dc *= f
         return None
 

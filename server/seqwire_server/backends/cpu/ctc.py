@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from seqwire._rules.checks import Shape
-from seqwire._rules.ctc import CtcSettings
+from seqwire._shared.rules.checks import Shape
+from seqwire._shared.rules.ctc import CtcSettings
 from seqwire_server.backends.cpu import ctc_masked
 from seqwire_server.backends.ctc import Targets
 

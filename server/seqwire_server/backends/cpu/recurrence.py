@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqwire._rules.checks import sum_dtype
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import sum_dtype
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.cpu.cells import CELLS
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.rnn.engine import Report, States, Weights

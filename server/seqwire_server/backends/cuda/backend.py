@@ -7,10 +7,10 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import Shape
-from seqwire._rules.ctc import CtcSettings
-from seqwire._rules.layout import Layout
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import Shape
+from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.rules.layout import Layout
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire.errors import SessionLostError
 from seqwire_server.backends import randomness
 from seqwire_server.backends.ctc import Targets

@@ -3,7 +3,7 @@
 import re
 from importlib.resources import files
 
-from seqwire._rules.checks import sum_dtype
+from seqwire._shared.rules.checks import sum_dtype
 
 OPTIONS = ("--std=c++17",)
 _C_TYPES = {"float16": "Half", "bfloat16": "BFloat", "float32": "float", "float64": "double"}

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from seqwire._rules.checks import Shape
+from seqwire._shared.rules.checks import Shape
 
 if TYPE_CHECKING:
     from seqwire_server.backends.interface import Backend

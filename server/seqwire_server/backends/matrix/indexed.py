@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqwire._rules.signatures import Elements, References
+from seqwire._shared.rules.signatures import Elements, References
 from seqwire_server.backends.matrix import cells
 from seqwire_server.backends.matrix.arithmetic import div_elements
 from seqwire_server.backends.matrix.engine import Array, MatrixEngine

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, TypeAlias, TypeVar
 
-from seqwire._rules.matrices import SIGNATURES
+from seqwire._shared.rules.matrices import SIGNATURES
 from seqwire_server.backends.matrix.engine import Array, Formula, MatrixEngine
 
 # A call's checked arguments by name. Beside the member's own there are `engine`, `t` for the

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from seqwire._rules.checks import invalid
+from seqwire._shared.rules.checks import invalid
 from seqwire_server.backends.matrix.copies import copy_lower_to_upper
 from seqwire_server.backends.matrix.engine import Array, MatrixEngine
 from seqwire_server.backends.matrix.members import (

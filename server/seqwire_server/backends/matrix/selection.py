@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import MAX_SIZE
+from seqwire._shared.rules.checks import MAX_SIZE
 from seqwire_server.backends.matrix.engine import Array, MatrixEngine
 
 Integers: TypeAlias = NDArray[np.int64]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import Shape
+from seqwire._shared.rules.checks import Shape
 from seqwire_server.backends.matrix import cells
 from seqwire_server.backends.matrix.engine import Array, MatrixEngine
 from seqwire_server.backends.matrix.selection import Indexes, Integers, Selection, select
@@ -43,8 +43,8 @@ class Sparse:
 
     @property
     def T(self) -> Self:  # noqa: N802
-        turned = not self._transposed
-        return replace(self, by_rows=self.by_cols, by_cols=self.by_rows, _transposed=turned)
+        transposed = not self._transposed
+        return replace(self, by_rows=self.by_cols, by_cols=self.by_rows, _transposed=transposed)
 
     def add_to(self, engine: MatrixEngine, t: Array, alpha: float) -> None:
         values = engine.backend.convert(self._values, t.dtype.name)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from seqwire._rules.checks import sum_dtype
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import sum_dtype
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.rnn.packing import Packing
 from seqwire_server.backends.tape import Tape

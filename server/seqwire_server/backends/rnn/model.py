@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import ITEM_BYTES
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import ITEM_BYTES
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.randomness import RandomSequence
 from seqwire_server.backends.rnn.engine import Engine, Parameters, Report, States, stages

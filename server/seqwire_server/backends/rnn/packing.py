@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.rnn import longest_first
+from seqwire._shared.rules.rnn import longest_first
 from seqwire_server.backends.interface import Backend
 
 

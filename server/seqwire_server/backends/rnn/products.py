@@ -3,8 +3,8 @@ product, and stands here. What does is a backend's `Recurrence`."""
 
 from typing import NamedTuple, Protocol
 
-from seqwire._rules.checks import sum_dtype
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import sum_dtype
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.rnn.engine import Parameters, Report, States, Weights
 from seqwire_server.backends.rnn.packing import Packing

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.ctc import CtcSettings
+from seqwire._shared.rules.ctc import CtcSettings
 from seqwire_server.backends.ctc import Targets
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.sources import blocks

@@ -4,7 +4,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.ctc import CtcSettings
+from seqwire._shared.rules.ctc import CtcSettings
 from seqwire_server.backends.ctc import Targets
 from seqwire_server.backends.cuda.ctc.batch import STRIP, Batch
 from seqwire_server.backends.interface import Array, Backend

@@ -5,8 +5,8 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
-from seqwire._rules.checks import sum_dtype, unsupported
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import sum_dtype, unsupported
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire.errors import UnsupportedError
 from seqwire_server.backends.cuda.cudnn.slots import Pass, Slot
 from seqwire_server.backends.cuda.cudnn.weights import PERSISTENT, STANDARD, Stack

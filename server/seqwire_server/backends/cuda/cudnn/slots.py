@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules.checks import Shape
+from seqwire._shared.rules.checks import Shape
 from seqwire_server.backends.cuda.cudnn.library import DATA_TYPES, Descriptor, cudnn, tensor
 from seqwire_server.backends.cuda.cudnn.weights import Stack
 from seqwire_server.backends.interface import NUMPY_DTYPES, Array

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqwire._rules.checks import ITEM_BYTES
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import ITEM_BYTES
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.cudnn.library import DATA_TYPES, Descriptor, cudnn
 from seqwire_server.backends.interface import Array, Backend

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from seqwire._rules.checks import Shape
+from seqwire._shared.rules.checks import Shape
 from seqwire_server.backends.cuda.matrix.launch import (
     Launch,
     c_type,

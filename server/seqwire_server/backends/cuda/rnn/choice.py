@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import cupy
 
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire.errors import UnsupportedError
 from seqwire_server.backends.cuda.cudnn.engine import MAX_FRAMES, CudnnEngine
 from seqwire_server.backends.cuda.rnn.general import GeneralRecurrence

@@ -2,8 +2,8 @@
 
 import cupy
 
-from seqwire._rules.checks import sum_dtype
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.checks import sum_dtype
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array

@@ -2,7 +2,7 @@
 
 import cupy
 
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules.rnn import RnnSettings
 from seqwire_server.backends.cuda.rnn.team_kernel import TeamKernel, team_kernel
 from seqwire_server.backends.cuda.sources import blocks, type_macros
 from seqwire_server.backends.interface import Array

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seqwire._rules import checks
-from seqwire._rules.checks import Typed
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import Typed
 
 MAX_PAIRS = 10_000  # Keeps an optimiser's description within one message.
 

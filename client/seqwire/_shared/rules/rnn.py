@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._rules import checks
-from seqwire._rules.checks import FLOATS, INTEGERS, Shape, Typed
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import FLOATS, INTEGERS, Shape, Typed
 
 GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
 BIASES = {"double": ("bias_ih", "bias_hh"), "single": ("bias_ih",), "none": ()}

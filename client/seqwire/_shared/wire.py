@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from seqwire import errors
-from seqwire._rules.checks import invalid, unsupported
+from seqwire._shared.rules.checks import invalid, unsupported
 from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
 
 REVISION = 2

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqwire._rules.checks import Shape, fault, integer, invalid, valid_shape
+from seqwire._shared.rules.checks import Shape, fault, integer, invalid, valid_shape
 from seqwire.errors import InvalidArgumentError
 
 

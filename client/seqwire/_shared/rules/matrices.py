@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from seqwire._rules.checks import INTEGERS, Shape, Typed, has_dtype, integer, invalid
-from seqwire._rules.signatures import (
+from seqwire._shared.rules.checks import INTEGERS, Shape, Typed, has_dtype, integer, invalid
+from seqwire._shared.rules.signatures import (
     PRECISIONS,
     Arguments,
     Parameter,
@@ -13,7 +13,7 @@ from seqwire._rules.signatures import (
     Sizes,
     fit,
 )
-from seqwire._rules.tensors import MAX_PARTS
+from seqwire._shared.rules.tensors import MAX_PARTS
 
 # By name and number of arguments, which is all that tells Kaldi's overloads apart here.
 SIGNATURES: dict[tuple[str, int], Signature] = {}

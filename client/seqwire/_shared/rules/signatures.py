@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from seqwire._rules.checks import INTEGERS, MAX_SIZE, Shape, Typed, has_dtype, invalid
+from seqwire._shared.rules.checks import INTEGERS, MAX_SIZE, Shape, Typed, has_dtype, invalid
 
 PRECISIONS = ("float32", "float64")
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from seqwire._rules import checks
-from seqwire._rules.checks import FLOATS, INTEGERS, Shape, Typed
-from seqwire._rules.rnn import RnnSettings
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import FLOATS, INTEGERS, Shape, Typed
+from seqwire._shared.rules.rnn import RnnSettings
 
 
 @dataclass

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from seqwire._rules.checks import FLOATS, Shape, Typed, has_dtype, integer, invalid, valid_shape
+from seqwire._shared.rules.checks import (
+    FLOATS,
+    Shape,
+    Typed,
+    has_dtype,
+    integer,
+    invalid,
+    valid_shape,
+)
 
 MAX_PARTS = 10_000  # Keeps a concatenation within one message.
 

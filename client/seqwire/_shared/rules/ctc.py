@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from seqwire._rules import checks
-from seqwire._rules.checks import FLOATS, INTEGERS, Shape, Typed
+from seqwire._shared.rules import checks
+from seqwire._shared.rules.checks import FLOATS, INTEGERS, Shape, Typed
 
 REDUCTIONS = ("none", "sum", "mean")
 MAX_BEAM = 256

@@ -1,6 +1,6 @@
 """What a program may hold."""
 
-from seqwire._rules.checks import unsupported
+from seqwire._shared.rules.checks import unsupported
 
 RECORDABLE = (
     *("zeros", "copy", "cast", "arithmetic", "matmul", "concatenate", "matrix_call"),

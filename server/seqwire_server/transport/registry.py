@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from typing import TypeVar
 
-from seqwire._rules.checks import invalid
+from seqwire._shared.rules.checks import invalid
 from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError, UnavailableError
 from seqwire_server.model_names import find_model
 from seqwire_server.sessions import Executor
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 
-class Roster:
+class SessionRegistry:
     def __init__(self, executor: Executor, counts: Counts) -> None:
         self._executor, self._counts = executor, counts
         self._max_sessions = executor.info().limits.max_sessions
