@@ -74,7 +74,6 @@ class Optimizer(Part[Mode]):
             algorithm=ALGORITHMS.number(self._kind),
             result_steps=self._state["steps"]._id,
         )
-        self._slots = len(pairs)
         if link.revision >= 2:
             self._state[SKIPPED] = new_tensor(link, (len(pairs),), "int64")
             create.result_skipped = self._state[SKIPPED]._id
@@ -111,7 +110,8 @@ class Optimizer(Part[Mode]):
     def _given(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         if SKIPPED in state:
             self._link.require_revision(2, "a state in which some values have missed steps")
-        return {SKIPPED: [0] * self._slots, **state} if SKIPPED in self._state else state
+        counts = self._state.get(SKIPPED)
+        return state if counts is None else {SKIPPED: [0] * counts.size, **state}
 
     def _change(self, **settings: Any) -> None:
         if self._link.recorder:  # Every step of a run takes the settings of that moment.

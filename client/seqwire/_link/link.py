@@ -185,7 +185,7 @@ class Link(_OnServer):
         self._pipeline.submit(command, answer, tail)
 
     def check_process(self) -> None:
-        if os.getpid() != self._pid:
+        if not self.is_ours:
             raise inherited()
 
 
