@@ -59,8 +59,7 @@ def _best_paths(
     choices = []
     x = x[: len(lattice.alive)]
     for block in blocks(x):
-        limited = np.where(x[block] > -np.inf, np.maximum(x[block], _LOWEST_SCORE), x[block])
-        table = lattice.emissions(settings.input, limited, np.float64, None)
+        table = lattice.emissions(settings.input, _limited(x[block]), np.float64, None)
         for t, emissions in enumerate(table, block.start):
             columns = lattice.columns[t]
             here = best[:, :columns]
@@ -76,6 +75,11 @@ def _best_paths(
             here += emissions.take(lattice.slots[:, :columns])
             label[lattice.firsts[: lattice.alive[t]]] = -np.inf
     return best, choices
+
+
+def _limited(x: Floats) -> Floats:
+    low = x < _LOWEST_SCORE
+    return np.where(low & (x > -np.inf), _LOWEST_SCORE, x) if low.any() else x
 
 
 def _bit(packed: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.bool_]:
