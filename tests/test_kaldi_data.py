@@ -5,7 +5,6 @@ import gzip
 import pickle
 import re
 import struct
-import sys
 import wave
 from pathlib import Path
 
@@ -17,11 +16,11 @@ import seqwire
 from compare import refused
 from processes import ROOT
 from seqwire import kaldi
+from tables import CAT, put
 
 RATE = 8000
 MONO = np.arange(-RATE, RATE, dtype="<i2")[None]  # Two seconds.
 STEREO = np.stack([MONO[0, :RATE], np.resize([32767, -32768], RATE)]).astype("<i2")
-CAT = "type" if sys.platform == "win32" else "cat"
 
 # Each file's text, and the values of its keys.
 FILES = {
@@ -39,11 +38,6 @@ FILES = {
     "reco2file_and_channel": ("r1 sw1 A\nr2 sw1 B\n", [["sw1", "A"], ["sw1", "B"]]),
     "utt2accent": ("u1 north east\nu2 2\nu3 -\n", ["north east", "2", "-"]),
 }
-
-
-def put(name, data):
-    Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
-    return name
 
 
 def write_wav(name, samples, width=2):
@@ -64,8 +58,7 @@ def check(audio, samples):
 
 
 @pytest.fixture(autouse=True)
-def _work_beside_a_data_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _work_beside_a_data_directory(empty_folder):
     Path("data/train/split2").mkdir(parents=True)
     for name, (text, _) in FILES.items():
         put(f"data/train/{name}", text)

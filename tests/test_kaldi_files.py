@@ -49,9 +49,7 @@ def folder():
     return {path.name: path.read_bytes() for path in Path().iterdir()}
 
 
-@pytest.fixture(autouse=True)
-def _work_in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("empty_folder")
 
 
 @pytest.mark.parametrize(("name", "case"), reference_files())

@@ -1,15 +1,9 @@
-"""Kaldi's alignments, specifiers, gzip and look-up by key. kaldi-native-io is the oracle."""
+"""Kaldi's alignments, specifiers, gzip and text as saved. kaldi-native-io is the oracle."""
 
-import copy
 import errno
 import gzip
-import io
-import pickle
-import shutil
 import struct
 import sys
-import typing
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import kaldi_native_io
@@ -20,53 +14,23 @@ import seqwire
 from compare import refused
 from processes import run_python
 from seqwire import kaldi
+from tables import (
+    ALIGNMENTS,
+    BOM,
+    CAT,
+    FEATURES,
+    A,
+    both_modes,
+    feed,
+    library_writes,
+    pack,
+    plain,
+    posix,
+    put,
+    whole_table_reader,  # noqa: F401 (the `read` fixture)
+)
 
-A = np.arange(12, dtype=np.float32).reshape(4, 3)
-FEATURES = {"b": A, "a": -A[:2]}
-ALIGNMENTS = {"none": [], "u1": [4, 4, 10, 32, 2**31 - 1], "gap": [], "u2": [-(2**31)]}
-BOM = "\ufeff".encode()
-CAT = "type" if sys.platform == "win32" else "cat"
-
-both_modes = pytest.mark.parametrize("mode", ["b", "t"])
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
-linux = pytest.mark.skipif(sys.platform != "linux", reason="counts through /proc")
-
-
-def put(name, data):
-    Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
-    return name
-
-
-def plain(pairs):
-    pairs = pairs.items() if hasattr(pairs, "items") else pairs
-    return [(key, np.asarray(value).tolist()) for key, value in pairs]
-
-
-def library_writes(kind, specifier, items):
-    with getattr(kaldi_native_io, f"{kind}Writer")(specifier) as writer:
-        for key, value in items.items():
-            writer.write(key, value)
-
-
-def pack(name):
-    return put(f"{name}.gz", gzip.compress(Path(name).read_bytes()))
-
-
-def feed(monkeypatch, name):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path(name).read_bytes())))
-
-
-@pytest.fixture(autouse=True)
-def _work_in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(params=["in order", "by key"])
-def read(request):
-    """Each way to read a whole table."""
-    if request.param == "in order":
-        return lambda path, **options: plain(kaldi.read_table(path, **options))
-    return lambda path, **options: plain(kaldi.Table(path, **options))
+pytestmark = pytest.mark.usefixtures("empty_folder")
 
 
 # Integers
@@ -436,194 +400,3 @@ def test_a_space_around_a_name_in_a_specifier_is_refused(path):
     with refused("path"):
         kaldi.write_table(path, FEATURES)
     assert not list(Path().iterdir())
-
-
-# Look-up by key
-
-
-@pytest.mark.parametrize("name", ["t.ark", "t.scp", "t.ark.gz"])
-@pytest.mark.parametrize("form", [{}, {"binary": False}, {"compress": "CM"}, {"compress": "CM3"}])
-def test_a_table_is_a_mapping(name, form):
-    kaldi.write_table("t.ark", FEATURES, scp="t.scp", **form)
-    pack("t.ark")
-    table, expected = kaldi.Table(name), dict(kaldi.read_table("t.ark"))
-    assert (list(table), len(table), "a" in table, "c" in table) == (["b", "a"], 2, True, False)
-    assert repr(table) == f"<kaldi.Table of 2 keys from {name}>"
-    for each in [table, pickle.loads(pickle.dumps(table))]:
-        for key in "abba":
-            np.testing.assert_array_equal(array := each[key], expected[key], strict=True)
-            array[:] = 0
-    assert table.get("c") is None
-    with pytest.raises(KeyError, match=f"{name} has no key 'c'"):
-        table["c"]
-    assert table == kaldi.Table(name) == expected == table
-    for other in [{**expected, "a": A}, {**expected, "a": "text"}, {"b": expected["b"]}, None]:
-        assert table != other
-
-
-@pytest.mark.parametrize("name", ["t.ark", "ark,s:t.ark", "t.ark.gz", "scp:list", "list"])
-def test_a_copy_reads_the_same_file_from_another_directory(tmp_path, monkeypatch, name):
-    Path("other").mkdir()
-    for folder, items in [(tmp_path / "other", {"c": A}), (tmp_path, FEATURES)]:
-        monkeypatch.chdir(folder)
-        kaldi.write_table(folder / "t.ark", items, scp="list")
-        pack("t.ark")
-    table = kaldi.Table(name)
-    monkeypatch.chdir("other")
-    for twin in [pickle.loads(pickle.dumps(table)), copy.deepcopy(table), copy.copy(table)]:
-        assert plain(twin) == plain(FEATURES)
-
-
-def test_a_copy_of_a_script_is_a_script():
-    kaldi.write_matrix("103", A)
-    assert plain(copy.copy(kaldi.Table("scp:" + put("text", "u 103\n")))) == plain({"u": A})
-
-
-def test_a_bad_entry_fails_only_its_own_look_up():
-    kaldi.write_matrix("m", A)
-    table = kaldi.Table(put("t.scp", "a absent\nb m\nc touch ran |\n"))
-    assert list(table) == ["a", "b", "c"]
-    assert "a" in table
-    assert table["b"].tolist() == A.tolist()
-    for key, message in [("a", "line 1: absent is unreadable"), ("c", "line 3: .*allow_commands")]:
-        with pytest.raises(seqwire.InvalidArgumentError, match=f"^Table: t.scp, {message}"):
-            table[key]
-
-
-@pytest.mark.parametrize(
-    ("data", "where"),
-    [("a m\nb m\na m\n", "lines 1 and 3"), ("a [ 1 ]\na [ 2 ]\n", "bytes 2 and 10")],
-)
-def test_a_repeated_key_is_refused(data, where):
-    with pytest.raises(seqwire.InvalidArgumentError, match=f"key 'a' at {where}"):
-        kaldi.Table(put("t", data))
-
-
-def test_a_table_holds_no_file_open_and_notices_a_new_one():
-    kaldi.write_table("t.ark", FEATURES)
-    table = kaldi.Table("t.ark")
-    kaldi.write_table("t.ark", {key: -table[key] for key in table})
-    with pytest.raises(seqwire.InvalidArgumentError, match="changed since the table was opened"):
-        table["a"]
-
-
-@pytest.fixture(params=["t.ark", "t.ark.gz", "gz.scp"])
-def numbered_table(request):
-    kaldi.write_table("t.ark", {str(n): np.full((90, 40), n) for n in range(50)}, scp="t.scp")
-    put("gz.scp", Path("t.scp").read_text().replace("t.ark", pack("t.ark")))
-    return request.param
-
-
-def test_threads_share_a_table(numbered_table):
-    table = kaldi.Table(numbered_table)
-    with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(lambda key: (table[key] == int(key)).all(), [*table] * 8))
-
-
-@posix
-def test_forked_workers_share_a_table(tmp_path, numbered_table):
-    program = f"""
-import os
-from seqwire import kaldi
-os.chdir({str(tmp_path)!r})
-table = kaldi.Table({numbered_table!r})
-table["0"]
-child = os.fork()
-right = all((table[key] == int(key)).all() for key in [*table] * 8)
-if not child:
-    os._exit(not right)
-print(right, os.wait()[1])
-"""
-    done = run_python("-c", program)
-    assert done.stdout == "True 0\n", done.stderr
-
-
-# Work
-
-
-def bytes_read():
-    return int(Path("/proc/self/io").read_text().split()[1])
-
-
-def alternating(places, count, rows):
-    lines = (
-        f"{n}-{index} {place}[{n * rows}:{(n + 1) * rows - 1}]\n"
-        for n in range(count)
-        for index, place in enumerate(places)
-    )
-    return put("t.scp", "".join(lines))
-
-
-@linux
-@pytest.mark.parametrize("suffix", ["", ".gz"])
-@pytest.mark.parametrize("form", [{}, {"binary": False}, {"compress": "CM"}, {"compress": "CM2"}])
-def test_alternating_ranges_take_linear_work(read, rng, form, suffix):
-    def work(count):
-        for name in "ab":
-            kaldi.write_table(name, {"r": rng.random((count * 500, 4), "f4")}, **form)
-            pack(name)
-        script = alternating([f"a{suffix}:2", f"b{suffix}:2"], count, 500)
-        before = bytes_read()
-        pieces = read(script)
-        spent = bytes_read() - before
-        for index, name in enumerate("ab"):
-            [(_, whole)] = read(name)
-            assert [row for _, piece in pieces[index::2] for row in piece] == whole
-        return spent
-
-    assert work(40) < 6 * work(10)  # Linear is 4 times, and quadratic 16.
-
-
-@pytest.mark.parametrize("compress", [False, "CM", "CM2", "CM3"])
-def test_ranges_of_a_long_matrix_are_the_librarys(rng, compress):
-    kaldi.write_matrix("m", rng.random((9000, 5), "f4"), compress=compress)
-    put("t.scp", "a m[0:9]\nb m[4500:4999,1:3]\nc m[8990:9001]\n")
-    with kaldi_native_io.SequentialFloatMatrixReader("scp:t.scp") as reader:
-        assert plain(kaldi.read_table("t.scp")) == plain(reader)
-
-
-@posix
-def test_a_command_runs_once_for_all_its_ranges(read):
-    kaldi.write_matrix("m", A)
-    script = alternating([f"echo {name} >> runs; cat m |" for name in "ab"], 4, 1)
-    pieces = [rows for _, rows in read(script, allow_commands=True)]
-    assert pieces == A.repeat(2, axis=0)[:, None].tolist()
-    assert Path("runs").read_text() == "a\nb\n"
-
-
-def temporary_bytes():
-    links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
-    return sum(link.stat().st_size for link in links if str(Path.cwd()) in str(link.readlink()))
-
-
-@linux
-@pytest.mark.parametrize("order", ["sorted", "alternating on a nearly full disk"])
-def test_copies_do_not_pile_up(monkeypatch, order):
-    kaldi.write_matrix("m", np.ones((2, 5000)))
-    size = Path("m").stat().st_size
-    monkeypatch.setattr("tempfile.tempdir", str(Path.cwd()))
-    lines = [f"{n}-{row} cat m; : {n} |[{row}:{row}]\n" for row in range(2) for n in range(10)]
-    if order == "sorted":
-        lines.sort()
-    else:
-        usage = shutil.disk_usage(".")._replace(free=size)
-        monkeypatch.setattr("shutil.disk_usage", lambda _: usage)
-    table = kaldi.read_table(put("t.scp", "".join(lines)), allow_commands=True)
-    held = [temporary_bytes() for _, array in table if (array == 1).all()]
-    assert len(held) == 20
-    assert size < max(held) < 3 * size
-
-
-@linux
-def test_opening_an_archive_reads_little_of_it():
-    kaldi.write_table("t.ark", {f"u{n}": np.full((5000, 40), n) for n in range(10)})
-    before = bytes_read()
-    assert (kaldi.Table("t.ark")["u7"] == 7).all()
-    assert bytes_read() - before < Path("t.ark").stat().st_size / 5
-
-
-def test_every_public_name_has_type_hints():
-    public = [getattr(kaldi, name) for name in kaldi.__all__]
-    methods = [kaldi.Table.__init__, kaldi.DataDirectory.__init__, kaldi.DataDirectory.wave]
-    hints = {each: typing.get_type_hints(each) for each in public + methods}
-    assert hints[kaldi.DataDirectory.wave]["return"] is kaldi.Wave

@@ -176,6 +176,14 @@ def backward(layer, module, x):
     (module(torch.tensor(x)).square().sum() / 2).backward()
 
 
+def step_twins(rng, used, optimizer, reference):
+    for layer, module in used:
+        backward(layer, module, rng.standard_normal((4, 3)))
+    optimizer.step()
+    reference.step()
+    reference.zero_grad()
+
+
 def check_twins(layers, modules):
     for layer, module in zip(layers, modules, strict=True):
         for name, value in layer.state_dict().items():
@@ -204,11 +212,7 @@ def test_a_layer_without_gradients_is_passed_over(gpu, rng, name, options, ours,
             backward(layers[2], modules[2], rng.standard_normal((4, 3)))
             for each in (*layers, *modules):
                 each.zero_grad()
-        for n in used:
-            backward(layers[n], modules[n], rng.standard_normal((4, 3)))
-        optimizer.step()
-        reference.step()
-        reference.zero_grad()
+        step_twins(rng, [(layers[n], modules[n]) for n in used], optimizer, reference)
         check_twins(layers, modules)
 
 
@@ -270,11 +274,7 @@ def test_missed_steps_are_saved(gpu, rng, tmp_path, through):
             seqwire.load(tmp_path / "adam", adam=adam)
         else:
             adam.load_state_dict(old.state_dict())
-        for n in used:
-            backward(layers[n], modules[n], rng.standard_normal((4, 3)))
-        adam.step()
-        reference.step()
-        reference.zero_grad()
+        step_twins(rng, [(layers[n], modules[n]) for n in used], adam, reference)
     check_twins(layers, modules)
     assert adam.state_dict()["skipped"].tolist() == [0, 0, 2, 2]
 
