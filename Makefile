@@ -38,7 +38,7 @@ test-lowest-torch: $(DEV)/ready
 	$(DEV)/bin/uv pip install --quiet --python $(LOWEST) --only-binary :all: --resolution lowest-direct \
 		--requirements pyproject.toml --extra server --extra torch
 	$(DEV)/bin/uv pip install --quiet --python $(LOWEST) hypothesis pytest pytest-timeout
-	PYTHONPATH=client:server $(LOWEST)/bin/python -m pytest tests/test_torch_*.py $(ARGS)
+	PYTHONPATH=client:server $(LOWEST)/bin/python -m pytest tests/client/torch $(ARGS)
 
 bench: $(DEV)/ready
 	$(DEV)/bin/python -m pip install --quiet matplotlib pyarrow

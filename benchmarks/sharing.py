@@ -22,7 +22,7 @@ from seqwire.v1.compute_pb2 import SessionRequest, SessionResponse
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
 
-from crowd import kill_clients  # noqa: E402
+from helpers.crowd import kill_clients  # noqa: E402
 
 MOST_LIGHT_MS = 10
 MOST_HEALTH_MS = 1000

@@ -114,7 +114,7 @@ def run_distance(gpu: seqwire.Session) -> list[str]:
 
     address = gpu._link.address
     train(address)  # Compiles the kernels.
-    with servers.started(ROOT / "tests" / "proxy.py", address, ROUND_TRIP_SECONDS) as proxy:
+    with servers.started(ROOT / "tests/helpers/proxy.py", address, ROUND_TRIP_SECONDS) as proxy:
         (near, near_loss), (far, far_loss) = train(address), train(proxy.address)
     if near_loss != far_loss:
         raise SystemExit(f"the last loss is {near_loss} on loopback, but {far_loss} by the proxy")

@@ -5,13 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-pytest.register_assert_rewrite(
-    "compare", "layouts", "staging", "paths", "processes", "recurrent", "twins", "wire"
-)
+pytest.register_assert_rewrite("helpers")
 
 import seqwire  # noqa: E402
-from processes import Server  # noqa: E402
-from proxy import Proxy  # noqa: E402
+from helpers.processes import Server  # noqa: E402
+from helpers.proxy import Proxy  # noqa: E402
 
 torch.set_num_threads(1)  # Its idle threads spin, and would take the server's cores.
 

@@ -13,11 +13,11 @@ import seqwire
 from fuzz import cases
 from fuzz.bystander import Bystander
 from fuzz.server import Server
-from processes import PATIENCE_SECONDS, eventually
+from helpers.processes import PATIENCE_SECONDS, eventually
+from helpers.wire import channel_to
 from seqwire._shared.wire import MEMBERS, SERVICE
 from seqwire.v1.compute_pb2 import SessionResponse
 from seqwire.v1.error_pb2 import ErrorCode
-from wire import channel_to
 
 REFUSALS = (
     "INVALID_ARGUMENT",

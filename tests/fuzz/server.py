@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 import seqwire
-from processes import PATIENCE_SECONDS, python
+from helpers.processes import PATIENCE_SECONDS, python
 
 # Room for cuDNN's scratch, but not for 2**24 elements, the least of the fuzzer's vast sizes.
 OPTIONS = ("--listen", "127.0.0.1:0", "--session-memory", "30MiB", "--lease", "1")

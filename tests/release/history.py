@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from processes import ROOT
+from helpers.processes import ROOT
 from release import RELEASES
 
 

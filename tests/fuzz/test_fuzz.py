@@ -1,0 +1,46 @@
+"""A seeded few hundred of the fuzzer's requests, and that they reach what they are meant to."""
+
+import random
+
+import pytest
+
+from fuzz import campaign, cases
+from fuzz.members import matrix_call
+from fuzz.script import Script
+from helpers.wire import channel_to
+from seqwire._shared.rules.matrices import SIGNATURES
+from seqwire.v1.compute_pb2 import Command
+
+OPERATIONS = {field.name for field in Command.DESCRIPTOR.oneofs_by_name["operation"].fields}
+
+
+@pytest.fixture(scope="module")
+def tally(backend):
+    return campaign.run(range(900), seed=0, backend=backend, small=backend == "cuda")
+
+
+def test_malformed_requests_do_no_harm(tally):
+    assert tally.faults == []
+    assert tally.requests == 900
+    assert tally.bystander_rounds > 0
+
+
+def test_every_command_is_both_spoilt_and_run(tally):
+    assert set(+tally.accepted) == OPERATIONS
+    assert set(+tally.changed) >= OPERATIONS
+    assert tally.refused_requests > tally.requests / 2
+    assert tally.changed_and_accepted.total() > tally.changed.total() / 4
+
+
+def test_every_member_has_a_valid_seed(server):
+    with channel_to(server.address) as channel:
+        for key in SIGNATURES:
+            matrix_call(script := Script(random.Random(0), small=True), key)
+            assert campaign.send(channel, cases.session(script.commands)) == ("OK", "", {}), key
+
+
+def test_a_request_follows_from_its_seed_and_number():
+    def draw(seed):
+        return [cases.draw(seed, number).messages for number in range(50)]
+
+    assert draw(1) == draw(1) != draw(2)
