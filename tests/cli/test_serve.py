@@ -5,11 +5,10 @@ import re
 import signal
 
 import pytest
-import typer
 
 import seqwire
 from helpers.processes import PATIENCE_SECONDS, SERVE, Server, after, run_python
-from seqwire_server.option_values import parse_size
+from seqwire_cli.serve import parse_size
 
 LOOPBACK = "--listen", "127.0.0.1:0", "--backend", "cpu"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -84,7 +83,7 @@ def test_options_come_from_the_environment():
     assert "abacus" in done.stderr
 
 
-@pytest.mark.parametrize("module", ["typer", "grpc_health", "grpc_reflection", "ml_dtypes"])
+@pytest.mark.parametrize("module", ["grpc_health", "grpc_reflection", "ml_dtypes"])
 def test_without_the_server_extra_the_command_says_what_to_install(module):
     done = run_python(*after(f"import sys; sys.modules[{module!r}] = None"), *LOOPBACK)
     assert done.returncode == 1
@@ -132,7 +131,7 @@ def test_spellings_of_a_size(spellings, size, caplog):
 
 @pytest.mark.parametrize("text", ["", ".", "g", "4,5GiB", "-4g", "4ib", "0.5", "4g4", "99999999T"])
 def test_what_is_no_size_is_refused(text):
-    with pytest.raises(typer.BadParameter, match="no size"):
+    with pytest.raises(ValueError, match="no size"):
         parse_size("--memory", text)
 
 

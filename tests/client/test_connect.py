@@ -119,7 +119,7 @@ def test_the_client_imports_nothing_heavy(server):
     """
     imported = {name.partition(".")[0] for name in run_client(server, script).split()}
     assert "seqwire" in imported
-    assert not imported & {"seqwire_server", "cupy", "ml_dtypes", "nvmath", "torch", "typer"}
+    assert not imported & {"seqwire_cli", "seqwire_server", "cupy", "ml_dtypes", "nvmath", "torch"}
 
 
 def test_matrices_load_when_they_are_first_needed(server):

@@ -7,14 +7,14 @@ from helpers.processes import run_python
 
 # Libraries load first, since they would look for what only Windows has.
 AS_ON_WINDOWS = """
-import asyncio, os, signal, socket, subprocess, sys, zoneinfo
-import grpc, numpy, rich.console, typer.rich_utils
+import asyncio, os, shutil, signal, socket, subprocess, sys, zoneinfo
+import grpc, numpy
 
 sys.platform = "win32"
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
 del os.fork, os.getuid, os.register_at_fork, os.sysconf, signal.SIGKILL, socket.AF_UNIX
 """
-COMMAND = "from seqwire_server.__main__ import main; main()"
+COMMAND = "from seqwire_cli.main import main; main()"
 
 
 def on_windows(program, *arguments, **env):
@@ -36,10 +36,12 @@ def test_status_describes_a_server(server):
 def test_help_is_shown(command):
     done = on_windows(COMMAND, *command, "--help", PYTHONIOENCODING="cp1252")
     assert done.returncode == 0, done.stderr
-    assert "Usage: seqwire" in done.stdout
+    assert "usage: seqwire" in done.stdout
 
 
-@pytest.mark.parametrize("prelude", ["", "sys.modules['typer'] = None\n"], ids=["extra", "bare"])
+@pytest.mark.parametrize(
+    "prelude", ["", "sys.modules['grpc_health'] = None\n"], ids=["extra", "bare"]
+)
 def test_serve_says_that_the_server_needs_linux(prelude):
     done = on_windows(prelude + COMMAND, "serve", "--listen", "127.0.0.1:0")
     assert done.returncode == 1

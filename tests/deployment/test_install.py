@@ -125,9 +125,13 @@ def test_the_bare_client_works_at_their_lowest_versions(wheel, bare_requirements
     printed = user.run(user.python, "-c", README + checkpoint, SEQWIRE_ADDRESS=server.address)
     assert printed.splitlines()[-1] == LEARNT
 
+    assert "status" in user.run(user.seqwire, "--help")
+    assert "SEQWIRE_LISTEN" in user.run(user.seqwire, "serve", "--help")
+    assert "health   SERVING" in user.run(user.seqwire, "status", server.address)
+
     refusal = subprocess.run(
-        [user.seqwire, "serve"], env=user.variables, timeout=PATIENCE_SECONDS,
-        capture_output=True, text=True, check=False,
+        [user.seqwire, "serve", "--listen", "127.0.0.1:0"], env=user.variables,
+        timeout=PATIENCE_SECONDS, capture_output=True, text=True, check=False,
     )  # fmt: skip
     assert refusal.returncode == 1
     assert "pip install '.[server]'" in refusal.stderr
@@ -160,7 +164,7 @@ def test_an_extra_has_wheels_at_its_lowest_versions_and_for_the_newest_python(ex
 @pytest.mark.parametrize("system", ["windows", "macos"])
 def test_the_client_and_the_command_have_wheels_for_laptops(system, python):
     pins = resolve(["server"], f"--python-platform={system}", f"--python-version={python}")
-    assert any(pin.startswith("typer==") for pin in pins)
+    assert any(pin.startswith("grpcio-health-checking==") for pin in pins)
 
 
 def test_the_light_extras_work_at_their_lowest_versions(wheel, tmp_path):

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 
-from seqwire_server.__main__ import main
+from seqwire_cli.main import main
 
 
 def drain_when_input_ends():

@@ -42,10 +42,10 @@ def run_python(*arguments, env=None):
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
 
-def after(prelude):
-    """As SERVE, but some Python runs first."""
-    main = "from seqwire_server.__main__ import main; main()"
-    return "-c", f"{textwrap.dedent(prelude)}\n{main}", "serve"
+def after(prelude, command="serve"):
+    """As SERVE or another command, but some Python runs first."""
+    main = "from seqwire_cli.main import main; main()"
+    return "-c", f"{textwrap.dedent(prelude)}\n{main}", command
 
 
 class Server(contextlib.ExitStack):

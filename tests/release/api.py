@@ -8,6 +8,8 @@ import json
 import subprocess
 import sys
 
+from seqwire_cli.main import COMMANDS
+
 MODULES = "seqwire", "seqwire.aio", "seqwire.errors", "seqwire.kaldi", "seqwire.torch"
 
 # Python makes these for every class, or for dataclasses and named tuples, as its version sees fit.
@@ -51,8 +53,8 @@ def own_members(kind):
     return sorted(names - _GENERATED)
 
 
-def describe(app):
-    """A flat table. `app` is the command line's Typer."""
+def describe():
+    """A flat table."""
     table, objects = {}, dict(public_objects())
     for name, value in objects.items():
         table[name] = _signature(value)
@@ -65,7 +67,7 @@ def describe(app):
         for member in own_members(value):
             is_special = member.startswith("__")
             table[f"{name}.{member}"] = {} if is_special else _signature(getattr(value, member))
-    table |= _command_line(app)
+    table |= _command_line()
     asked = subprocess.run([sys.executable, "-c", _CONNECT], capture_output=True, check=True)
     return table | {f"connect ${name}": {} for name in json.loads(asked.stdout)}
 
@@ -94,18 +96,15 @@ def _parameters(function):
     ]
 
 
-def _command_line(app):
-    import typer.main
-
+def _command_line():
     return {
-        f"seqwire {name} {flag}": {
-            "variable": option.envvar,
-            "default": str(getattr(option.default, "value", option.default)),
-            "repeats": option.multiple,
+        f"seqwire {name} {option.name}": {
+            "variable": option.variable,
+            "default": str(option.default),
+            "repeats": option.split is not None,
         }
-        for name, command in typer.main.get_command(app).commands.items()
-        for option in command.params
-        for flag in option.opts
+        for name, command in COMMANDS.items()
+        for option in command.OPTIONS
     }
 
 

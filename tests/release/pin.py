@@ -9,7 +9,6 @@ import torch
 import seqwire
 import seqwire.torch
 from release import api, folder, programs
-from seqwire_server.cli import app
 
 
 def write_checkpoint(gpu, path):
@@ -75,7 +74,7 @@ def _write(path, table):
 
 def main():
     (home := folder(seqwire.__version__)).mkdir(exist_ok=True)
-    _write(home / "api.json", api.describe(app))
+    _write(home / "api.json", api.describe())
     with seqwire.local("cpu") as gpu:
         write_served_model(gpu, model := home / "served.safetensors")
         values = {

@@ -12,7 +12,6 @@ from helpers.processes import ROOT, Server, run_python
 from helpers.proxy import Proxy
 from release import RELEASES, api, folder, pin, programs
 from release.history import importing, source_of
-from seqwire_server.cli import app
 
 # The recorded results are float32, after several steps of training on another processor.
 STEPS_TOLERANCE = 10 * TOLERANCE["float32"]
@@ -58,7 +57,7 @@ def check_programs(results, values):
 
 def test_the_api_has_only_grown(version):
     released = json.loads((folder(version) / "api.json").read_text())
-    assert list(api.breaks(released, api.describe(app))) == []
+    assert list(api.breaks(released, api.describe())) == []
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 import seqwire
 from helpers.processes import PATIENCE_SECONDS, Server
 from seqwire._endpoint import find_endpoint
-from seqwire_server.option_values import parse_listen
+from seqwire_cli.serve import parse_listen
 
 COMMON = ["grpc://{}", "http://{}/", "TCP://{}", " {}", "{}/", "\t{} \r\n", "\ufeff{}"]
 GRPCS_OWN = ["dns:{}", "dns:///{}", "ipv4:{}", "ipv4:{0},{0}", "{} "]

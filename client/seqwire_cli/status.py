@@ -1,36 +1,51 @@
 """`seqwire status`: a server's health, and what it is doing."""
 
+import argparse
+import sys
 import time
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from google.protobuf.wrappers_pb2 import Int32Value
 
-from seqwire._endpoint import Endpoint
+from seqwire._endpoint import Endpoint, find_endpoint
 from seqwire._shared.wire import SERVICE
 from seqwire.errors import UnavailableError
 from seqwire.v1.compute_pb2 import GetInfoResponse
+from seqwire_cli.options import Option, parse_file, parse_switch, read_options
 
 TIMEOUT_SECONDS = 5.0
 SAMPLE_SECONDS = 0.25  # Over which rates are measured.
+HEALTH = {0: "UNKNOWN", 1: "SERVING", 2: "NOT_SERVING", 3: "SERVICE_UNKNOWN"}
+
+OPTIONS = (
+    Option("address", "Default: $SEQWIRE_ADDRESS, else localhost:50051.", metavar="ADDRESS"),
+    Option("--tls", "Use TLS, with the usual authorities.", False, parse_switch, None),
+    Option("--ca", "Use TLS, and trust this authority.", parse=parse_file),
+    Option("--cert", "A client certificate.", parse=parse_file),
+    Option("--key", "Its private key.", parse=parse_file),
+)
 
 
-def print_status(endpoint: Endpoint) -> bool:
-    """Return whether the server is SERVING."""
+def run(given: argparse.Namespace) -> None:
+    """Describe a server, and fail unless it is SERVING. A token comes from $SEQWIRE_TOKEN."""
+    options = read_options(OPTIONS, given)
+    endpoint = find_endpoint(token=None, **options | {"tls": options["tls"] or None})
     with endpoint.open_channel() as channel:
         try:
-            check = health_pb2_grpc.HealthStub(channel).Check
-            health = check(health_pb2.HealthCheckRequest(), timeout=TIMEOUT_SECONDS)
+            # The answer is one enum in field 1, which is on the wire what an Int32Value is.
+            check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
+            health = Int32Value.FromString(check(b"", TIMEOUT_SECONDS)).value
         except grpc.RpcError as error:
             raise UnavailableError(f"{endpoint.address}: {error.details()}") from error
-        rows = {"server": endpoint.address, "health": health.ServingStatus.Name(health.status)}
+        rows = {"server": endpoint.address, "health": HEALTH.get(health, str(health))}
         try:
             rows |= _details(channel, endpoint)
         except grpc.RpcError as error:
             rows["details"] = f"withheld: {error.details()}"
     for name, text in rows.items():
         print(f"{name:9}{''.join(each if each.isprintable() else '?' for each in text)}")
-    return bool(health.status == health.SERVING)
+    sys.exit(0 if rows["health"] == "SERVING" else 1)
 
 
 def _details(channel: grpc.Channel, endpoint: Endpoint) -> dict[str, str]:
