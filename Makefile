@@ -63,7 +63,7 @@ lint: $(DEV)/ready $(PROTOC_HOME)
 	$(DEV)/bin/mypy
 	$(DEV)/bin/mypy --platform win32 --cache-dir .mypy_cache/win32 --package seqwire
 	$(DEV)/bin/lint-imports
-	$(DEV)/bin/python docs/members.py --check
+	$(DEV)/bin/python docs/reference.py --check
 	$(DEV)/bin/buf lint protos
 	$(DEV)/bin/buf breaking protos --against $(BASELINE)
 	rm -rf build/stubs && mkdir -p build/stubs
@@ -71,11 +71,11 @@ lint: $(DEV)/ready $(PROTOC_HOME)
 	diff -rq -x __init__.py -x __pycache__ build/stubs/seqwire/v1 client/seqwire/v1 \
 		|| { echo "The stubs are stale: run 'make stubs'."; exit 1; }
 
-# The list of members is written by code that needs the other stubs, so they are made twice.
+# The lists of operations are written by code that needs the other stubs, so they are made twice.
 stubs: $(PROTOC_HOME)
 	rm -f client/seqwire/v1/*_pb2.py*
 	$(call PROTOC,client)
-	$(DEV)/bin/python docs/members.py
+	$(DEV)/bin/python docs/reference.py
 	$(call PROTOC,client)
 
 # Needs protoc and gRPC's plugins on PATH. Java's services come from its own build tools.

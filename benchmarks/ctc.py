@@ -11,7 +11,7 @@ import seqwire
 from harness import error, header, kernel_ms, queued_ms, require, row
 from memory import peak_bytes
 from peers import backend
-from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import ctc as server_ctc
 
 EACH_SPEEDUP, MEAN_SPEEDUP = 3, 4

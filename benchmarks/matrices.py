@@ -64,7 +64,7 @@ def pnorm_slope(power):
 THIN = 1 / GROUP
 CASES = [
     Case("copy_from_mat", lambda a: a, 2),
-    Case("copy_from_mat (transposed)", lambda turned: turned, 2),
+    Case("copy_from_mat (transposed)", lambda transposed: transposed, 2),
     Case("copy_from_general_mat", lambda a: a, 2),
     Case("assign", lambda a: a, 2),
     Case("copy_from_sp", lambda sp: sp, 2),
@@ -94,7 +94,7 @@ CASES = [
     Case("div_rows_vec", lambda t, v: t / v[:, None], 2),
     Case("set_mat_mat_div_mat", lambda a, b, c: a * b / c, 4),
     Case("add_mat", lambda t, a: t + a, 3),
-    Case("add_mat (transposed)", lambda t, turned: t + turned, 3),
+    Case("add_mat (transposed)", lambda t, transposed: t + transposed, 3),
     Case("add_mat_blocks (tiling)", lambda t, g: t + g.repeat(1, GROUP), 2 + THIN),
     Case(
         "add_mat_blocks (summing)", lambda n, a: n + a.reshape(N, GROUP, -1).sum(1), 1.25, (), "n"
@@ -186,7 +186,7 @@ class Operands:
         a, cells, size = theirs["a"], ours["cells"], N // GROUP
         corners = [(slice(at, at + size),) * 2 for at in range(0, N, size)]
         for name, (mine, other) in {
-            "turned": (ours["a"].T, a.T),
+            "transposed": (ours["a"].T, a.T),
             "sp": (gpu.symmetric(ours["a"]), a.tril() + a.tril(-1).T),
             "tp": (gpu.triangular(ours["a"]), a.tril()),
             "block": (

@@ -8,9 +8,9 @@ import numpy as np
 import seqwire
 from harness import header, row
 from peers import backend
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.settings.rnn import RnnSettings
+from seqwire_server.backends.interface.rnn import States
 from seqwire_server.backends.randomness import RandomSequence
-from seqwire_server.backends.rnn.engine import States
 from seqwire_server.backends.rnn.model import Rnn
 from shapes import SHAPES, Shape
 

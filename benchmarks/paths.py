@@ -11,7 +11,7 @@ from ctc import targets_of
 from harness import header, median_ms, require, row
 from memory import peak_bytes
 from peers import backend
-from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import ctc as server_ctc
 
 SHAPES = [(800, 32, 29, 200), (400, 32, 500, 80)]  # Frames, batch, classes, labels.

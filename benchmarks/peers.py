@@ -12,9 +12,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import seqwire
 from harness import error, require
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends import open_backend
-from seqwire_server.backends.rnn.engine import Parameters
+from seqwire_server.backends.interface.rnn import Parameters
 from shapes import Shape
 
 # The most that a result may be off for its time to count.

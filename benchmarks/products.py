@@ -19,11 +19,11 @@ MOST = 1.05  # Of PyTorch's time, for a product.
 FACTORS = ("cholesky", "sym_invert_pos_def")
 
 # What the target and each factor are of an N x N matrix.
-WHOLE, TURNED = itemgetter(...), attrgetter("T")
+WHOLE, TRANSPOSED = itemgetter(...), attrgetter("T")
 LAYOUTS = {
     "": [WHOLE] * 3,
-    " (a.T)": [WHOLE, TURNED, WHOLE],
-    " (b.T)": [WHOLE, WHOLE, TURNED],
+    " (a.T)": [WHOLE, TRANSPOSED, WHOLE],
+    " (b.T)": [WHOLE, WHOLE, TRANSPOSED],
     " (pitched)": [lambda m: m[:-3, :-3]] * 3,
     " (unaligned views)": [lambda m: m[1:, 1:]] * 3,
 }

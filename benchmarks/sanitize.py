@@ -8,16 +8,17 @@ import os
 import cupy
 import numpy as np
 
-from seqwire._shared.rules.ctc import CtcSettings
-from seqwire._shared.rules.optimizers import AdamSettings
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.operations import TABLE
+from seqwire._shared.operations.matrix import activations, groups, indexed, members, products
+from seqwire._shared.operations.matrix.selection import Indexes
+from seqwire._shared.operations.matrix.structures import Sparse
+from seqwire._shared.operations.primitives import Folded, Noise
+from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.settings.optimizers import AdamSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends import Slot, ctc, open_backend
-from seqwire_server.backends.matrix import activations, groups, indexed, members, products
-from seqwire_server.backends.matrix.engine import Folded, Noise
-from seqwire_server.backends.matrix.selection import Indexes
-from seqwire_server.backends.matrix.structures import Sparse
+from seqwire_server.backends.interface.rnn import States
 from seqwire_server.backends.randomness import RandomSequence, initial_parameters
-from seqwire_server.backends.rnn.engine import States
 from seqwire_server.backends.rnn.model import Rnn
 
 # Cell, hidden size, type, batch, and other settings. Large batches take two and four tiles.
@@ -81,19 +82,19 @@ def others() -> None:
 
 
 def matrices() -> None:
-    """Each way through memory, on shapes that fill no tile, and on their transposes."""
-    engine = backend.matrices
+    """Each access pattern, on shapes that fill no tile, and on their transposes."""
+    engine = backend.primitives
     for rows, cols in [(1, 1), (67, 33), (3, 9001), (5, 70001)]:
-        for turn in (lambda m: m, lambda m: m.T):
-            t, a = (turn(normal("float32", rows, cols)) for _ in range(2))
-            turned, (height, width) = turn(normal("float32", cols, rows).T), t.shape
+        for orient in (lambda m: m, lambda m: m.T):
+            t, a = (orient(normal("float32", rows, cols)) for _ in range(2))
+            transposed, (height, width) = orient(normal("float32", cols, rows).T), t.shape
             picks = random.integers(-1, height, height)
             cells = random.integers(0, t.shape, (50 * min(height, 70), 2)).T
             sparse = Sparse.build(engine, (height,) * 2, *cells % height, np.float32(cells[0]))
-            engine.map(members.blended, t, a, turned, 0.5, 0.5)
+            engine.map(members.blended, t, a, transposed, 0.5, 0.5)
             engine.map(members.identity, t, Noise("normal", 1), above_diagonal=True)
             engine.map(members.added, t[:1], t[:1], Folded(a), 1.0)
-            engine.lines(activations.softmax_per_row, t, turned)
+            engine.lines(activations.softmax_per_row, t, transposed)
             groups.group_pnorm(engine, t[:, :1], a, 2.0)
             groups.mul_rows_group_mat(engine, t, a[:, :1])
             indexed.copy_rows(engine, t, a, Indexes(picks))
@@ -101,6 +102,24 @@ def matrices() -> None:
             indexed.add_to_elements(engine, t, Indexes(picks % width), 1.0)
             products.add_smat_mat(engine, t, sparse, a, 1.0, 1.0)
             print("matrix", t.shape, engine.total("max", members.identity, t).max(), flush=True)
+
+
+def operations() -> None:
+    """The kernels of tensors with any axes and types."""
+    for dtype, shape in [
+        ("float16", (3, 5, 2, 7, 33)),
+        ("float32", (1100, 300)),
+        ("float64", (1,)),
+    ]:
+        x, row = normal(dtype, *shape[::-1]).T, normal(dtype, shape[-1])
+        given = dict.fromkeys(["x", "dy", "a"], x) | dict.fromkeys(["b", "weight"], row)
+        given |= {name: cupy.empty_like(x, order="C") for name in ("result", "dx")}
+        given |= {name: cupy.empty_like(row) for name in ("dweight", "dbias")}
+        for name in ("add", "gelu", "softmax", "layer_norm", "layer_norm_backward"):
+            entry = TABLE[name]
+            defaults = {key: each.default for key, each in entry.parameters.items()}
+            (entry.cuda or entry.definition)(defaults | given | {"device": backend.primitives})
+        print("operations", dtype, float(given["dx"].astype("float64").sum()), flush=True)
 
 
 if __name__ == "__main__":
@@ -111,3 +130,4 @@ if __name__ == "__main__":
     train(*MODELS[0])
     others()
     matrices()
+    operations()

@@ -66,7 +66,7 @@ class Flight:
 
 
 def rates(*moves: Callable[[], object]) -> list[float]:
-    """GB/s. The contestants take turns."""
+    """GB/s. The methods alternate."""
     seconds = [[] for _ in moves]
     for _ in range(ROUNDS):
         for move, times in zip(moves, seconds, strict=True):

@@ -32,7 +32,7 @@ MOST_IMPORT_MS = 50
 
 
 def latencies_us(calls: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
-    """The contestants take turns of 200 calls. The first turn warms up."""
+    """The calls alternate in rounds of 200. The first round warms up."""
     times = {name: [] for name in calls}
     for _ in range(1 + 10):
         for name, call in calls.items():

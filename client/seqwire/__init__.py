@@ -9,11 +9,15 @@ import sys
 from typing import TYPE_CHECKING
 
 from seqwire import _fork  # noqa: F401 (it must be the first to import grpc)
-from seqwire._connect import connect, local
-from seqwire._profile import OperationProfile, Profile
-from seqwire._program import Program
-from seqwire._session import Session
-from seqwire._tensor import Tensor
+from seqwire._link.program import Program
+from seqwire._matrix import Int32Pair, Matrix, MatrixDim, MatrixElement, StructuredMatrix, Vector
+from seqwire._recognize.recognition import Recognition
+from seqwire._recognize.transcript import Transcript
+from seqwire._session.connect import connect, local
+from seqwire._session.info import Info, Limits, ModelInfo
+from seqwire._session.profile import OperationProfile, Profile
+from seqwire._session.session import Session
+from seqwire._tensor.tensor import Tensor
 from seqwire._version import __version__
 from seqwire.errors import (
     AuthenticationError,
@@ -26,35 +30,18 @@ from seqwire.errors import (
 )
 
 if TYPE_CHECKING:
-    from seqwire._checkpoint import load, save
-    from seqwire._ctc import Alignment, Ctc, CtcResult, Hypothesis, Span
-    from seqwire._feedforward import Dropout, Embedding, Gradients, Linear, Run
-    from seqwire._info import Info, Limits, ModelInfo
-    from seqwire._layer import Layer
-    from seqwire._matrix import (
-        Int32Pair,
-        Matrix,
-        MatrixDim,
-        MatrixElement,
-        StructuredMatrix,
-        Vector,
-    )
-    from seqwire._optimizers import Adam, Optimizer, Sgd
-    from seqwire._recognize import Recognition
-    from seqwire._rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
-    from seqwire._transcript import Transcript
+    from seqwire._ctc.descriptor import Ctc, CtcResult
+    from seqwire._ctc.results import Alignment, Hypothesis, Span
+    from seqwire._layers.checkpoint import load, save
+    from seqwire._layers.feedforward import Dropout, Embedding, Gradients, Linear, Run
+    from seqwire._layers.layer import Layer
+    from seqwire._layers.optimizers import Adam, Optimizer, Sgd
+    from seqwire._layers.rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
 
 # These load when one of their names is first used, which keeps this import quick.
 _DEFERRED = (
-    "_layer",
-    "_ctc",
-    "_feedforward",
-    "_optimizers",
-    "_rnn",
-    "_matrix",
-    "_info",
-    "_checkpoint",
-    "_recognize",
+    *("_layers.layer", "_layers.feedforward", "_layers.optimizers", "_layers.rnn"),
+    *("_ctc.descriptor", "_ctc.results", "_layers.checkpoint"),
 )
 
 __all__ = [

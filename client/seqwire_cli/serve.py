@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from seqwire._shared.address import asks_for_tls, to_target, without_scheme
+from seqwire._shared.checks import invalid
 from seqwire._shared.platform import check_can_serve
-from seqwire._shared.rules.checks import invalid
 from seqwire_cli.options import Option, parse_file, parse_switch, read_options
 from seqwire_server import defaults
 from seqwire_server.extra import needing_the_extra

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 from google.protobuf.wrappers_pb2 import Int32Value
 
-from seqwire._endpoint import Endpoint, find_endpoint
+from seqwire._link.endpoint import Endpoint, find_endpoint
 from seqwire._shared.wire import SERVICE
 from seqwire.errors import UnavailableError
 from seqwire.v1.compute_pb2 import GetInfoResponse

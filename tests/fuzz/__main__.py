@@ -7,7 +7,7 @@ import sys
 import time
 
 from fuzz import campaign, cases
-from seqwire._shared.rules.matrices import SIGNATURES
+from seqwire._shared.operations import TABLE
 
 
 def main():
@@ -42,7 +42,7 @@ def report(tally, seconds):
         print(row(name, *(column[name] for column in columns)))
     print(row("all", *(column.total() for column in columns)))
     print(f"{tally.requests} requests in {seconds:.0f} s; {tally.refused_requests} drew a refusal")
-    print(f"{len(tally.members)} of {len({name for name, _ in SIGNATURES})} matrix members ran")
+    print(f"{len(tally.operations)} of {len(TABLE)} operations ran")
     print("the slowest took {:.2f} s: request {}".format(*tally.slowest))
     print(f"the server's peak memory grew by {tally.growth_bytes >> 20} MiB")
     print(f"the bystander was right {tally.bystander_rounds} times")

@@ -15,7 +15,8 @@ from fuzz.bystander import Bystander
 from fuzz.server import Server
 from helpers.processes import PATIENCE_SECONDS, eventually
 from helpers.wire import channel_to
-from seqwire._shared.wire import MEMBERS, SERVICE
+from seqwire._shared.typed_commands import NAMES, to_call
+from seqwire._shared.wire import SERVICE
 from seqwire.v1.compute_pb2 import SessionResponse
 from seqwire.v1.error_pb2 import ErrorCode
 
@@ -35,7 +36,7 @@ BYSTANDER_PAUSE_SECONDS = 0.2
 
 @dataclass
 class Tally:
-    """Commands count under their names, and matrix calls under their members' as well."""
+    """Commands count under their names, and calls under their operations' as well."""
 
     requests: int = 0
     refused_requests: int = 0
@@ -43,7 +44,7 @@ class Tally:
     accepted: Counter = field(default_factory=Counter)
     changed: Counter = field(default_factory=Counter)
     changed_and_accepted: Counter = field(default_factory=Counter)
-    members: Counter = field(default_factory=Counter)  # Accepted calls.
+    operations: Counter = field(default_factory=Counter)  # Accepted calls.
     slowest: tuple[float, int] = (0.0, 0)  # Seconds, and the request's number.
     growth_bytes: int = 0
     bystander_rounds: int = 0
@@ -58,8 +59,8 @@ class Tally:
             self.accepted[name] += accepted
             self.changed[name] += changed
             self.changed_and_accepted[name] += changed and accepted
-            if accepted and name == "matrix_call":
-                self.members[MEMBERS.name(command.matrix_call.member, "member")] += 1
+            if accepted and name in ("call", *NAMES):
+                self.operations[to_call(name, getattr(command, name)).operation] += 1
 
 
 def send(channel, case, patience=PATIENCE_SECONDS):

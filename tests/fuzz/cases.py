@@ -8,8 +8,8 @@ from fuzz.mutations import Mutator
 from fuzz.script import Script
 from fuzz.seeds import SEEDS, ctc_request
 from fuzz.server import FEATURES, MODEL
+from seqwire._shared.checks import ITEM_BYTES
 from seqwire._shared.framing import BULK_BYTES
-from seqwire._shared.rules.checks import ITEM_BYTES
 from seqwire._shared.wire import REVISION
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.recognize_pb2 import RecognizeRequest

@@ -6,7 +6,9 @@ import random
 
 import numpy as np
 
-from seqwire._shared.rules.layout import Layout
+from seqwire._shared import typed_commands
+from seqwire._shared.layout import Layout
+from seqwire._shared.operations import TABLE
 from seqwire._shared.wire import DTYPES
 from seqwire.v1.compute_pb2 import Command
 from seqwire_server.backends import NUMPY_DTYPES
@@ -55,10 +57,16 @@ class Script:
         self.commands.append(Command(**command))
 
     def run(self, **command):
-        """Add a command of a kind that a program can hold."""
-        self.add(
-            **{"record": {"program": self.program, "command": command}} if self.program else command
-        )
+        """Add a call, at random as a `Call` or as the typed command for it."""
+        [name], command = command, Command(**command)
+        call = typed_commands.to_call(name, getattr(command, name))
+        has_command = "." in call.operation or TABLE[call.operation].label in typed_commands.NAMES
+        if self.flag() or not has_command:
+            command = Command(call=call)
+        elif name == "call":
+            command = typed_commands.from_call(call)
+        record = Command(record={"program": self.program, "command": command})
+        self.commands.append(record if self.program else command)
 
     def read(self, handle):
         if not self.program:
@@ -92,11 +100,11 @@ class Script:
             return {"literal": {**_declared(shape, dtype), "data": _data(values, dtype)}}
         if way == "whole" or not shape:
             return {"handle": self.upload(values, dtype)}
-        turned, step = self.variant(False, True), self.variant(1, -1)
-        stored = (values.T if turned else values)[::step]
+        transposed, step = self.variant(False, True), self.variant(1, -1)
+        stored = (values.T if transposed else values)[::step]
         whole = np.concatenate([stored[:1], stored])
         layout = Layout.dense(whole.shape).select(slice(1, None)).select(slice(None, None, step))
-        layout = layout.permute(reversed(range(len(shape)))) if turned else layout
+        layout = layout.permute(reversed(range(len(shape)))) if transposed else layout
         return {"handle": self.upload(whole, dtype), "view": layout._asdict()}
 
     def upload(self, values, dtype):

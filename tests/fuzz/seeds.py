@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from fuzz.members import matrix_call
+from fuzz.calls import table_call
 from fuzz.script import SIZES
-from seqwire._shared.rules import layers
-from seqwire._shared.rules.optimizers import MOMENTS
-from seqwire._shared.rules.rnn import BIASES, GATES, RnnSettings
+from seqwire._shared.settings import layers
+from seqwire._shared.settings.optimizers import MOMENTS
+from seqwire._shared.settings.rnn import BIASES, GATES, RnnSettings
 from seqwire._shared.wire import ALGORITHMS, DTYPES, encode_settings
 from seqwire.v1 import ctc_pb2, layer_pb2, rnn_pb2
 
@@ -108,7 +108,7 @@ def ctc(s):
         "ctc": descriptor,
         "input_lengths": s.integers([batch], 0, frames) if s.flag() else None,
     }
-    kind = "loss" if s.program else s.pick("loss", "loss", "align", "decode", "workspace")
+    kind = s.pick("loss", "loss", "align", "decode", *["workspace"] * (not s.program))
     if kind != "decode" and s.flag():
         given["labels"] = s.integers([batch, longest], 1, classes - 1)
         given["label_lengths"] = s.integers([batch], 0, longest) if s.flag() else None
@@ -124,10 +124,10 @@ def ctc(s):
         s.run(ctc_loss=given | made | {"reduction": s.pick(1, 2, 3)})
     elif kind == "align":
         made = s.results("result_path", "result_frame_scores", "result_scores")
-        s.add(ctc_align=given | made)
+        s.run(ctc_align=given | made)
     else:
         made, beam = s.results("result_labels", "result_frames", "result_scores"), s.pick(1, 3)
-        s.add(ctc_decode=given | made | {"beam": beam, "nbest": s.pick(1, beam)})
+        s.run(ctc_decode=given | made | {"beam": beam, "nbest": s.pick(1, beam)})
     s.read(s.pick(*made.values()))
 
 
@@ -141,9 +141,7 @@ def program(s):
     s.program = handle = s.handle()
     s.add(create_program={"result": handle})
     for _ in range(s.pick(1, 2)):
-        s.pick(tensors, tensors, matrix_call, matrix_call, feedforward, recurrent, ctc, optimizer)(
-            s
-        )
+        s.pick(tensors, tensors, table_call, table_call, feedforward, recurrent, ctc, optimizer)(s)
     s.program = None
     recorded = [each.record.command for each in s.commands if each.record.program == handle]
     s.add(finish_program={"program": handle, "commands": len(recorded)})
@@ -155,7 +153,7 @@ def program(s):
 def housekeeping(s):
     s.add(seed={"seed": s.rng.getrandbits(64)})
     s.add(start_profile={})
-    s.pick(tensors, matrix_call, ctc, program)(s)
+    s.pick(tensors, table_call, ctc, program)(s)
     s.add(stop_profile={})
     layer, _ = _layer(s, "dropout", layers.DropoutSettings(), layer_pb2.DropoutSettings)
     s.add(set_random_state={"layer": layer, "state": s.rng.getrandbits(64)})
@@ -168,7 +166,7 @@ def housekeeping(s):
 
 # With how often each is drawn.
 SEEDS = {
-    matrix_call: 9,
+    table_call: 9,
     tensors: 2,
     feedforward: 1,
     recurrent: 2,

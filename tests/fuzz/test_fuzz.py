@@ -5,10 +5,9 @@ import random
 import pytest
 
 from fuzz import campaign, cases
-from fuzz.members import matrix_call
+from fuzz.calls import NAMES, table_call
 from fuzz.script import Script
 from helpers.wire import channel_to
-from seqwire._shared.rules.matrices import SIGNATURES
 from seqwire.v1.compute_pb2 import Command
 
 OPERATIONS = {field.name for field in Command.DESCRIPTOR.oneofs_by_name["operation"].fields}
@@ -25,17 +24,17 @@ def test_malformed_requests_do_no_harm(tally):
     assert tally.bystander_rounds > 0
 
 
-def test_every_command_is_both_spoilt_and_run(tally):
+def test_every_command_is_both_mutated_and_run(tally):
     assert set(+tally.accepted) == OPERATIONS
     assert set(+tally.changed) >= OPERATIONS
     assert tally.refused_requests > tally.requests / 2
     assert tally.changed_and_accepted.total() > tally.changed.total() / 4
 
 
-def test_every_member_has_a_valid_seed(server):
+def test_every_operation_has_a_valid_seed(server):
     with channel_to(server.address) as channel:
-        for key in SIGNATURES:
-            matrix_call(script := Script(random.Random(0), small=True), key)
+        for key in NAMES:
+            table_call(script := Script(random.Random(0), small=True), key)
             assert campaign.send(channel, cases.session(script.commands)) == ("OK", "", {}), key
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import seqwire
 from helpers.processes import PATIENCE_SECONDS, Server
-from seqwire._endpoint import find_endpoint
+from seqwire._link.endpoint import find_endpoint
 from seqwire_cli.serve import parse_listen
 
 COMMON = ["grpc://{}", "http://{}/", "TCP://{}", " {}", "{}/", "\t{} \r\n", "\ufeff{}"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from seqwire._endpoint import Endpoint
+from seqwire._link.endpoint import Endpoint
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Pipeline
 from seqwire._link.retries import Retries, is_break

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import grpc
 
-from seqwire._endpoint import Endpoint
 from seqwire._link.connection import Connection
+from seqwire._link.endpoint import Endpoint
 from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline, inherited
 from seqwire._link.recorder import Recorder
@@ -70,7 +70,7 @@ class Link(_OnServer):
         self.streams: weakref.WeakSet[LiveStream] = weakref.WeakSet()  # On that channel.
         self._opening = threading.Lock()
         self.recorders: dict[object, Recorder] = {}  # By who records.
-        self.encoded_calls: dict[object, Any] = {}  # Matrix calls that were checked before.
+        self.encoded_calls: dict[object, Any] = {}  # Calls that were checked before.
         self._connection = Connection(endpoint, self.outbox, self._pipeline)
         self._connection.start()
         weakref.finalize(self, self.outbox.end)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from seqwire._shared.rules import programs
+from seqwire._shared import programs
 from seqwire.v1.compute_pb2 import Command, Record
 from seqwire.v1.optimizer_pb2 import OptimizerStep
 

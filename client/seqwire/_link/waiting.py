@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
 from seqwire._mode import Awaited, Blocking, HasMode
-from seqwire._shared.rules.checks import operation
+from seqwire._shared.checks import reported_as
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -55,7 +55,7 @@ def waits(name: str = "") -> _Decorator:
         # Show the result to `help` and `get_type_hints`, in place of the generator.
         method.__annotations__["return"] = method.__annotations__["return"][len("Steps[") : -1]
         run.__annotations__ = method.__annotations__
-        return operation(name)(run)
+        return reported_as(name)(run)
 
     return decorate
 

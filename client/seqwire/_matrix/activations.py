@@ -6,7 +6,7 @@ from typing import Self
 
 from seqwire._matrix.call import Members
 from seqwire._mode import Mode
-from seqwire._tensor import TensorLike
+from seqwire._tensor.tensor import TensorLike
 
 
 class Activations(Members[Mode]):

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Self, cast
 
-import seqwire
-from seqwire._matrix.arguments import Sparse
-from seqwire._matrix.call import Members
+from seqwire._matrix.call import Members, Sparse
 from seqwire._mode import Mode
-from seqwire._tensor import TensorLike
+from seqwire._tensor.tensor import TensorLike
 
 
 class Arithmetic(Members[Mode]):
@@ -68,7 +66,7 @@ class Arithmetic(Members[Mode]):
 
     def add_smat(self, a: Sparse, *, alpha: float = 1.0) -> Self:
         """self += alpha * a, a sparse matrix."""
-        return self._update("add_smat", a, alpha=alpha)
+        return self._update("add_smat", self._sparse(a), alpha=alpha)
 
     def add_mat_blocks(self, a: TensorLike, *, alpha: float = 1.0) -> Self:
         """self += alpha * (the sum of a's R x C tiles, or else a, repeated to fill self)."""
@@ -104,6 +102,6 @@ class Arithmetic(Members[Mode]):
         """self = beta * self + alpha * a * b."""
         return self._update("add_mat_mat_elements", a, b, alpha=alpha, beta=beta)
 
-    def equal_element_mask(self, mat: TensorLike) -> seqwire.Matrix[Mode]:
+    def equal_element_mask(self, mat: TensorLike) -> Self:
         """Return a new matrix: 1 where self equals mat, and 0 elsewhere."""
-        return cast("seqwire.Matrix[Mode]", self._call("equal_element_mask", mat))
+        return cast("Self", self._call("equal_element_mask", mat))

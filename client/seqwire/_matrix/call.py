@@ -1,22 +1,38 @@
-"""Checking a call of a member, and sending it."""
+"""Calling a member, and the types of members' arguments."""
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
-from seqwire._link import Link
-from seqwire._matrix.arguments import encode, prepare, real
-from seqwire._matrix.structured import StructuredMatrix
+from seqwire._link.program import unrecorded
+from seqwire._matrix import structured
 from seqwire._mode import Mode
-from seqwire._shared.rules.checks import Shape, choice
-from seqwire._shared.rules.matrices import SIGNATURES
-from seqwire._shared.wire import MEMBERS
-from seqwire._tensor import Tensor, new_tensor
+from seqwire._shared.operations.matrix.members import MEMBERS
+from seqwire._tensor.calls import call
+from seqwire._tensor.references import StructuredMatrix
+from seqwire._tensor.tensor import Tensor, TensorLike
 from seqwire.errors import SeqwireError
-from seqwire.v1.compute_pb2 import Command
 
-_MAX_REMEMBERED = 4096  # Calls of a session, which are not checked and encoded again.
-_SCALARS = frozenset([float, int, bool, str])
+Pairs: TypeAlias = TensorLike | Sequence[tuple[int, int]]
+WeightedCells: TypeAlias = Sequence[tuple[int, int, float]] | tuple[Tensor, Tensor]
+RowReferences: TypeAlias = Sequence[tuple[Tensor, int] | None]
+Sparse: TypeAlias = StructuredMatrix | Any  # Or one of SciPy's, which we do not import.
+
+
+class Int32Pair(NamedTuple):
+    """A row and a column, or the start and the end of a range that excludes its end."""
+
+    first: int
+    second: int
+
+
+class MatrixElement(NamedTuple):
+    """A weight for one cell of a matrix."""
+
+    row: int
+    column: int
+    weight: float
 
 
 class Members(Tensor[Mode]):
@@ -25,78 +41,21 @@ class Members(Tensor[Mode]):
     __slots__ = ()
 
     def _update(self, member: str, *arguments: object, **options: object) -> Self:
-        _send(self, member, arguments, options)
+        self._call(member, *arguments, **options)
         return self
 
     def _call(self, member: str, *arguments: object, **options: object) -> Any:
         """Queue the call, and return the member's result if it has one."""
-        return _send(self, member, arguments, options)
+        try:
+            link = self._held("self").link
+        except SeqwireError as error:
+            error.operation = member
+            raise
+        results = call(link, MEMBERS[member, len(arguments)].name, self, *arguments, **options)
+        return results[0] if results else None
 
-
-def _send(
-    target: Tensor, member: str, given: tuple[object, ...], options: dict[str, object]
-) -> Tensor | None:
-    try:
-        link = target._held("self").link
-        remembered, key = (
-            link.encoded_calls,
-            _key(link, member, (target, *given, *options.values())),
-        )
-        if (checked := remembered.get(key)) is None:
-            *checked, _uploads = _encode(target, member, given, options)
-            if key is not None:
-                if len(remembered) >= _MAX_REMEMBERED:
-                    remembered.clear()
-                remembered[key] = checked
-        command, made = checked
-        if made is None:
-            link.send_encoded(command)
-            return None
-        result = new_tensor(link, *made)
-        # Encoded messages merge when they are joined.
-        link.send_encoded(command + Command(matrix_call={"result": result._id}).SerializeToString())
-        return result
-    except SeqwireError as error:
-        error.operation = error.operation or member
-        raise
-
-
-def _key(link: Link, member: str, values: tuple[Any, ...]) -> object:
-    """All that decides a call's encoding, or None if it has values from the host.
-    A session never uses a handle's number twice."""
-    key: list[object] = [member]
-    for value in values:
-        if (kind := type(value)) in _SCALARS:
-            key += kind, value or repr(value)  # 0.0 would equal -0.0.
-        elif isinstance(value, Tensor) and (handle := value._handle) and handle.link is link:
-            key += handle.id, value._layout
-        elif kind is StructuredMatrix and value._handle.link is link:
-            key += value._handle.id, value._transposed
-        else:
-            return None
-    return tuple(key)
-
-
-def _encode(
-    target: Tensor, member: str, given: tuple[object, ...], options: dict[str, object]
-) -> tuple[bytes, tuple[Shape, str] | None, object]:
-    """The command but for its result, that result's shape and type, and what must be kept until
-    the command is sent."""
-    signature = SIGNATURES[member, len(given)]
-    arguments = {
-        name: prepare(target, name, parameter, value, name == signature.writes)
-        for (name, parameter), value in zip(signature.parameters.items(), given, strict=True)
-    }
-    _, made = signature.check(target, arguments)
-
-    command = Command()
-    call = command.matrix_call
-    call.member = MEMBERS.number(member)
-    call.target.CopyFrom(target._operand())
-    for value in arguments.values():
-        encode(value, call.arguments.add())
-    for name in signature.scalars:
-        setattr(call, name, real(name, options[name]))
-    if signature.product:
-        call.allow_tf32 = choice("precision", options["precision"], ("exact", "fast")) == "fast"
-    return command.SerializeToString(), made, arguments
+    def _sparse(self, value: Sparse) -> Any:
+        if not structured.is_scipy(value):
+            return value
+        with unrecorded(self._link):  # It is a host value, and so a program's constant.
+            return structured.sparse(self._link, value, None, None, None, self._dtype)

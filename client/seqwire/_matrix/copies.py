@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Self
 
-from seqwire._matrix.arguments import Sparse
-from seqwire._matrix.call import Members
-from seqwire._matrix.structured import StructuredMatrix
+from seqwire._matrix.call import Members, Sparse
 from seqwire._mode import Mode
-from seqwire._tensor import TensorLike
+from seqwire._tensor.references import StructuredMatrix
+from seqwire._tensor.tensor import TensorLike
 
 
 class Copies(Members[Mode]):
@@ -20,7 +19,7 @@ class Copies(Members[Mode]):
 
     def copy_from_general_mat(self, src: TensorLike | Sparse) -> Self:
         """self = src, which is dense or sparse and may have the other precision."""
-        return self._update("copy_from_general_mat", src)
+        return self._update("copy_from_general_mat", self._sparse(src))
 
     def copy_from_sp(self, m: StructuredMatrix) -> Self:
         """self = m, a symmetric matrix."""

@@ -13,18 +13,24 @@ from seqwire._matrix.copies import Copies
 from seqwire._matrix.indexed import Indexed
 from seqwire._matrix.products import Products
 from seqwire._matrix.reductions import Reductions
-from seqwire._matrix.structured import StructuredMatrix
 from seqwire._matrix.vector import Vector
 from seqwire._mode import Mode
-from seqwire._shared.rules import checks
-from seqwire._shared.rules.checks import ITEM_BYTES, has_dtype, integer, invalid, operation
-from seqwire._shared.rules.layout import Layout
-from seqwire._shared.rules.programs import check_recordable
-from seqwire._shared.rules.signatures import PRECISIONS, fit
-from seqwire._shared.wire import DTYPES
-from seqwire._tensor import Tensor, TensorLike, resident
-from seqwire.v1.compute_pb2 import Command
-from seqwire.v1.tensor_pb2 import Zeros
+from seqwire._shared import checks
+from seqwire._shared.checks import (
+    ITEM_BYTES,
+    PRECISIONS,
+    fit,
+    has_dtype,
+    integer,
+    invalid,
+    reported_as,
+)
+from seqwire._shared.layout import Layout
+from seqwire._shared.programs import check_recordable
+from seqwire._tensor.calls import call
+from seqwire._tensor.references import StructuredMatrix
+from seqwire._tensor.tensor import Tensor, TensorLike
+from seqwire._tensor.uploads import resident
 
 _DENSIFIERS = {
     "sparse": "copy_from_general_mat",
@@ -49,6 +55,7 @@ class Matrix(
     Indexed[Mode],
     Products[Mode],
     Reductions[Mode],
+    rank=2,
 ):
     """What a floating tensor with two axes is. It has the members of Kaldi's CuMatrix.
 
@@ -90,7 +97,7 @@ class Matrix(
         offset, shape, strides = self._place
         return cast("Matrix[Mode]", self._view(Layout(offset, shape[::-1], strides[::-1])))
 
-    @operation("range")
+    @reported_as("range")
     def range(self, row_offset: int, num_rows: int, col_offset: int, num_cols: int) -> Matrix[Mode]:
         """Return a view of some rows and columns, which must all exist."""
         rows = _span("row_offset", row_offset, "num_rows", num_rows, self.num_rows())
@@ -105,7 +112,7 @@ class Matrix(
         """Return a view of some columns."""
         return self.range(0, self.num_rows(), col_offset, num_cols)
 
-    @operation("row")
+    @reported_as("row")
     def row(self, i: int) -> Vector[Mode]:
         """Return a view of one row."""
         return cast("Vector[Mode]", self[integer("i", i, 0, self.num_rows() - 1)])
@@ -134,7 +141,7 @@ class Matrix(
         fit("other", source.shape, "RC", {})
         return (yield from self._become(self._successor(*source.shape)._update("assign", source)))
 
-    @operation("swap")
+    @reported_as("swap")
     def swap(self, mat: Matrix) -> Self:
         """Exchange storage and shape with another matrix of the same type."""
         self._check_whole("self")
@@ -193,10 +200,9 @@ def new_matrix(link: Link, rows: int, cols: int, dtype: object, pitched: bool) -
     name = checks.dtype_name(dtype, PRECISIONS)
     stride = _pitch(cols, ITEM_BYTES[name]) if pitched else cols
     checks.valid_shape("shape", (rows, stride))
-    layout = Layout(0, shape, (stride, 1)) if pitched else None
-    matrix: Matrix[Any] = Matrix(link.new_handle(), shape, name, layout)
-    zeros = Zeros(result=matrix._id, dtype=DTYPES.number(name), shape=(rows, stride))
-    link.send(Command(zeros=zeros))
+    matrix: Matrix[Any] = call(link, "zeros", (rows, stride), name)[0]
+    if pitched:
+        matrix._shape, matrix._layout = shape, Layout(0, shape, (stride, 1))
     return matrix
 
 

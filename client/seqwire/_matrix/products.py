@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, Self, TypeAlias, cast
 
-import seqwire
-from seqwire._matrix.arguments import Sparse
-from seqwire._matrix.call import Members
-from seqwire._matrix.structured import StructuredMatrix
+from seqwire._matrix.call import Members, Sparse
 from seqwire._mode import Mode
-from seqwire._tensor import TensorLike
+from seqwire._tensor.references import StructuredMatrix
+from seqwire._tensor.tensor import TensorLike
 
 # "exact" is IEEE arithmetic. "fast" lets a GPU round float32 factors to TF32.
 Precision: TypeAlias = Literal["exact", "fast"]
@@ -40,7 +38,9 @@ class Products(Members[Mode]):
         precision: Precision = "exact",
     ) -> Self:
         """self = beta * self + alpha * a @ b, where a is sparse."""
-        return self._update("add_smat_mat", a, b, alpha=alpha, beta=beta, precision=precision)
+        return self._update(
+            "add_smat_mat", self._sparse(a), b, alpha=alpha, beta=beta, precision=precision
+        )
 
     def add_mat_smat(
         self,
@@ -52,7 +52,9 @@ class Products(Members[Mode]):
         precision: Precision = "exact",
     ) -> Self:
         """self = beta * self + alpha * a @ b, where b is sparse."""
-        return self._update("add_mat_smat", a, b, alpha=alpha, beta=beta, precision=precision)
+        return self._update(
+            "add_mat_smat", a, self._sparse(b), alpha=alpha, beta=beta, precision=precision
+        )
 
     def add_mat_block(
         self,
@@ -125,13 +127,13 @@ class Products(Members[Mode]):
         """self = beta * self + alpha * m @ m.T, on and below the diagonal only."""
         return self._update("sym_add_mat2", m, alpha=alpha, beta=beta, precision=precision)
 
-    def cholesky(self, *, inverse: bool = False) -> seqwire.Matrix[Mode]:
+    def cholesky(self, *, inverse: bool = False) -> Self:
         """self = the lower triangular L with L @ L.T = self. If inverse, return a new inverse of L.
 
         Only the lower triangle is read. Without `inverse`, it returns self.
         """
         result = self._call("cholesky", inverse)
-        return cast("seqwire.Matrix[Mode]", self if result is None else result)
+        return cast("Self", self if result is None else result)
 
     def sym_invert_pos_def(self) -> Self:
         """self = the inverse of the positive definite matrix that its lower triangle defines."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from seqwire._matrix.call import Members
 from seqwire._mode import Awaited, Later, Mode
-from seqwire._tensor import Tensor, TensorLike
+from seqwire._tensor.tensor import Tensor, TensorLike
 
 _N = TypeVar("_N", float, bool)
 

@@ -6,10 +6,10 @@ from typing import Self, cast
 
 from seqwire._matrix.call import Members
 from seqwire._mode import Mode
-from seqwire._tensor import TensorLike
+from seqwire._tensor.tensor import TensorLike
 
 
-class Vector(Members[Mode]):
+class Vector(Members[Mode], rank=1):
     """What a floating tensor with one axis is. Its members need float32 or float64."""
 
     __slots__ = ()

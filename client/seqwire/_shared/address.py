@@ -3,7 +3,7 @@
 import ipaddress
 import re
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.errors import InvalidArgumentError
 
 UNIX = "unix:"

@@ -15,8 +15,8 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from seqwire._shared.rules import checks
-from seqwire._shared.rules.checks import ITEM_BYTES, Typed, invalid
+from seqwire._shared import checks
+from seqwire._shared.checks import ITEM_BYTES, Typed, invalid
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Reply
 

@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 
 
 def read_pem(argument: str, path: str | os.PathLike[str]) -> bytes:

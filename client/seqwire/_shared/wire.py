@@ -7,10 +7,10 @@ import numpy as np
 from google.protobuf.message import Message
 
 from seqwire import errors
-from seqwire._shared.rules.checks import invalid, unsupported
+from seqwire._shared.checks import invalid, unsupported
 from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
 
-REVISION = 2
+REVISION = 3
 SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
 TOKEN_PATTERN = r"[!-~]{16,}"
@@ -103,7 +103,7 @@ DTYPES = Names(tensor_pb2.DataType.DESCRIPTOR, "float32")
 OPERATORS = Names(tensor_pb2.Operator.DESCRIPTOR)
 REDUCTIONS = Names(ctc_pb2.Reduction.DESCRIPTOR, "none")
 ALGORITHMS = Names(optimizer_pb2.Algorithm.DESCRIPTOR, "adam")
-MEMBERS = Names(matrix_member_pb2.MatrixMember.DESCRIPTOR)
+MEMBER_NAMES = Names(matrix_member_pb2.MatrixMember.DESCRIPTOR)
 _CODES = Names(error_pb2.ErrorCode.DESCRIPTOR)
 
 _ERRORS: dict[int, type[errors.SeqwireError]] = {

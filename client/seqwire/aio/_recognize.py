@@ -9,10 +9,10 @@ from typing import Any
 import grpc
 from numpy.typing import ArrayLike
 
-from seqwire._endpoint import Endpoint
-from seqwire._exchange import METHOD, OPENING_ATTEMPTS, OPENING_SECONDS, Exchange
+from seqwire._link.endpoint import Endpoint
 from seqwire._link.link import HURRIED_SECONDS
-from seqwire._transcript import Transcript
+from seqwire._recognize.exchange import METHOD, OPENING_ATTEMPTS, OPENING_SECONDS, Exchange
+from seqwire._recognize.transcript import Transcript
 from seqwire.errors import SessionLostError
 from seqwire.v1.recognize_pb2 import RecognizeResponse
 

@@ -12,12 +12,13 @@ from concurrent.futures import Future
 from typing import Any, ParamSpec, Self, TypeVar, get_type_hints
 
 import seqwire
-from seqwire import _checkpoint, _profile
+from seqwire._layers import checkpoint as _checkpoint
+from seqwire._layers.part import Part
 from seqwire._link import Link
 from seqwire._link.waiting import arrival, finish_later, is_interruption
 from seqwire._mode import Awaited, Later
-from seqwire._part import Part
-from seqwire._shared.rules.checks import operation
+from seqwire._session import profile as _profile
+from seqwire._shared.checks import reported_as
 from seqwire.aio._opening import Opening
 from seqwire.aio._recognize import Recognition, Streams
 
@@ -27,7 +28,7 @@ _T = TypeVar("_T")
 
 class Session(seqwire.Session[Awaited]):
     """A `seqwire.Session` whose methods that wait, and those of all that is made in it, return
-    awaitables. Tasks may share it, and each hears of a failure that cost it commands."""
+    awaitables. Tasks may share it, and a failure is raised in each that lost commands to it."""
 
     def __init__(self, link: Link) -> None:
         super().__init__(link)
@@ -135,7 +136,7 @@ connect = _opener(seqwire.connect)
 local = _opener(seqwire.local)
 
 
-@operation("save")
+@reported_as("save")
 def save(
     path: str | os.PathLike[str], *, metadata: Mapping[str, Any] | None = None, **parts: Part
 ) -> Later[None]:
@@ -143,7 +144,7 @@ def save(
     return finish_later(_checkpoint.saving(path, metadata, parts))
 
 
-@operation("load")
+@reported_as("load")
 def load(path: str | os.PathLike[str], **parts: Part) -> Later[dict[str, Any]]:
     """As `seqwire.load`."""
     return finish_later(_checkpoint.loading(path, parts))

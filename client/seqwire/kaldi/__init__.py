@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seqwire._shared.rules.checks import flag, invalid, operation
+from seqwire._shared.checks import flag, invalid, reported_as
 from seqwire.kaldi import _files, _lines, _lookup, _names, _scripts, _tables, _writing
 from seqwire.kaldi._directory import DataDirectory
 from seqwire.kaldi._lookup import Table
@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 
-@operation("read_matrix")
+@reported_as("read_matrix")
 def read_matrix(path: str | os.PathLike[str], *, allow_commands: bool = False) -> NDArray[Any]:
     """Read one matrix or vector: binary, compressed or text.
 
@@ -44,7 +44,7 @@ def read_matrix(path: str | os.PathLike[str], *, allow_commands: bool = False) -
     return array
 
 
-@operation("read_table")
+@reported_as("read_table")
 def read_table(
     path: str | os.PathLike[str], *, kind: _lines.Kind | None = None, allow_commands: bool = False
 ) -> Generator[tuple[str, Any], None, None]:
@@ -64,7 +64,7 @@ def read_table(
     return _tables.read(table, _lookup.check_kind(kind), allow_commands)
 
 
-@operation("write_matrix")
+@reported_as("write_matrix")
 def write_matrix(
     path: str | os.PathLike[str],
     matrix: ArrayLike,
@@ -87,7 +87,7 @@ def write_matrix(
         file.writelines(chunks)
 
 
-@operation("write_table")
+@reported_as("write_table")
 def write_table(
     path: str | os.PathLike[str],
     items: Mapping[str, ArrayLike] | Iterable[tuple[str, ArrayLike]],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import Shape, invalid, unsupported
+from seqwire._shared.checks import Shape, invalid, unsupported
 from seqwire.kaldi import _compression, _lines, _ranges
 from seqwire.kaldi._ranges import Part
 from seqwire.kaldi._streams import Stream, TruncatedError

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from seqwire._shared.rules.checks import flag, invalid, operation
+from seqwire._shared.checks import flag, invalid, reported_as
 from seqwire.errors import SeqwireError
 from seqwire.kaldi import _layout
 from seqwire.kaldi._lookup import Table
@@ -25,7 +25,7 @@ class DataDirectory(Mapping[str, Table]):
         allow_commands: run the entries that end in `|`, as those of `wav.scp` often do.
     """
 
-    @operation("DataDirectory")
+    @reported_as("DataDirectory")
     def __init__(self, path: str | os.PathLike[str], *, allow_commands: bool = False) -> None:
         if not isinstance(path, str | os.PathLike):
             raise invalid("path", repr(path), "a path")
@@ -69,7 +69,7 @@ class DataDirectory(Mapping[str, Table]):
         """The keys of `utt2spk`, or else of `segments`, `feats.scp`, `wav.scp` or `text`."""
         return tuple(self[next(filter(self.__contains__, _UTTERANCE_LISTS))])
 
-    @operation("DataDirectory.wave")
+    @reported_as("DataDirectory.wave")
     def wave(self, utterance: str) -> Wave:
         """An utterance's audio from `wav.scp`, cut by `segments` if the directory has that file."""
         recordings = self._recordings

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from seqwire._drafts import naming, replacing
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.kaldi._copies import TemporaryFile
 from seqwire.kaldi._names import STANDARD, is_command, shown
 from seqwire.kaldi._streams import Stream

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.kaldi import _lines, _names, _objects
 from seqwire.kaldi._names import Rspecifier
 from seqwire.kaldi._streams import BOM, Stream

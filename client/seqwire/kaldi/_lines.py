@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.errors import SeqwireError
 from seqwire.kaldi._ranges import Segment
 from seqwire.kaldi._streams import BOM, Stream

@@ -10,7 +10,7 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
-from seqwire._shared.rules.checks import choice, flag, invalid, operation
+from seqwire._shared.checks import choice, flag, invalid, reported_as
 from seqwire.errors import SeqwireError
 from seqwire.kaldi import _files, _layout, _lines, _names, _objects, _tables
 from seqwire.kaldi._copies import Copy, TemporaryFile
@@ -32,7 +32,7 @@ class Table(Mapping[str, Any]):
     There is nothing to close, and threads and worker processes may share a table.
     """
 
-    @operation("Table")
+    @reported_as("Table")
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -70,7 +70,7 @@ class Table(Mapping[str, Any]):
     def __contains__(self, key: object) -> bool:
         return key in self._entries
 
-    @operation("Table")
+    @reported_as("Table")
     def __getitem__(self, key: str) -> Any:
         return self._read(key, None)
 

@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 
 STANDARD = "-"  # Standard input or output. A checked name for a file called "-" is "./-".
 

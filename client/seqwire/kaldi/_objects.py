@@ -4,7 +4,7 @@ import re
 import struct
 from typing import Any
 
-from seqwire._shared.rules.checks import invalid, unsupported
+from seqwire._shared.checks import invalid, unsupported
 from seqwire.errors import InvalidArgumentError
 from seqwire.kaldi import _arrays, _lines, _waves
 from seqwire.kaldi._ranges import Part

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from seqwire._shared.rules.checks import Shape, invalid
+from seqwire._shared.checks import Shape, invalid
 from seqwire.kaldi._names import shown
 
 _SPAN = re.compile(r"([0-9]{1,18}):([0-9]{1,18})|:")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.kaldi import _files, _lines, _names, _objects
 from seqwire.kaldi._copies import Cache
 from seqwire.kaldi._names import Place, shown

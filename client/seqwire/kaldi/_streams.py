@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import IO
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.errors import InvalidArgumentError
 
 BOM = codecs.BOM_UTF8

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import unsupported
+from seqwire._shared.checks import unsupported
 from seqwire.kaldi import _arrays, _ranges
 from seqwire.kaldi._ranges import Part
 from seqwire.kaldi._streams import Stream, TruncatedError

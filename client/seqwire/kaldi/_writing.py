@@ -9,8 +9,8 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._host import numeric
-from seqwire._shared.rules.checks import MAX_SIZE, choice, flag, invalid
+from seqwire._shared.checks import MAX_SIZE, choice, flag, invalid
+from seqwire._tensor.host import numeric
 from seqwire.kaldi import _compression
 from seqwire.kaldi._arrays import BINARY, INTEGER
 from seqwire.kaldi._lines import KEY, KEY_CODEC, MAX_KEY_BYTES, odd_space

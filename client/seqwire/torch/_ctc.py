@@ -5,9 +5,9 @@ from typing import Any, NoReturn
 
 import torch
 
-from seqwire._ctc import Ctc
-from seqwire._session import Session
-from seqwire._shared.rules.ctc import REDUCTIONS
+from seqwire._ctc.descriptor import Ctc
+from seqwire._session.session import Session
+from seqwire._shared.operations.ctc import REDUCTIONS
 from seqwire.torch import _transforms
 from seqwire.torch._autograd import Gradients, first_order, uncompiled
 from seqwire.torch._placement import Placed, Placement

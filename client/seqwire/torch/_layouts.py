@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 
 from seqwire._matrix import new_matrix
-from seqwire._shared.rules.checks import sum_dtype
-from seqwire._tensor import Tensor, converted
+from seqwire._shared.checks import sum_dtype
+from seqwire._tensor.tensor import Tensor, converted
 
 
 class Dense:

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from seqwire._host import HostArray
-from seqwire._rnn import Rnn
-from seqwire._session import Session
-from seqwire._shared.rules.layers import parameter_dtype
-from seqwire._shared.rules.rnn import RnnSettings
-from seqwire._tensor import Tensor, converted, upload
+from seqwire._layers.rnn import Rnn
+from seqwire._session.session import Session
+from seqwire._shared.settings.layers import parameter_dtype
+from seqwire._shared.settings.rnn import RnnSettings
+from seqwire._tensor.host import HostArray
+from seqwire._tensor.tensor import Tensor, converted
+from seqwire._tensor.uploads import upload
 from seqwire.torch._placement import Placement
 
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 import torch
 from torch.nn.utils.parametrize import is_parametrized
 
-from seqwire._connect import connect
-from seqwire._session import Session, link_of
-from seqwire._shared.rules.checks import invalid, unsupported
+from seqwire._session.connect import connect
+from seqwire._session.session import Session, link_of
+from seqwire._shared.checks import invalid, unsupported
 from seqwire.torch._transforms import refuse_script
 
 FORMAT_VERSION = 1  # Of a pickled module.

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqwire._rnn import RnnRun
-from seqwire._session import Session
-from seqwire._shared.rules.rnn import RnnSettings
-from seqwire._tensor import Tensor, converted
+from seqwire._layers.rnn import RnnRun
+from seqwire._session.session import Session
+from seqwire._shared.settings.rnn import RnnSettings
+from seqwire._tensor.tensor import Tensor, converted
 from seqwire.torch import _transforms
 from seqwire.torch._autograd import Gradients, first_order, uncompiled
 from seqwire.torch._layouts import Layout

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from seqwire._session import Session
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._session.session import Session
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.torch import _transforms
 from seqwire.torch._autocast import output_dtypes
 from seqwire.torch._autograd import uncompiled

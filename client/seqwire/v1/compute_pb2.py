@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from seqwire.v1 import call_pb2 as seqwire_dot_v1_dot_call__pb2
 from seqwire.v1 import ctc_pb2 as seqwire_dot_v1_dot_ctc__pb2
 from seqwire.v1 import error_pb2 as seqwire_dot_v1_dot_error__pb2
 from seqwire.v1 import layer_pb2 as seqwire_dot_v1_dot_layer__pb2
@@ -33,7 +34,7 @@ from seqwire.v1 import rnn_pb2 as seqwire_dot_v1_dot_rnn__pb2
 from seqwire.v1 import tensor_pb2 as seqwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18seqwire/v1/compute.proto\x12\nseqwire.v1\x1a\x14seqwire/v1/ctc.proto\x1a\x16seqwire/v1/error.proto\x1a\x16seqwire/v1/layer.proto\x1a\x17seqwire/v1/matrix.proto\x1a\x1aseqwire/v1/optimizer.proto\x1a\x18seqwire/v1/profile.proto\x1a\x1aseqwire/v1/recognize.proto\x1a\x14seqwire/v1/rnn.proto\x1a\x17seqwire/v1/tensor.proto\"\x9a\x01\n\x0eSessionRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.seqwire.v1.Hello\x12\x14\n\x0c\x62\x61tch_number\x18\x02 \x01(\x04\x12%\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x13.seqwire.v1.Command\x12\x1a\n\x12responses_received\x18\x04 \x01(\x04\x12\r\n\x05\x63lose\x18\x05 \x01(\x08\"\x88\x01\n\x0fSessionResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\"\n\x07replies\x18\x02 \x03(\x0b\x32\x11.seqwire.v1.Reply\x12\x18\n\x10\x62\x61tches_received\x18\x03 \x01(\x04\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"M\n\x05Hello\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x11\n\tresumable\x18\x02 \x01(\x08\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x04\"\x87\x0e\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12 \n\x04\x66ree\x18\x02 \x01(\x0b\x32\x10.seqwire.v1.FreeH\x00\x12 \n\x04sync\x18\x03 \x01(\x0b\x32\x10.seqwire.v1.SyncH\x00\x12.\n\x0b\x61\x63knowledge\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.AcknowledgeH\x00\x12\x36\n\x10get_session_info\x18\x05 \x01(\x0b\x32\x1a.seqwire.v1.GetSessionInfoH\x00\x12\"\n\x05zeros\x18\x06 \x01(\x0b\x32\x11.seqwire.v1.ZerosH\x00\x12$\n\x06upload\x18\x07 \x01(\x0b\x32\x12.seqwire.v1.UploadH\x00\x12/\n\x0cupload_chunk\x18\x08 \x01(\x0b\x32\x17.seqwire.v1.UploadChunkH\x00\x12 \n\x04read\x18\t \x01(\x0b\x32\x10.seqwire.v1.ReadH\x00\x12 \n\x04\x63opy\x18\n \x01(\x0b\x32\x10.seqwire.v1.CopyH\x00\x12 \n\x04\x63\x61st\x18\x0b \x01(\x0b\x32\x10.seqwire.v1.CastH\x00\x12,\n\narithmetic\x18\x0c \x01(\x0b\x32\x16.seqwire.v1.ArithmeticH\x00\x12$\n\x06matmul\x18\r \x01(\x0b\x32\x12.seqwire.v1.MatmulH\x00\x12.\n\x0b\x63oncatenate\x18\x0e \x01(\x0b\x32\x17.seqwire.v1.ConcatenateH\x00\x12/\n\x0c\x63reate_layer\x18\x14 \x01(\x0b\x32\x17.seqwire.v1.CreateLayerH\x00\x12\x31\n\rlayer_forward\x18\x15 \x01(\x0b\x32\x18.seqwire.v1.LayerForwardH\x00\x12\x33\n\x0elayer_backward\x18\x16 \x01(\x0b\x32\x19.seqwire.v1.LayerBackwardH\x00\x12 \n\x04seed\x18\x17 \x01(\x0b\x32\x10.seqwire.v1.SeedH\x00\x12\x36\n\x10get_random_state\x18\x18 \x01(\x0b\x32\x1a.seqwire.v1.GetRandomStateH\x00\x12\x36\n\x10set_random_state\x18\x19 \x01(\x0b\x32\x1a.seqwire.v1.SetRandomStateH\x00\x12-\n\x0brnn_forward\x18\x1e \x01(\x0b\x32\x16.seqwire.v1.RnnForwardH\x00\x12/\n\x0crnn_backward\x18\x1f \x01(\x0b\x32\x17.seqwire.v1.RnnBackwardH\x00\x12\x30\n\rget_rnn_state\x18  \x01(\x0b\x32\x17.seqwire.v1.GetRnnStateH\x00\x12+\n\ncreate_ctc\x18( \x01(\x0b\x32\x15.seqwire.v1.CreateCtcH\x00\x12%\n\x07set_ctc\x18) \x01(\x0b\x32\x12.seqwire.v1.SetCtcH\x00\x12\'\n\x08\x63tc_loss\x18* \x01(\x0b\x32\x13.seqwire.v1.CtcLossH\x00\x12+\n\nctc_decode\x18+ \x01(\x0b\x32\x15.seqwire.v1.CtcDecodeH\x00\x12)\n\tctc_align\x18, \x01(\x0b\x32\x14.seqwire.v1.CtcAlignH\x00\x12\x38\n\x11get_ctc_workspace\x18- \x01(\x0b\x32\x1b.seqwire.v1.GetCtcWorkspaceH\x00\x12\x37\n\x10\x63reate_optimizer\x18\x32 \x01(\x0b\x32\x1b.seqwire.v1.CreateOptimizerH\x00\x12\x33\n\x0eoptimizer_step\x18\x33 \x01(\x0b\x32\x19.seqwire.v1.OptimizerStepH\x00\x12-\n\x0bmatrix_call\x18< \x01(\x0b\x32\x16.seqwire.v1.MatrixCallH\x00\x12\x46\n\x18\x63reate_structured_matrix\x18= \x01(\x0b\x32\".seqwire.v1.CreateStructuredMatrixH\x00\x12\x33\n\x0e\x63reate_program\x18\x46 \x01(\x0b\x32\x19.seqwire.v1.CreateProgramH\x00\x12$\n\x06record\x18G \x01(\x0b\x32\x12.seqwire.v1.RecordH\x00\x12\x33\n\x0e\x66inish_program\x18H \x01(\x0b\x32\x19.seqwire.v1.FinishProgramH\x00\x12-\n\x0brun_program\x18I \x01(\x0b\x32\x16.seqwire.v1.RunProgramH\x00\x12\x31\n\rstart_profile\x18J \x01(\x0b\x32\x18.seqwire.v1.StartProfileH\x00\x12/\n\x0cstop_profile\x18K \x01(\x0b\x32\x17.seqwire.v1.StopProfileH\x00\x42\x0b\n\toperation\"\xd5\x02\n\x05Reply\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x11.seqwire.v1.ErrorH\x00\x12$\n\x06synced\x18\x03 \x01(\x0b\x32\x12.seqwire.v1.SyncedH\x00\x12/\n\x0csession_info\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.SessionInfoH\x00\x12+\n\nread_chunk\x18\x05 \x01(\x0b\x32\x15.seqwire.v1.ReadChunkH\x00\x12\x16\n\x0crandom_state\x18\x06 \x01(\x06H\x00\x12)\n\trnn_state\x18\x07 \x01(\x0b\x32\x14.seqwire.v1.RnnStateH\x00\x12\x19\n\x0fworkspace_bytes\x18\x08 \x01(\x03H\x00\x12&\n\x07profile\x18\x14 \x01(\x0b\x32\x13.seqwire.v1.ProfileH\x00\x42\x08\n\x06\x61nswer\"\x17\n\x04\x46ree\x12\x0f\n\x07handles\x18\x01 \x03(\x04\"\x06\n\x04Sync\"\x08\n\x06Synced\"!\n\x0b\x41\x63knowledge\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\"\x10\n\x0eGetSessionInfo\"L\n\x0bSessionInfo\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\x15\n\rsession_bytes\x18\x02 \x01(\x03\"\x1f\n\rCreateProgram\x12\x0e\n\x06result\x18\x01 \x01(\x04\"?\n\x06Record\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12$\n\x07\x63ommand\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Command\"2\n\rFinishProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x10\n\x08\x63ommands\x18\x02 \x01(\x03\"T\n\nRunProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x35\n\x12optimizer_settings\x18\x02 \x03(\x0b\x32\x19.seqwire.v1.OptimizerStep\"\x10\n\x0eGetInfoRequest\"a\n\x0fGetInfoResponse\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12&\n\x08\x61\x63tivity\x18\x02 \x01(\x0b\x32\x14.seqwire.v1.Activity\"\xb2\x01\n\x08\x41\x63tivity\x12\x16\n\x0euptime_seconds\x18\x01 \x01(\x01\x12\x10\n\x08sessions\x18\x02 \x01(\x03\x12\x1d\n\x15\x64isconnected_sessions\x18\x03 \x01(\x03\x12\x10\n\x08\x63ommands\x18\x04 \x01(\x03\x12\x16\n\x0ereceived_bytes\x18\x05 \x01(\x03\x12\x12\n\nsent_bytes\x18\x06 \x01(\x03\x12\x0f\n\x07streams\x18\x07 \x01(\x03\x12\x0e\n\x06\x66rames\x18\x08 \x01(\x03\"\xb1\x01\n\nServerInfo\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0cserver_bytes\x18\x05 \x01(\x03\x12\"\n\x06limits\x18\x06 \x01(\x0b\x32\x12.seqwire.v1.Limits\x12%\n\x06models\x18\x07 \x03(\x0b\x32\x15.seqwire.v1.ModelInfo\"\xae\x02\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x03\x12\x10\n\x08max_rank\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x1c\n\x14session_memory_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\x03\x12\x13\n\x0bmax_handles\x18\x06 \x01(\x03\x12\x1a\n\x12max_batch_commands\x18\x07 \x01(\x03\x12\x18\n\x10max_queued_bytes\x18\x08 \x01(\x03\x12\x1b\n\x13max_queued_messages\x18\t \x01(\x03\x12\x19\n\x11max_program_bytes\x18\n \x01(\x03\x12\x15\n\rlease_seconds\x18\x0b \x01(\x01\x12\x13\n\x0bmax_streams\x18\x0c \x01(\x03\x32\xa7\x02\n\x07\x43ompute\x12\x46\n\x07Session\x12\x1a.seqwire.v1.SessionRequest\x1a\x1b.seqwire.v1.SessionResponse(\x01\x30\x01\x12\x42\n\x07GetInfo\x12\x1a.seqwire.v1.GetInfoRequest\x1a\x1b.seqwire.v1.GetInfoResponse\x12\x42\n\x07\x43tcLoss\x12\x1a.seqwire.v1.CtcLossRequest\x1a\x1b.seqwire.v1.CtcLossResponse\x12L\n\tRecognize\x12\x1c.seqwire.v1.RecognizeRequest\x1a\x1d.seqwire.v1.RecognizeResponse(\x01\x30\x01\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18seqwire/v1/compute.proto\x12\nseqwire.v1\x1a\x15seqwire/v1/call.proto\x1a\x14seqwire/v1/ctc.proto\x1a\x16seqwire/v1/error.proto\x1a\x16seqwire/v1/layer.proto\x1a\x17seqwire/v1/matrix.proto\x1a\x1aseqwire/v1/optimizer.proto\x1a\x18seqwire/v1/profile.proto\x1a\x1aseqwire/v1/recognize.proto\x1a\x14seqwire/v1/rnn.proto\x1a\x17seqwire/v1/tensor.proto\"\x9a\x01\n\x0eSessionRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.seqwire.v1.Hello\x12\x14\n\x0c\x62\x61tch_number\x18\x02 \x01(\x04\x12%\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x13.seqwire.v1.Command\x12\x1a\n\x12responses_received\x18\x04 \x01(\x04\x12\r\n\x05\x63lose\x18\x05 \x01(\x08\"\x88\x01\n\x0fSessionResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\"\n\x07replies\x18\x02 \x03(\x0b\x32\x11.seqwire.v1.Reply\x12\x18\n\x10\x62\x61tches_received\x18\x03 \x01(\x04\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"M\n\x05Hello\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x11\n\tresumable\x18\x02 \x01(\x08\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x04\"\xa9\x0e\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12 \n\x04\x66ree\x18\x02 \x01(\x0b\x32\x10.seqwire.v1.FreeH\x00\x12 \n\x04sync\x18\x03 \x01(\x0b\x32\x10.seqwire.v1.SyncH\x00\x12.\n\x0b\x61\x63knowledge\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.AcknowledgeH\x00\x12\x36\n\x10get_session_info\x18\x05 \x01(\x0b\x32\x1a.seqwire.v1.GetSessionInfoH\x00\x12 \n\x04\x63\x61ll\x18\x0f \x01(\x0b\x32\x10.seqwire.v1.CallH\x00\x12\"\n\x05zeros\x18\x06 \x01(\x0b\x32\x11.seqwire.v1.ZerosH\x00\x12$\n\x06upload\x18\x07 \x01(\x0b\x32\x12.seqwire.v1.UploadH\x00\x12/\n\x0cupload_chunk\x18\x08 \x01(\x0b\x32\x17.seqwire.v1.UploadChunkH\x00\x12 \n\x04read\x18\t \x01(\x0b\x32\x10.seqwire.v1.ReadH\x00\x12 \n\x04\x63opy\x18\n \x01(\x0b\x32\x10.seqwire.v1.CopyH\x00\x12 \n\x04\x63\x61st\x18\x0b \x01(\x0b\x32\x10.seqwire.v1.CastH\x00\x12,\n\narithmetic\x18\x0c \x01(\x0b\x32\x16.seqwire.v1.ArithmeticH\x00\x12$\n\x06matmul\x18\r \x01(\x0b\x32\x12.seqwire.v1.MatmulH\x00\x12.\n\x0b\x63oncatenate\x18\x0e \x01(\x0b\x32\x17.seqwire.v1.ConcatenateH\x00\x12/\n\x0c\x63reate_layer\x18\x14 \x01(\x0b\x32\x17.seqwire.v1.CreateLayerH\x00\x12\x31\n\rlayer_forward\x18\x15 \x01(\x0b\x32\x18.seqwire.v1.LayerForwardH\x00\x12\x33\n\x0elayer_backward\x18\x16 \x01(\x0b\x32\x19.seqwire.v1.LayerBackwardH\x00\x12 \n\x04seed\x18\x17 \x01(\x0b\x32\x10.seqwire.v1.SeedH\x00\x12\x36\n\x10get_random_state\x18\x18 \x01(\x0b\x32\x1a.seqwire.v1.GetRandomStateH\x00\x12\x36\n\x10set_random_state\x18\x19 \x01(\x0b\x32\x1a.seqwire.v1.SetRandomStateH\x00\x12-\n\x0brnn_forward\x18\x1e \x01(\x0b\x32\x16.seqwire.v1.RnnForwardH\x00\x12/\n\x0crnn_backward\x18\x1f \x01(\x0b\x32\x17.seqwire.v1.RnnBackwardH\x00\x12\x30\n\rget_rnn_state\x18  \x01(\x0b\x32\x17.seqwire.v1.GetRnnStateH\x00\x12+\n\ncreate_ctc\x18( \x01(\x0b\x32\x15.seqwire.v1.CreateCtcH\x00\x12%\n\x07set_ctc\x18) \x01(\x0b\x32\x12.seqwire.v1.SetCtcH\x00\x12\'\n\x08\x63tc_loss\x18* \x01(\x0b\x32\x13.seqwire.v1.CtcLossH\x00\x12+\n\nctc_decode\x18+ \x01(\x0b\x32\x15.seqwire.v1.CtcDecodeH\x00\x12)\n\tctc_align\x18, \x01(\x0b\x32\x14.seqwire.v1.CtcAlignH\x00\x12\x38\n\x11get_ctc_workspace\x18- \x01(\x0b\x32\x1b.seqwire.v1.GetCtcWorkspaceH\x00\x12\x37\n\x10\x63reate_optimizer\x18\x32 \x01(\x0b\x32\x1b.seqwire.v1.CreateOptimizerH\x00\x12\x33\n\x0eoptimizer_step\x18\x33 \x01(\x0b\x32\x19.seqwire.v1.OptimizerStepH\x00\x12-\n\x0bmatrix_call\x18< \x01(\x0b\x32\x16.seqwire.v1.MatrixCallH\x00\x12\x46\n\x18\x63reate_structured_matrix\x18= \x01(\x0b\x32\".seqwire.v1.CreateStructuredMatrixH\x00\x12\x33\n\x0e\x63reate_program\x18\x46 \x01(\x0b\x32\x19.seqwire.v1.CreateProgramH\x00\x12$\n\x06record\x18G \x01(\x0b\x32\x12.seqwire.v1.RecordH\x00\x12\x33\n\x0e\x66inish_program\x18H \x01(\x0b\x32\x19.seqwire.v1.FinishProgramH\x00\x12-\n\x0brun_program\x18I \x01(\x0b\x32\x16.seqwire.v1.RunProgramH\x00\x12\x31\n\rstart_profile\x18J \x01(\x0b\x32\x18.seqwire.v1.StartProfileH\x00\x12/\n\x0cstop_profile\x18K \x01(\x0b\x32\x17.seqwire.v1.StopProfileH\x00\x42\x0b\n\toperation\"\xd5\x02\n\x05Reply\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x11.seqwire.v1.ErrorH\x00\x12$\n\x06synced\x18\x03 \x01(\x0b\x32\x12.seqwire.v1.SyncedH\x00\x12/\n\x0csession_info\x18\x04 \x01(\x0b\x32\x17.seqwire.v1.SessionInfoH\x00\x12+\n\nread_chunk\x18\x05 \x01(\x0b\x32\x15.seqwire.v1.ReadChunkH\x00\x12\x16\n\x0crandom_state\x18\x06 \x01(\x06H\x00\x12)\n\trnn_state\x18\x07 \x01(\x0b\x32\x14.seqwire.v1.RnnStateH\x00\x12\x19\n\x0fworkspace_bytes\x18\x08 \x01(\x03H\x00\x12&\n\x07profile\x18\x14 \x01(\x0b\x32\x13.seqwire.v1.ProfileH\x00\x42\x08\n\x06\x61nswer\"\x17\n\x04\x46ree\x12\x0f\n\x07handles\x18\x01 \x03(\x04\"\x06\n\x04Sync\"\x08\n\x06Synced\"!\n\x0b\x41\x63knowledge\x12\x12\n\ncommand_id\x18\x01 \x01(\x04\"\x10\n\x0eGetSessionInfo\"L\n\x0bSessionInfo\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12\x15\n\rsession_bytes\x18\x02 \x01(\x03\"\x1f\n\rCreateProgram\x12\x0e\n\x06result\x18\x01 \x01(\x04\"?\n\x06Record\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12$\n\x07\x63ommand\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Command\"2\n\rFinishProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x10\n\x08\x63ommands\x18\x02 \x01(\x03\"T\n\nRunProgram\x12\x0f\n\x07program\x18\x01 \x01(\x04\x12\x35\n\x12optimizer_settings\x18\x02 \x03(\x0b\x32\x19.seqwire.v1.OptimizerStep\"\x10\n\x0eGetInfoRequest\"\x90\x01\n\x0fGetInfoResponse\x12&\n\x06server\x18\x01 \x01(\x0b\x32\x16.seqwire.v1.ServerInfo\x12&\n\x08\x61\x63tivity\x18\x02 \x01(\x0b\x32\x14.seqwire.v1.Activity\x12-\n\noperations\x18\x03 \x03(\x0b\x32\x19.seqwire.v1.OperationInfo\"\xb2\x01\n\x08\x41\x63tivity\x12\x16\n\x0euptime_seconds\x18\x01 \x01(\x01\x12\x10\n\x08sessions\x18\x02 \x01(\x03\x12\x1d\n\x15\x64isconnected_sessions\x18\x03 \x01(\x03\x12\x10\n\x08\x63ommands\x18\x04 \x01(\x03\x12\x16\n\x0ereceived_bytes\x18\x05 \x01(\x03\x12\x12\n\nsent_bytes\x18\x06 \x01(\x03\x12\x0f\n\x07streams\x18\x07 \x01(\x03\x12\x0e\n\x06\x66rames\x18\x08 \x01(\x03\"\xb1\x01\n\nServerInfo\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0cserver_bytes\x18\x05 \x01(\x03\x12\"\n\x06limits\x18\x06 \x01(\x0b\x32\x12.seqwire.v1.Limits\x12%\n\x06models\x18\x07 \x03(\x0b\x32\x15.seqwire.v1.ModelInfo\"\xae\x02\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x03\x12\x10\n\x08max_rank\x18\x02 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x03\x12\x1c\n\x14session_memory_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\x03\x12\x13\n\x0bmax_handles\x18\x06 \x01(\x03\x12\x1a\n\x12max_batch_commands\x18\x07 \x01(\x03\x12\x18\n\x10max_queued_bytes\x18\x08 \x01(\x03\x12\x1b\n\x13max_queued_messages\x18\t \x01(\x03\x12\x19\n\x11max_program_bytes\x18\n \x01(\x03\x12\x15\n\rlease_seconds\x18\x0b \x01(\x01\x12\x13\n\x0bmax_streams\x18\x0c \x01(\x03\x32\xa7\x02\n\x07\x43ompute\x12\x46\n\x07Session\x12\x1a.seqwire.v1.SessionRequest\x1a\x1b.seqwire.v1.SessionResponse(\x01\x30\x01\x12\x42\n\x07GetInfo\x12\x1a.seqwire.v1.GetInfoRequest\x1a\x1b.seqwire.v1.GetInfoResponse\x12\x42\n\x07\x43tcLoss\x12\x1a.seqwire.v1.CtcLossRequest\x1a\x1b.seqwire.v1.CtcLossResponse\x12L\n\tRecognize\x12\x1c.seqwire.v1.RecognizeRequest\x1a\x1d.seqwire.v1.RecognizeResponse(\x01\x30\x01\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,46 +42,46 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.compute_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
-  _globals['_SESSIONREQUEST']._serialized_start=265
-  _globals['_SESSIONREQUEST']._serialized_end=419
-  _globals['_SESSIONRESPONSE']._serialized_start=422
-  _globals['_SESSIONRESPONSE']._serialized_end=558
-  _globals['_HELLO']._serialized_start=560
-  _globals['_HELLO']._serialized_end=637
-  _globals['_COMMAND']._serialized_start=640
-  _globals['_COMMAND']._serialized_end=2439
-  _globals['_REPLY']._serialized_start=2442
-  _globals['_REPLY']._serialized_end=2783
-  _globals['_FREE']._serialized_start=2785
-  _globals['_FREE']._serialized_end=2808
-  _globals['_SYNC']._serialized_start=2810
-  _globals['_SYNC']._serialized_end=2816
-  _globals['_SYNCED']._serialized_start=2818
-  _globals['_SYNCED']._serialized_end=2826
-  _globals['_ACKNOWLEDGE']._serialized_start=2828
-  _globals['_ACKNOWLEDGE']._serialized_end=2861
-  _globals['_GETSESSIONINFO']._serialized_start=2863
-  _globals['_GETSESSIONINFO']._serialized_end=2879
-  _globals['_SESSIONINFO']._serialized_start=2881
-  _globals['_SESSIONINFO']._serialized_end=2957
-  _globals['_CREATEPROGRAM']._serialized_start=2959
-  _globals['_CREATEPROGRAM']._serialized_end=2990
-  _globals['_RECORD']._serialized_start=2992
-  _globals['_RECORD']._serialized_end=3055
-  _globals['_FINISHPROGRAM']._serialized_start=3057
-  _globals['_FINISHPROGRAM']._serialized_end=3107
-  _globals['_RUNPROGRAM']._serialized_start=3109
-  _globals['_RUNPROGRAM']._serialized_end=3193
-  _globals['_GETINFOREQUEST']._serialized_start=3195
-  _globals['_GETINFOREQUEST']._serialized_end=3211
-  _globals['_GETINFORESPONSE']._serialized_start=3213
-  _globals['_GETINFORESPONSE']._serialized_end=3310
-  _globals['_ACTIVITY']._serialized_start=3313
-  _globals['_ACTIVITY']._serialized_end=3491
-  _globals['_SERVERINFO']._serialized_start=3494
-  _globals['_SERVERINFO']._serialized_end=3671
-  _globals['_LIMITS']._serialized_start=3674
-  _globals['_LIMITS']._serialized_end=3976
-  _globals['_COMPUTE']._serialized_start=3979
-  _globals['_COMPUTE']._serialized_end=4274
+  _globals['_SESSIONREQUEST']._serialized_start=288
+  _globals['_SESSIONREQUEST']._serialized_end=442
+  _globals['_SESSIONRESPONSE']._serialized_start=445
+  _globals['_SESSIONRESPONSE']._serialized_end=581
+  _globals['_HELLO']._serialized_start=583
+  _globals['_HELLO']._serialized_end=660
+  _globals['_COMMAND']._serialized_start=663
+  _globals['_COMMAND']._serialized_end=2496
+  _globals['_REPLY']._serialized_start=2499
+  _globals['_REPLY']._serialized_end=2840
+  _globals['_FREE']._serialized_start=2842
+  _globals['_FREE']._serialized_end=2865
+  _globals['_SYNC']._serialized_start=2867
+  _globals['_SYNC']._serialized_end=2873
+  _globals['_SYNCED']._serialized_start=2875
+  _globals['_SYNCED']._serialized_end=2883
+  _globals['_ACKNOWLEDGE']._serialized_start=2885
+  _globals['_ACKNOWLEDGE']._serialized_end=2918
+  _globals['_GETSESSIONINFO']._serialized_start=2920
+  _globals['_GETSESSIONINFO']._serialized_end=2936
+  _globals['_SESSIONINFO']._serialized_start=2938
+  _globals['_SESSIONINFO']._serialized_end=3014
+  _globals['_CREATEPROGRAM']._serialized_start=3016
+  _globals['_CREATEPROGRAM']._serialized_end=3047
+  _globals['_RECORD']._serialized_start=3049
+  _globals['_RECORD']._serialized_end=3112
+  _globals['_FINISHPROGRAM']._serialized_start=3114
+  _globals['_FINISHPROGRAM']._serialized_end=3164
+  _globals['_RUNPROGRAM']._serialized_start=3166
+  _globals['_RUNPROGRAM']._serialized_end=3250
+  _globals['_GETINFOREQUEST']._serialized_start=3252
+  _globals['_GETINFOREQUEST']._serialized_end=3268
+  _globals['_GETINFORESPONSE']._serialized_start=3271
+  _globals['_GETINFORESPONSE']._serialized_end=3415
+  _globals['_ACTIVITY']._serialized_start=3418
+  _globals['_ACTIVITY']._serialized_end=3596
+  _globals['_SERVERINFO']._serialized_start=3599
+  _globals['_SERVERINFO']._serialized_end=3776
+  _globals['_LIMITS']._serialized_start=3779
+  _globals['_LIMITS']._serialized_end=4081
+  _globals['_COMPUTE']._serialized_start=4084
+  _globals['_COMPUTE']._serialized_end=4379
 # @@protoc_insertion_point(module_scope)

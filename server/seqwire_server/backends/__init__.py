@@ -11,9 +11,26 @@ import numpy as np
 
 from seqwire.errors import UnavailableError
 from seqwire_server.backends.cuda.cache import ensure_kernel_cache
-from seqwire_server.backends.interface import NUMPY_DTYPES, Array, Backend, Pending, Slot, Updater
+from seqwire_server.backends.interface import (
+    NUMPY_DTYPES,
+    Array,
+    Backend,
+    Pending,
+    Replay,
+    Slot,
+    Updater,
+)
 
-__all__ = ["NUMPY_DTYPES", "Array", "Backend", "Pending", "Slot", "Updater", "open_backend"]
+__all__ = [
+    "NUMPY_DTYPES",
+    "Array",
+    "Backend",
+    "Pending",
+    "Replay",
+    "Slot",
+    "Updater",
+    "open_backend",
+]
 
 log = logging.getLogger(__name__)
 

@@ -1,26 +1,12 @@
 """The parts of CTC that every backend does alike. Half-precision scores are summed in float32."""
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import Typed, frames_and_batch, nbytes, sum_dtype
-from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.checks import Typed, frames_and_batch, nbytes, sum_dtype
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.interface import Array, Backend, wide_dtype
-
-
-class Targets(NamedTuple):
-    """Checked, and on the host: each sequence's frames, all labels end to end, and their counts."""
-
-    frame_counts: NDArray[np.int64]
-    labels: NDArray[np.int64]
-    label_counts: NDArray[np.int64]
-
-    def cells(self) -> int:
-        """Each sequence's frames times one more than its labels, summed."""
-        return math.ceil(self.frame_counts @ (self.label_counts + 1.0))
 
 
 def workspace_bytes(

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.layers import (
+from seqwire._shared.settings.layers import (
     DropoutSettings,
     EmbeddingSettings,
     FeedforwardSettings,

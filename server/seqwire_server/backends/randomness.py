@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules import layers
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.settings import layers
+from seqwire._shared.settings.rnn import RnnSettings
 
 STRIDE = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import ITEM_BYTES
-from seqwire._shared.rules.layers import LinearSettings
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import ITEM_BYTES
+from seqwire._shared.settings.layers import LinearSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.feedforward import Linear
 from seqwire_server.backends.interface import Array, Backend, Pending
-from seqwire_server.backends.rnn.engine import States
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import States
 from seqwire_server.backends.rnn.model import Rnn
-from seqwire_server.backends.rnn.packing import Packing
 
 Integers = NDArray[np.int64]
 
@@ -106,6 +106,6 @@ class Recognizer:
             kept[:, new] = state
 
         scores, best = self._head.forward(y)[0], backend.empty((2, packing.rows, 1), "float64")
-        backend.matrices.lines(_best, best[0], scores)
-        backend.matrices.lines(_best_log_probability, best[1], scores)
+        backend.primitives.lines(_best, best[0], scores)
+        backend.primitives.lines(_best_log_probability, best[1], scores)
         return Step(backend.download(best, 0, best.nbytes), order)

@@ -1,6 +1,6 @@
 """Sessions, what they hold, and the executor that runs their commands on the device."""
 
-from seqwire_server.ops import Answer
+from seqwire_server.commands import Answer
 from seqwire_server.sessions.executor import Executor, Turn
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.session import Session

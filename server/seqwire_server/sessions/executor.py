@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from seqwire import __version__
+from seqwire._shared.checks import MAX_RANK
 from seqwire._shared.heap import trim_heaps
 from seqwire._shared.receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
-from seqwire._shared.rules.checks import MAX_RANK
 from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends import Pending, open_backend
 from seqwire_server.backends.recognizer import Network, Recognizer, Step
-from seqwire_server.ops import Answer
-from seqwire_server.sessions.handles import MAX_HANDLES
-from seqwire_server.sessions.memory import MAX_PROGRAM_BYTES, Account
+from seqwire_server.commands import Answer
+from seqwire_server.objects.handles import MAX_HANDLES
+from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session

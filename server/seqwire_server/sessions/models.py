@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared import checks
 from seqwire._shared.checkpoint_file import read_parts, reading
-from seqwire._shared.rules import checks
-from seqwire._shared.rules.checks import invalid
-from seqwire._shared.rules.layers import LinearSettings
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import invalid
+from seqwire._shared.settings.layers import LinearSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import SeqwireError
 from seqwire_server.backends.recognizer import Network
 

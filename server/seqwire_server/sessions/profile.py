@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from seqwire._shared.wire import MEMBERS
 from seqwire.v1.profile_pb2 import OperationProfile, Profile
 from seqwire_server.backends import Backend
-from seqwire_server.ops import Answer, Handler, Scope
+from seqwire_server.commands import Answer, Handler
+from seqwire_server.commands.calls import label
+from seqwire_server.objects.scope import Scope
 
 _MAX_UNREAD = 4096  # Pairs of marks. Beyond that, the server waits for the oldest.
 
@@ -24,8 +25,8 @@ class Profiler:
 
     def watch(self, name: str, handler: Handler) -> Handler:
         def watched(scope: Scope, message: Any, *tail: memoryview) -> Iterator[Answer | None]:
-            label = MEMBERS.name(message.member, "member") if name == "matrix_call" else name
-            row = self._rows.setdefault(label, OperationProfile(operation=label))
+            shown = label(name, message)
+            row = self._rows.setdefault(shown, OperationProfile(operation=shown))
             row.calls += 1
             row.sent_bytes += message.ByteSize() + sum(map(len, tail))
             answers = self._timed(row, lambda: handler(scope, message, *tail))

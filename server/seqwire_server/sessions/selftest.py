@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from seqwire._shared.wire import DTYPES, MEMBERS
+from seqwire._shared.wire import DTYPES, MEMBER_NAMES
 from seqwire.errors import UnavailableError
 from seqwire.v1.compute_pb2 import Command, ServerInfo
 from seqwire.v1.error_pb2 import ERROR_CODE_UNIMPLEMENTED
 from seqwire_server.backends import Backend
-from seqwire_server.sessions.memory import Account
+from seqwire_server.objects.memory import Account
 from seqwire_server.sessions.session import Session
 
 log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ def _problems(backend: str) -> Iterator[tuple[str, _Problem]]:
     ]
     for member, arguments, expected in members:
         target = {"handle": _ANSWER}
-        call = {"member": MEMBERS.number(member), "target": target, "arguments": arguments}
+        call = {"member": MEMBER_NAMES.number(member), "target": target, "arguments": arguments}
         yield member, ([_upload(_ANSWER, [[4, 2], [2, 10]]), {"matrix_call": call}], expected)
 
 

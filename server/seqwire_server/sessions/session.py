@@ -9,9 +9,10 @@ from seqwire._shared.wire import BATCH_BYTES, encode_error
 from seqwire.errors import OutOfMemoryError, SeqwireError, UnsupportedError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire_server.backends import Backend
-from seqwire_server.ops import HANDLERS, Answer, Handler, Scope
-from seqwire_server.sessions.handles import Handles
-from seqwire_server.sessions.memory import Account
+from seqwire_server.commands import HANDLERS, Answer, Handler
+from seqwire_server.objects.handles import Handles
+from seqwire_server.objects.memory import Account
+from seqwire_server.objects.scope import Scope
 from seqwire_server.sessions.profile import Profiler
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends.recognizer import Recognizer, Step
 from seqwire_server.sessions.polling import until

@@ -8,8 +8,8 @@ from typing import Any
 
 import grpc
 
+from seqwire._shared.checks import invalid
 from seqwire._shared.receipts import Kept, Received
-from seqwire._shared.rules.checks import invalid
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.error_pb2 import ErrorCode

@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire._shared.wire import MAX_CHUNK_FRAMES, MAX_UNANSWERED_CHUNKS
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from typing import TypeVar
 
-from seqwire._shared.rules.checks import invalid
+from seqwire._shared.checks import invalid
 from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError, UnavailableError
 from seqwire_server.model_names import find_model
 from seqwire_server.sessions import Executor

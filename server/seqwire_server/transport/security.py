@@ -11,8 +11,8 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health
 
+from seqwire._shared.checks import invalid
 from seqwire._shared.pem import read_pem
-from seqwire._shared.rules.checks import invalid
 from seqwire._shared.wire import TOKEN_PATTERN
 from seqwire.errors import InvalidArgumentError
 from seqwire_server.transport.address import is_private

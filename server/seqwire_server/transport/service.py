@@ -7,9 +7,11 @@ from typing import Any, cast
 
 import grpc
 
+from seqwire._shared.operations import TABLE
 from seqwire._shared.wire import SERVICE
 from seqwire.errors import InvalidArgumentError, SeqwireError, UnavailableError
 from seqwire.v1 import compute_pb2 as pb
+from seqwire.v1.call_pb2 import OperationInfo
 from seqwire.v1.ctc_pb2 import CtcLossRequest
 from seqwire.v1.recognize_pb2 import RecognizeRequest
 from seqwire_server.sessions import Executor
@@ -23,6 +25,8 @@ HELLO_SECONDS = 30.0
 _MAX_DETAILS = 1000  # Characters. A status travels in a header, of 8 KiB at most.
 
 _Method = Callable[[Any, Context], Awaitable[bytes | None]]
+
+_OPERATIONS = [OperationInfo(name=name, signature=each.signature()) for name, each in TABLE.items()]
 
 
 class Compute:
@@ -52,7 +56,9 @@ class Compute:
             streams=counts.streams,
             frames=counts.frames,
         )
-        response = pb.GetInfoResponse(server=self._executor.info(), activity=activity)
+        response = pb.GetInfoResponse(
+            server=self._executor.info(), activity=activity, operations=_OPERATIONS
+        )
         return response.SerializeToString()
 
     async def _ctc_loss(self, message: bytes, _: Context) -> bytes:

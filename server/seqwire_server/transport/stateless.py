@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqwire._shared.rules import checks
+from seqwire._shared import checks
 from seqwire._shared.wire import DTYPES, MAX_MESSAGE_BYTES, decode_error
 from seqwire.errors import OutOfMemoryError
 from seqwire.v1 import ctc_pb2 as pb

@@ -11,14 +11,7 @@ import pytest
 
 import seqwire
 from helpers.processes import run_python
-from helpers.tables import (
-    FEATURES,
-    A,
-    pack,
-    plain,
-    posix,
-    put,
-)
+from helpers.tables import FEATURES, A, pack, plain, posix, put
 from seqwire import kaldi
 
 pytestmark = pytest.mark.usefixtures("empty_folder")

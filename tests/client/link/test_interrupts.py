@@ -132,7 +132,8 @@ WAITS = {
     "a full queue": "while True: gpu.tensor(np.ones(1 << 20))",
     "connect": "seqwire.connect(timeout=600)",
     "close": "seqwire._link.link.CLOSE_SECONDS = 600; gpu.close()",
-    "a stream": "import seqwire._recognize as r; r.OPENING_SECONDS = 600; gpu.recognize('any')",
+    "a stream": "import seqwire._recognize.recognition as r; r.OPENING_SECONDS = 600; "
+    "gpu.recognize('any')",
 }
 
 

@@ -18,7 +18,7 @@ from helpers.proxy import Proxy
 from helpers.served import FEATURES, Model, cut, utterance
 from helpers.wire import channel_to, get_info
 from seqwire import aio
-from seqwire._exchange import METHOD, Exchange
+from seqwire._recognize.exchange import METHOD, Exchange
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 
 

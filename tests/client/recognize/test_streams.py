@@ -21,7 +21,7 @@ from helpers.processes import PATIENCE_SECONDS, Server, eventually, run_python
 from helpers.served import CLASSES, FEATURES, MODELS, Model, cut, utterance
 from helpers.wire import SERVICE, channel_to
 from seqwire import aio
-from seqwire._exchange import Exchange
+from seqwire._recognize.exchange import Exchange
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 
 MAX_STREAMS = 80

@@ -8,7 +8,7 @@ import pytest
 import seqwire
 from helpers.compare import FLOATS, numpy_dtype, refused
 from helpers.paths import INPUTS
-from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import ctc as backend_ctc
 from seqwire_server.backends import open_backend
 

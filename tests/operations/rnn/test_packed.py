@@ -6,7 +6,7 @@ import pytest
 import seqwire
 from helpers.compare import assert_same, refused
 from helpers.recurrent import PATHS, gradients, ragged
-from seqwire._host import HostArray
+from seqwire._tensor.host import HostArray
 from seqwire.v1.compute_pb2 import Command
 
 FRAMES, BATCH, INPUT = 50, 41, 333  # Frames straddle the chunks.

@@ -1,55 +1,22 @@
-"""NVRTC compiles each member's formula, and each way through memory. This needs no GPU.
+"""NVRTC compiles each member's formula, and each access pattern. This needs no GPU."""
 
-Members run in this process, on a CPU engine that also plans the launch that a GPU would make.
-"""
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from helpers.draws import Elements, Structured
 from helpers.members import MEMBERS
-from helpers.nvrtc import compile_log
-from seqwire._shared.rules import signatures
-from seqwire._shared.rules.matrices import SIGNATURES
-from seqwire_server.backends import matrix
-from seqwire_server.backends.cpu.backend import CpuBackend
-from seqwire_server.backends.cpu.matrices import CpuMatrices
-from seqwire_server.backends.cuda.matrix import lines, mixes, tiles
-from seqwire_server.backends.matrix import activations, members, reductions, selection, structures
+from helpers.planner import Planner
+from seqwire._shared.operations import TABLE, parameters
+from seqwire._shared.operations.matrix import (
+    activations,
+    members,
+    reductions,
+    selection,
+    structures,
+)
 from seqwire_server.backends.randomness import RandomSequence
-
-
-class Planner(CpuMatrices):
-    def __init__(self):
-        super().__init__(CpuBackend())
-        self.launches = []
-
-    def map(self, formula, out, *inputs, above_diagonal=False):
-        self.launches.append(tiles.plan_map(formula, out, inputs, above_diagonal))
-
-    def total(self, reduction, formula, *inputs):
-        parts = np.ones((1, tiles.MAX_PARTS))
-        self.launches.append(tiles.plan_total(reduction, formula, parts, inputs))
-        return parts
-
-    def lines(self, formula, out, *inputs):
-        self.launches.append(lines.plan_lines(formula, out, inputs))
-
-    def mix(self, formula, target, source, chosen, *scalars):
-        plan = mixes.plan_mix(formula, target, source, chosen, scalars, 227 << 10)
-        self.launches.append(plan)
-
-
-compiled = set()
-
-
-def assert_compile(engine, architecture):
-    """Cleanly, and to a kernel whose struct has the size of the fields that were planned."""
-    for launch in engine.launches:
-        if launch.variant not in compiled:
-            size = f"static_assert(sizeof(Arguments) == {len(launch.packed(lambda _: 0))});"
-            assert "warning" not in compile_log(launch.variant.source() + size, architecture)
-            compiled.add(launch.variant)
 
 
 def as_the_server_has_it(engine, value, dtype):
@@ -62,16 +29,12 @@ def as_the_server_has_it(engine, value, dtype):
             return value.dense.astype(dtype)
         case Elements(rows, cols, weights):
             cells = selection.Indexes(np.column_stack([rows, cols]))
-            return signatures.Elements(cells, weights.astype(dtype))
+            return parameters.Elements(cells, weights.astype(dtype))
         case np.ndarray():
             return value.astype(dtype) if value.dtype.kind == "f" else selection.Indexes(value)
         case bool():
             return value
     return value if isinstance(value, int) and dtype is None else float(value)
-
-
-def test_every_signature_has_its_arithmetic():
-    assert matrix.MEMBERS.keys() == SIGNATURES.keys()
 
 
 @pytest.mark.parametrize("label", [label for label in MEMBERS if not label.startswith("apply_")])
@@ -80,30 +43,33 @@ def test_a_members_kernels_compile(rng, label):
     member, engine = MEMBERS[label], Planner()
     dtype = ["float32", "float64"][list(MEMBERS).index(label) % 2]
     values = member.draw(rng, (17, 33), dtype)
-    key = next(
-        key
-        for key, signature in SIGNATURES.items()
-        if key[0] == member.name and {*signature.parameters, *signature.scalars, "t"} == set(values)
+    values["self"] = values.pop("t")
+    operation = next(
+        each
+        for each in TABLE.values()
+        if each.label == member.name and {*each.parameters} - {"precision"} == set(values)
     )
-    kinds = {name: each.kind for name, each in SIGNATURES[key].parameters.items()}
     call = {
-        name: as_the_server_has_it(engine, value, None if kinds.get(name) == "integer" else dtype)
+        name: as_the_server_has_it(
+            engine, value, None if operation.parameters[name].kind == "integer" else dtype
+        )
         for name, value in values.items()
     }
-    sizes = dict(zip("RC", values["t"].shape, strict=True)) | {"2": 2}
+    sizes = dict(zip("RC", values["self"].shape, strict=True)) | {"2": 2}
     if "indexes" in values:
         sizes["N"] = len(values["indexes"])
-    if result := SIGNATURES[key].result:
+    for result in operation.results.values():
         call["result"] = np.zeros([sizes[axis] for axis in result.axes], result.dtype or dtype)
-    matrix.MEMBERS[key](call | {"engine": engine, "fast": False})
-    assert_compile(engine, 90)
+    operation.definition(call | {"device": engine, "precision": "exact"})
+    engine.assert_all_compile(90)
 
 
 @pytest.mark.parametrize(("dtype", "architecture"), [("float32", 75), ("float64", 90)])
-def test_every_way_through_memory_compiles(dtype, architecture):
+def test_every_access_pattern_compiles(dtype, architecture):
     engine, square = Planner(), np.zeros((64, 64), dtype)
     for name in ["set_randn", "set_rand_uniform"]:
-        matrix.MEMBERS[name, 0]({"engine": engine, "t": square, "random": RandomSequence(0)})
+        scope = SimpleNamespace(random=RandomSequence(0))
+        TABLE[f"matrix.{name}"].definition({"device": engine, "self": square, "scope": scope})
     engine.map(members.blended, square, square.T, square.T, 1.0, 1.0)
     engine.total("sum", members.times, square, square.T)
     for width in [1, 10, 1000, 8192, 70000]:
@@ -116,4 +82,5 @@ def test_every_way_through_memory_compiles(dtype, architecture):
                 engine.mix(members.taken, x.T, x.T, ranges)
     far = selection.gathering(engine, np.array([2**31]))
     engine.mix(members.taken, square, square, far)
-    assert_compile(engine, architecture)
+    engine.elementwise(members.identity, np.broadcast_to(square, (2**20, 64, 64)), square)
+    engine.assert_all_compile(architecture)

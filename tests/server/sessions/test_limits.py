@@ -128,7 +128,7 @@ def test_a_full_server_says_so_and_admits_again(tenant, small):
 
 
 def test_handles_have_a_limit():
-    few = "from seqwire_server.sessions import handles; handles.MAX_HANDLES = 50"
+    few = "from seqwire_server.objects import handles; handles.MAX_HANDLES = 50"
     with (
         Server("--listen", "127.0.0.1:0", "--backend", "cpu", prelude=few) as server,
         seqwire.connect(server.address) as gpu,

@@ -149,7 +149,7 @@ def test_out_of_memory_harms_nothing(gpu, ask):
 def test_a_busy_server_frees_what_a_closed_session_left_in_a_cycle(backend):
     prelude = """
         import gc
-        from seqwire_server.ops.values import Storage
+        from seqwire_server.objects.tensors import Storage
 
         def tangled(self, *arguments, plain=Storage.__init__):
             plain(self, *arguments)

@@ -24,7 +24,7 @@ FAULTS = {
     "cpu": """
         from seqwire.errors import SessionLostError
         from seqwire_server.backends.cpu import CpuBackend
-        from seqwire_server.ops import HANDLERS
+        from seqwire_server.commands import HANDLERS
 
         def failed(_):
             raise SessionLostError("the GPU has failed")
@@ -33,7 +33,7 @@ FAULTS = {
     """,
     "cuda": """
         import cupy
-        from seqwire_server.ops import HANDLERS
+        from seqwire_server.commands import HANDLERS
 
         fail = cupy.RawKernel('extern "C" __global__ void fail() { assert(0); }', "fail")
         HANDLERS["seed"] = lambda *_: fail((1,), (1,), ())

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cpu.ctc import Floats, Lattice, blocks, log_probabilities
-from seqwire_server.backends.ctc import Targets
 
 _LOWEST_SCORE = -1e10  # A lower mask would round ordinary scores away in a sum.
 

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import Shape, unsupported
-from seqwire._shared.rules.ctc import CtcSettings
-from seqwire._shared.rules.layout import Layout
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import Shape, unsupported
+from seqwire._shared.layout import Layout
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends import randomness
 from seqwire_server.backends.cpu import alignment, ctc, search
-from seqwire_server.backends.cpu.matrices import CpuMatrices
 from seqwire_server.backends.cpu.optimizers import CpuUpdater
+from seqwire_server.backends.cpu.primitives import CpuPrimitives
 from seqwire_server.backends.cpu.recurrence import NumpyRecurrence
-from seqwire_server.backends.ctc import Targets
 from seqwire_server.backends.interface import Array, Backend, Pending, Slot, Updater
-from seqwire_server.backends.rnn.engine import Engine, Parameters
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Engine, Parameters
 from seqwire_server.backends.rnn.products import ProductEngine
 
 
@@ -37,11 +37,12 @@ class _Arrived(NamedTuple):
 class CpuBackend(Backend):
     name = "cpu"
     xp = np
+    segment_bytes = 64 << 20
 
     def __init__(self) -> None:
         self.device = f"{platform.machine()} CPU"
         self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        self.matrices = CpuMatrices(self)
+        self.primitives = CpuPrimitives()
 
     def view(self, array: Array, layout: Layout) -> Array:
         size = array.itemsize

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from seqwire._shared.rules.checks import Shape
-from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.checks import Shape
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cpu import ctc_masked
-from seqwire_server.backends.ctc import Targets
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.int64]

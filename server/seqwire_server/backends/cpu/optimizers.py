@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqwire._shared.rules.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
 from seqwire_server.backends.interface import Array, Slot
 
 

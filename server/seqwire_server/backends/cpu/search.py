@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.ctc import CtcSettings
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cpu.ctc import Floats, Integers, blocks, log_probabilities
 
 _BLANK, _LABEL = 0, 1  # What a path ends in.

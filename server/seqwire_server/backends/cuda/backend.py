@@ -7,27 +7,27 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import Shape
-from seqwire._shared.rules.ctc import CtcSettings
-from seqwire._shared.rules.layout import Layout
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import Shape
+from seqwire._shared.layout import Layout
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import SessionLostError
 from seqwire_server.backends import randomness
-from seqwire_server.backends.ctc import Targets
 from seqwire_server.backends.cuda.blas import Blas
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
 from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
 from seqwire_server.backends.cuda.graphs import Graphs
-from seqwire_server.backends.cuda.matrix.engine import CudaMatrices
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
+from seqwire_server.backends.cuda.primitives.engine import CudaPrimitives
 from seqwire_server.backends.cuda.rnn import choice
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.cuda.transfers import Downloads, Uploads
 from seqwire_server.backends.interface import Array, Backend, Pending, Replay, Slot, Updater
-from seqwire_server.backends.rnn.engine import Engine, Parameters
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Engine, Parameters
 
 _NOT_READY = 600  # cudaErrorNotReady.
 
@@ -35,6 +35,7 @@ _NOT_READY = 600  # cudaErrorNotReady.
 class CudaBackend(Backend):
     name = "cuda"
     xp = cupy
+    segment_bytes = 8 << 30
 
     def __init__(self, index: int) -> None:
         self._device = cupy.cuda.Device(index)
@@ -49,8 +50,8 @@ class CudaBackend(Backend):
         self._downloads = Downloads(self._device, self._stream)
         self._blas = Blas(self._stream)
         self._graphs = Graphs(self._stream)
-        self.matrices = CudaMatrices(self, self._graphs, properties["sharedMemPerBlockOptin"])
-        # Without a compiler the GPU cannot be used, and "auto" must hear of that here.
+        self.primitives = CudaPrimitives(self, self._graphs, properties["sharedMemPerBlockOptin"])
+        # Without a compiler the GPU cannot be used, and "auto" needs that error here.
         self.to_host(self.dropout(self.zeros((1,), "float32"), 0.5, 0) + 1)
 
     def view(self, array: Array, layout: Layout) -> Array:
@@ -72,7 +73,7 @@ class CudaBackend(Backend):
         cupy.cuda.set_allocator(allocate)
 
     def check(self) -> None:
-        # An error that spoils the context is the answer to every later call.
+        # A sticky CUDA error is the answer to every later call.
         if (status := cupy.cuda.runtime.streamQuery(self._stream.ptr)) not in (0, _NOT_READY):
             error = cupy.cuda.runtime.CUDARuntimeError(status)
             raise SessionLostError(f"the GPU has failed, and the server must restart: {error}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cupy
 import numpy as np
 
-from seqwire._shared.rules.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.interface import Array, Backend, Slot
 

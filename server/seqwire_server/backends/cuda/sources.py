@@ -3,15 +3,17 @@
 import re
 from importlib.resources import files
 
-from seqwire._shared.rules.checks import sum_dtype
+from seqwire._shared.checks import DTYPES, sum_dtype
 
 OPTIONS = ("--std=c++17",)
-_C_TYPES = {"float16": "Half", "bfloat16": "BFloat", "float32": "float", "float64": "double"}
+C_NAMES = dict(
+    zip(DTYPES, ("Half", "BFloat", "float", "double", "int", "i64", "bool"), strict=True)
+)
 
 
 def type_macros(dtype: str) -> dict[str, str]:
     """The macros for activations of that type."""
-    return {"Store": _C_TYPES[dtype], "Real": _C_TYPES[sum_dtype(dtype)]}
+    return {"Store": C_NAMES[dtype], "Real": C_NAMES[sum_dtype(dtype)]}
 
 
 def blocks(items: int, per_block: int) -> int:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import ITEM_BYTES
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import ITEM_BYTES
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.interface import Array, Backend
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Engine, Parameters, Report, States, Tape, stages
 from seqwire_server.backends.randomness import RandomSequence
-from seqwire_server.backends.rnn.engine import Engine, Parameters, Report, States, stages
-from seqwire_server.backends.rnn.packing import Packing
-from seqwire_server.backends.tape import Tape
 
 
 class _Stage(NamedTuple):

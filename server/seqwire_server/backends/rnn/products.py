@@ -3,11 +3,11 @@ product, and stands here. What does is a backend's `Recurrence`."""
 
 from typing import NamedTuple, Protocol
 
-from seqwire._shared.rules.checks import sum_dtype
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import sum_dtype
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.interface import Array, Backend
-from seqwire_server.backends.rnn.engine import Parameters, Report, States, Weights
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Parameters, Report, States, Weights
 
 
 class Trace(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.ctc import CtcSettings
-from seqwire_server.backends.ctc import Targets
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array, Backend

@@ -4,9 +4,9 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import ITEM_BYTES, Shape
-from seqwire._shared.rules.ctc import CtcSettings
-from seqwire_server.backends.ctc import Targets
+from seqwire._shared.checks import ITEM_BYTES, Shape
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cuda.ctc.batch import STRIP, Batch
 from seqwire_server.backends.interface import Array, Backend
 

@@ -10,9 +10,9 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import Shape, nbytes, unsupported
-from seqwire._shared.rules.ctc import CtcSettings
-from seqwire_server.backends.ctc import Targets
+from seqwire._shared.checks import Shape, nbytes, unsupported
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cuda.cudnn.library import DATA_TYPES, Descriptor, cudnn, tensor
 from seqwire_server.backends.interface import Array, Backend, wide_dtype
 

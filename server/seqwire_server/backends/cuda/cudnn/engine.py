@@ -5,14 +5,14 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
-from seqwire._shared.rules.checks import sum_dtype, unsupported
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import sum_dtype, unsupported
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import UnsupportedError
 from seqwire_server.backends.cuda.cudnn.slots import Pass, Slot
 from seqwire_server.backends.cuda.cudnn.weights import PERSISTENT, STANDARD, Stack
 from seqwire_server.backends.interface import Array, Backend
-from seqwire_server.backends.rnn.engine import Parameters, Report, States, stages
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Parameters, Report, States, stages
 
 MAX_FRAMES = 65535
 MAX_SHAPES = 4  # That a model keeps slots for.
@@ -88,13 +88,13 @@ class CudnnEngine:
         self, packing: Packing, tape: CudnnTape, dy: Array, states: list[States], retain: bool
     ) -> Array:
         buffers, stack = tape.buffers, tape.cached.slot.stack
-        unspoiled = buffers.reserve.copy() if retain else None
+        saved = buffers.reserve.copy() if retain else None
         buffers.dy[...] = dy
         _gather(packing, stack.layers, states, buffers.d_last)
         self._run(tape, buffers.backward)
         stack.move_gradients()
         if retain:
-            buffers.reserve[...] = unspoiled
+            buffers.reserve[...] = saved
         _scatter(packing, stack.layers, buffers.d_first, states)
         return buffers.dx
 

@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
-from seqwire._shared.rules.checks import MAX_SIZE, Shape
+from seqwire._shared.checks import MAX_SIZE, Shape
 from seqwire.errors import UnsupportedError
 
 DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 9}

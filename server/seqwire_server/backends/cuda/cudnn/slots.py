@@ -8,11 +8,11 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.rules.checks import Shape
+from seqwire._shared.checks import Shape
 from seqwire_server.backends.cuda.cudnn.library import DATA_TYPES, Descriptor, cudnn, tensor
 from seqwire_server.backends.cuda.cudnn.weights import Stack
 from seqwire_server.backends.interface import NUMPY_DTYPES, Array
-from seqwire_server.backends.rnn.engine import States
+from seqwire_server.backends.interface.rnn import States
 
 _PADDED, _PACKED = 0, 1
 
@@ -90,7 +90,7 @@ class Pass:
         )  # fmt: skip
 
     def backward(self) -> None:
-        """It adds to the stack's gradients, and spoils `reserve`."""
+        """It adds to the stack's gradients, and overwrites `reserve`."""
         slot, stack = self.slot, self.slot.stack
         cudnn()(
             "RNNBackwardData_v8", cudnn().handle, slot.rnn, None,

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqwire._shared.rules.checks import ITEM_BYTES
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import ITEM_BYTES
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.cudnn.library import DATA_TYPES, Descriptor, cudnn
 from seqwire_server.backends.interface import Array, Backend
-from seqwire_server.backends.rnn.engine import Parameters
+from seqwire_server.backends.interface.rnn import Parameters
 
 STANDARD, PERSISTENT = 0, 1  # cuDNN's algorithms.
 

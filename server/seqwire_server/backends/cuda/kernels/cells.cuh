@@ -1,4 +1,4 @@
-// The equations of one unit at one frame. The including file defines sigmoid and squash (tanh),
+// The equations of one unit at one frame. The including file defines sigmoid and cell_tanh,
 // and the macro Cell names one of the structs. Oracle: backends/cpu/cells.py.
 //
 // forward   turns `gate` from input terms into activations, advances h and c, and gives the
@@ -20,10 +20,10 @@ struct Lstm {
     const Real before = c;
     gate[0] = sigmoid(gate[0] + recurrent[0]);
     gate[1] = sigmoid(gate[1] + recurrent[1]);
-    gate[2] = squash(gate[2] + recurrent[2]);
+    gate[2] = cell_tanh(gate[2] + recurrent[2]);
     gate[3] = sigmoid(gate[3] + recurrent[3]);
     c = gate[1] * c + gate[0] * gate[2];
-    h = gate[3] * squash(c);
+    h = gate[3] * cell_tanh(c);
     return before;
   }
 
@@ -32,12 +32,12 @@ struct Lstm {
 
     INLINE void prepare(const Real (&gate)[4], Real c_before, Real) {
       const Real i = gate[0], f = gate[1], g = gate[2], o = gate[3];
-      const Real squashed = squash(f * c_before + i * g);
+      const Real tanh_c = cell_tanh(f * c_before + i * g);
       c_by_gate[0] = g * i * (1 - i);
       c_by_gate[1] = c_before * f * (1 - f);
       c_by_gate[2] = i * (1 - g * g);
-      h_by_output_gate = squashed * o * (1 - o);
-      h_by_c = o * (1 - squashed * squashed);
+      h_by_output_gate = tanh_c * o * (1 - o);
+      h_by_c = o * (1 - tanh_c * tanh_c);
       forget = f;
     }
 
@@ -58,7 +58,7 @@ struct Gru {
   static INLINE Real forward(Real (&gate)[3], const Real (&recurrent)[3], Real& h, Real&) {
     gate[0] = sigmoid(gate[0] + recurrent[0]);
     gate[1] = sigmoid(gate[1] + recurrent[1]);
-    gate[2] = squash(gate[2] + gate[0] * recurrent[2]);
+    gate[2] = cell_tanh(gate[2] + gate[0] * recurrent[2]);
     h = gate[2] + gate[1] * (h - gate[2]);
     return recurrent[2];
   }
@@ -88,7 +88,7 @@ template <bool RELU> struct Plain {
 
   static INLINE Real forward(Real (&gate)[1], const Real (&recurrent)[1], Real& h, Real&) {
     const Real sum = gate[0] + recurrent[0];
-    h = gate[0] = !RELU ? squash(sum) : sum < 0 ? 0 : sum;  // Unlike fmax, this keeps a NaN.
+    h = gate[0] = !RELU ? cell_tanh(sum) : sum < 0 ? 0 : sum;  // Unlike fmax, it keeps NaN.
     return 0;
   }
 

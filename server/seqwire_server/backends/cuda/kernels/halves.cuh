@@ -13,10 +13,16 @@ struct Half {
   }
 };
 
-// Writing one needs sm_80.
 struct BFloat {
   unsigned short bits;
   BFloat() = default;
-  INLINE BFloat(float value) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  INLINE BFloat(float value) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const unsigned whole = __float_as_uint(value);
+    bits = value != value ? 0x7fff : (whole + 0x7fff + (whole >> 16 & 1)) >> 16;
+#endif
+  }
   INLINE operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };

@@ -1,7 +1,7 @@
 // Rows of a target from mixtures of a source's rows. `Selection` is that of matrix/selection.py.
 // LISTS says whether it has starts and stops, and WEIGHTED whether it has weights.
 #pragma once
-#include "matrix.cuh"
+#include "formula.cuh"
 
 struct Selection {
   i64 count;

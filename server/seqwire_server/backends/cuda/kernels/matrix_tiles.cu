@@ -3,7 +3,7 @@
 // A block of 256 threads takes a tile. Threads lie side by side along the columns, which the host
 // makes the axis that is dense in memory, and each takes a strip of STRIP rows. All of a strip's
 // loads are issued before any is used. They are of one element each, so no view is ever unaligned.
-#include "matrix.cuh"
+#include "formula.cuh"
 #include "random.cuh"
 
 constexpr int STRIP = 16;
@@ -59,23 +59,23 @@ template <class T> struct Flat : Strided<T> {
   }
 };
 
-// An operand that is dense along its rows instead. A tile of 64 x 64 turns in shared memory.
-INLINE Strip turn(const Strip& turned) {
+// An operand that is dense along its rows instead. A tile of 64 x 64 is transposed on the chip.
+INLINE Strip transpose(const Strip& other) {
   __shared__ Real buffer[64][65];
   const int lane = threadIdx.x % 64, line = threadIdx.x / 64;
   Strip strip;
   __syncthreads();  // An earlier operand may still be read.
-  UNROLL for (int k = 0; k < STRIP; ++k) buffer[line + 4 * k][lane] = turned[k];
+  UNROLL for (int k = 0; k < STRIP; ++k) buffer[line + 4 * k][lane] = other[k];
   __syncthreads();
   UNROLL for (int k = 0; k < STRIP; ++k) strip.values[k] = buffer[lane][line + 4 * k];
   return strip;
 }
 
-template <class T> struct Turned : Strided<T> {
+template <class T> struct Transposed : Strided<T> {
   INLINE Strip load(const Tile& tile) const {
     const unsigned row = tile.top + threadIdx.x % 64, col = tile.left + threadIdx.x / 64;
     const int count = row < tile.rows && col < tile.cols ? (tile.cols - col + 3) / 4 : 0;
-    return turn(load_strip(this->address(row, col), 4 * this->col_stride, count));
+    return transpose(load_strip(this->address(row, col), 4 * this->col_stride, count));
   }
 };
 

@@ -8,7 +8,7 @@
 #include "packing.cuh"
 
 INLINE Real sigmoid(Real x) { return 1 / (1 + exp(-x)); }
-INLINE Real squash(Real x) { return tanh(x); }
+INLINE Real cell_tanh(Real x) { return tanh(x); }
 
 #include "cells.cuh"
 

@@ -16,7 +16,7 @@
 #include "squares.cuh"
 
 INLINE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-1.44269504f * x)); }
-INLINE float squash(float x) {
+INLINE float cell_tanh(float x) {
   const float far = 2 * quick_reciprocal(1 + quick_exp2(-2.88539008f * x)) - 1;
   return fabsf(x) < 0.007f ? x : far;  // Either is within 2e-5 of tanh(x), relatively.
 }

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import cupy
 
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import UnsupportedError
 from seqwire_server.backends.cuda.cudnn.engine import MAX_FRAMES, CudnnEngine
 from seqwire_server.backends.cuda.rnn.general import GeneralRecurrence
 from seqwire_server.backends.cuda.rnn.teams import TeamRecurrence
 from seqwire_server.backends.interface import Backend
-from seqwire_server.backends.rnn.engine import Engine, Parameters
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Engine, Parameters
 from seqwire_server.backends.rnn.products import ProductEngine, Recurrence
 
 MAX_CLUSTER_HIDDEN = 512  # Sixteen blocks.

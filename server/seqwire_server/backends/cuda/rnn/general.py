@@ -2,13 +2,13 @@
 
 import cupy
 
-from seqwire._shared.rules.checks import sum_dtype
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.checks import sum_dtype
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array
-from seqwire_server.backends.rnn.engine import Report, States, Weights
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Report, States, Weights
 from seqwire_server.backends.rnn.products import RowGradients, Trace
 
 _UNITS, _GROUP = 256, 4

@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from seqwire_server.backends.cuda.compiler import MAX_MODULES, module
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
 
 _THREADS = 256
 

@@ -2,12 +2,12 @@
 
 import cupy
 
-from seqwire._shared.rules.rnn import RnnSettings
+from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.cuda.rnn.team_kernel import TeamKernel, team_kernel
 from seqwire_server.backends.cuda.sources import blocks, type_macros
 from seqwire_server.backends.interface import Array
-from seqwire_server.backends.rnn.engine import Report, States, Weights
-from seqwire_server.backends.rnn.packing import Packing
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Report, States, Weights
 from seqwire_server.backends.rnn.products import RowGradients, Trace
 
 TILES = (1, 2, 4)  # How many times 8 sequences a team may take.

@@ -1,0 +1,1 @@
+"""Layers and optimisers, and the checkpoints that hold their state."""

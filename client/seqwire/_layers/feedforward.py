@@ -1,0 +1,120 @@
+"""Layers with one input and one output: Linear, Embedding and Dropout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from numpy.typing import DTypeLike
+
+from seqwire._layers.layer import Layer
+from seqwire._mode import HasMode, Mode
+from seqwire._session.session import Session
+from seqwire._shared import checks
+from seqwire._shared.checks import FLOATS, reported_as
+from seqwire._shared.settings.layers import (
+    DropoutSettings,
+    EmbeddingSettings,
+    FeedforwardSettings,
+    LinearSettings,
+)
+from seqwire._tensor.calls import call
+from seqwire._tensor.references import Held
+from seqwire._tensor.tensor import Tensor, TensorLike
+from seqwire._tensor.uploads import argument
+from seqwire.v1 import layer_pb2 as pb
+
+_X = TypeVar("_X", bound=Tensor | None, covariant=True)
+
+
+@dataclass(frozen=True)
+class Gradients(Generic[_X]):
+    """`x` is the gradient for a layer's input: None for an embedding, whose input is indexes."""
+
+    x: _X
+
+
+class Run(HasMode[Mode], Generic[_X, Mode]):
+    """One forward pass. `y` is its output."""
+
+    def __init__(self, handle: Held, y: Tensor[Mode]) -> None:
+        self.y = y
+        self._run = handle
+
+    def __repr__(self) -> str:
+        return f"Run(y={self.y!r})"
+
+    @reported_as("layer_backward")
+    def backward(self, dy: TensorLike, *, retain: bool = False) -> Gradients[_X]:
+        """Add to the layer's gradients, given the gradient for `y`.
+
+        The pass must have been made with `training=True`, and neither its input nor the weights
+        written to since. What it saved is released, unless `retain` asks to keep it for another.
+        """
+        link = self._run.handle.link
+        upstream = argument(link, "dy", dy, self._run.settings.y.dtype)
+        return Gradients(*call(link, "layer_backward", self._run, upstream, retain))
+
+
+class _Feedforward(Layer[Mode], Generic[_X, Mode]):
+    _settings: FeedforwardSettings
+    _input_dtype: str  # What an array-like becomes.
+
+    @reported_as("layer_forward")
+    def forward(self, x: TensorLike, *, training: bool = False) -> Run[_X, Mode]:
+        """Run the layer. `training` applies dropout and keeps what `backward` needs."""
+        given = argument(self._link, "x", x, self._input_dtype)
+        y, run = self._call("layer_forward", given, training)
+        return Run(run, y)
+
+
+class Linear(_Feedforward[Tensor[Mode], Mode]):
+    """y [..., out_features] = x [..., in_features] @ weight.T + bias."""
+
+    _kind, _message = "linear", pb.LinearSettings
+
+    @reported_as("create_layer")
+    def __init__(
+        self,
+        gpu: Session[Mode],
+        in_features: int,
+        out_features: int,
+        *,
+        bias: bool = True,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self._input_dtype = checks.dtype_name(dtype, FLOATS)
+        super().__init__(gpu, LinearSettings(in_features, out_features, bias, self._input_dtype))
+
+
+class Embedding(_Feedforward[None, Mode]):
+    """y [..., embedding_dim] = weight[x], for integers x from 0 to num_embeddings - 1.
+
+    The row `padding_idx` starts as zeros and gets no gradient.
+    """
+
+    _kind, _message, _input_dtype = "embedding", pb.EmbeddingSettings, "int64"
+
+    @reported_as("create_layer")
+    def __init__(
+        self,
+        gpu: Session[Mode],
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        padding_idx: int | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        name = checks.dtype_name(dtype, FLOATS)
+        super().__init__(gpu, EmbeddingSettings(num_embeddings, embedding_dim, padding_idx, name))
+
+
+class Dropout(_Feedforward[Tensor[Mode], Mode]):
+    """In training, zeroes each element with probability `p` and divides the others by 1 - p.
+    Otherwise it copies. The output has the type of the input."""
+
+    _kind, _message, _input_dtype = "dropout", pb.DropoutSettings, "float"
+
+    @reported_as("create_layer")
+    def __init__(self, gpu: Session[Mode], p: float = 0.5) -> None:
+        super().__init__(gpu, DropoutSettings(p))

@@ -1,0 +1,1 @@
+"""Sessions: opening one, and what is done through it."""

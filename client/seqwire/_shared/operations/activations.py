@@ -1,0 +1,48 @@
+"""Nonlinearities, and their backward passes. `dy` is the gradient for the forward pass's result."""
+
+import math
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from seqwire._shared.operations.formulas import along_axis, elementwise, erfc
+from seqwire._shared.operations.parameters import Array, Floats, choice, floats
+
+Alike: TypeAlias = Annotated[Array, floats("*")]
+Approximation: TypeAlias = Annotated[str, choice("none", "tanh")]
+
+_SLOPE, _CUBIC = math.sqrt(8 / math.pi), 0.044715  # Of GELU's approximation, as a sigmoid.
+
+
+def _normal_cdf(x: Array, approximate: str) -> Array:
+    if approximate == "tanh":
+        return 1 / (1 + np.exp(-_SLOPE * x * (1 + _CUBIC * x * x)))
+    return 0.5 * erfc(-math.sqrt(0.5) * x)
+
+
+@elementwise()
+def gelu(x: Floats, approximate: Approximation = "none") -> Array:
+    """x * P(X <= x) for a standard normal X, or PyTorch's "tanh" approximation of that."""
+    return x * _normal_cdf(x, approximate)
+
+
+@elementwise()
+def gelu_backward(dy: Floats, x: Floats, approximate: Approximation = "none") -> Array:
+    """The gradient for gelu's x."""
+    cdf = _normal_cdf(x, approximate)
+    if approximate == "tanh":
+        return dy * (cdf + cdf * (1 - cdf) * _SLOPE * x * (1 + 3 * _CUBIC * x * x))
+    return dy * (cdf + x * np.exp(-0.5 * x * x) * math.sqrt(0.5 / math.pi))
+
+
+@along_axis
+def softmax(x: Alike) -> Array:
+    """exp(x) / sum(exp(x)), along `axis`."""
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers * (1 / powers.sum(-1, keepdims=True))
+
+
+@along_axis
+def softmax_backward(dy: Alike, y: Alike) -> Array:
+    """The gradient for softmax's x, from its result y."""
+    return y * (dy - (y * dy).sum(-1, keepdims=True))

@@ -1,0 +1,178 @@
+"""Operations that are one formula in NumPy. The CPU runs it as it stands, and a GPU compiles it.
+
+Tensors and numbers are the formula's inputs. It may branch on texts only, which must come last.
+Half-precision inputs are computed in float32.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from seqwire._shared import checks
+from seqwire._shared.checks import MAX_SIZE, Described, Shape, Sizes, Typed, invalid
+from seqwire._shared.operations.parameters import Array, Parameter, Result
+from seqwire._shared.operations.primitives import Formula, Primitives
+from seqwire._shared.operations.table import Arguments, enter, parameters_of
+
+_F = TypeVar("_F", bound=Formula)
+_PART = 4096  # Elements. A long reduction first takes parts of this length, side by side.
+_ERFC_END = 26.0  # Beyond this, erfc is under 1e-295.
+
+LIKE_INPUT = {"result": Result("*")}
+
+
+def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
+    """Enter a formula for each element. Its tensors broadcast, and `dtype` is the result's."""
+
+    def decorate(formula: _F) -> _F:
+        parameters = parameters_of(formula)
+        tensors = {name: each for name, each in parameters.items() if each.kind == "tensor"}
+        typed = next(name for name, each in tensors.items() if not each.own_type)
+
+        def rule(arguments: Arguments) -> list[Described]:
+            shape: Shape = ()
+            for name in tensors:
+                shape = checks.broadcast(f"{name}.shape", arguments[name].shape, shape)
+            return [Described(shape, dtype or arguments[typed].dtype)]
+
+        def definition(arguments: Arguments) -> None:
+            chosen, inputs = _split(formula, parameters, arguments)
+            arguments["device"].elementwise(chosen, arguments["result"], *inputs)
+
+        results = {"result": Result(dtype=dtype)}
+        enter(formula, results=results, rule=rule, definition=definition, **traits)
+        return formula
+
+    return decorate
+
+
+def along_axis(formula: _F) -> _F:
+    """Enter a formula for each element that may also reduce the last axis, keeping it.
+
+    Its tensors have one shape, written "*". The operation takes an `axis`, which the formula sees
+    as the last.
+    """
+    parameters = parameters_of(formula)
+
+    def rule(sizes: Sizes, axis: int) -> None:
+        check_lines(sizes["*"], [checks.axis("axis", axis, sizes["*"])])
+
+    def definition(arguments: Arguments) -> None:
+        chosen, inputs = _split(formula, parameters, arguments)
+        axis, out = arguments["axis"], arguments["result"].swapaxes(arguments["axis"], -1)
+        inputs = [x if isinstance(x, int | float) else x.swapaxes(axis, -1) for x in inputs]
+        if out.size:
+            arguments["device"].lines(chosen, out, *inputs)
+
+    given = parameters | {"axis": Parameter("integer", default=-1)}
+    enter(formula, parameters=given, results=LIKE_INPUT, rule=rule, definition=definition)
+    return formula
+
+
+def reduction(empty: float, integers: str | None = None) -> Callable[[_F], _F]:
+    """Enter a formula that reduces the last axis of `x`, and gives the same on results for parts.
+
+    The operation takes `axes`, by default all, and `keepdims`.
+
+    Args:
+        empty: the result for no elements.
+        integers: the result's type unless x is floating. By default it is x's.
+    """
+
+    def rule(x: Typed, axes: Shape | None, keepdims: bool) -> list[Described]:
+        gone = _axes(x.shape, axes)
+        check_lines(x.shape, gone)
+        shape = [
+            1 if n in gone else size for n, size in enumerate(x.shape) if keepdims or n not in gone
+        ]
+        return [
+            Described(tuple(shape), x.dtype if x.dtype in checks.FLOATS else integers or x.dtype)
+        ]
+
+    def decorate(formula: _F) -> _F:
+        def definition(device: Primitives, result: Array, x: Array, axes: Shape | None) -> None:
+            if not x.size:
+                result[...] = empty
+                return
+            gone = _axes(x.shape, axes)
+            kept = [n for n in range(x.ndim) if n not in gone]
+            shape = [x.shape[n] for n in kept] or [1]
+            lines = x.transpose([*kept, *gone]).reshape(*shape, -1)
+            if lines.shape[-1] > 16 * _PART:
+                lines = _reduce_parts(device, formula, lines)
+            device.lines(formula, result.reshape(*shape, 1), lines)
+
+        given = parameters_of(formula) | {
+            "axes": Parameter("integers", default=None),
+            "keepdims": Parameter("flag", default=False),
+        }
+        enter(formula, parameters=given, rule=rule, definition=definition, scratch=_one_copy)
+        return formula
+
+    return decorate
+
+
+def check_lines(shape: Shape, axes: list[int]) -> None:
+    length = math.prod(shape[axis] for axis in axes)
+    if length and max(length, math.prod(shape) // length) > MAX_SIZE:
+        raise invalid("x.shape", shape, f"at most {MAX_SIZE} lines, of at most so many elements")
+
+
+def erfc(x: Array) -> Array:
+    """1 - erf(x), which NumPy lacks, to a relative error of about 1e-13."""
+    if hasattr(x, "apply"):  # It is being compiled.
+        return x.apply("erfc")
+    size = np.minimum(np.abs(x), _ERFC_END)
+    tail = np.where(size == _ERFC_END, 0, np.exp(-size * size) * _scaled_erfc()(2 / (2 + size)))
+    return np.where(x < 0, 2 - tail, tail)
+
+
+@functools.cache
+def _scaled_erfc() -> Any:
+    """exp(z * z) * erfc(z), which is smooth in t = 2 / (2 + z)."""
+    exact = np.vectorize(lambda t: math.exp((z := 2 / t - 2) ** 2) * math.erfc(z))
+    return np.polynomial.Chebyshev.interpolate(exact, 24, [2 / (2 + _ERFC_END), 1])
+
+
+def _split(
+    formula: Formula, parameters: dict[str, Parameter], arguments: Arguments
+) -> tuple[Formula, list[Any]]:
+    """The formula with its texts fixed, and its inputs."""
+    inputs = [arguments[name] for name, each in parameters.items() if each.kind != "text"]
+    if len(inputs) < len(parameters):
+        formula = _with_texts(
+            formula, *(arguments[name] for name in list(parameters)[len(inputs) :])
+        )
+    return formula, inputs
+
+
+@functools.cache  # A GPU keeps a kernel for each function.
+def _with_texts(formula: Formula, *texts: str) -> Formula:
+    return lambda *inputs: formula(*inputs, *texts)
+
+
+def _axes(shape: Shape, axes: Shape | None) -> list[int]:
+    if axes is None:
+        return list(range(len(shape)))
+    found = sorted(checks.axis("axes", axis, shape) for axis in axes)
+    if len({*found}) < len(found):
+        raise invalid("axes", axes, "each axis at most once")
+    return found
+
+
+def _one_copy(x: Typed, axes: Shape | None) -> int:
+    """Several axes may need one, to become a single axis."""
+    return checks.nbytes(x.shape, x.dtype) * (len(_axes(x.shape, axes)) > 1)
+
+
+def _reduce_parts(device: Primitives, formula: Formula, lines: Array) -> Array:
+    *shape, length = lines.shape
+    whole = (length - 1) // _PART
+    parts = device.xp.empty((*shape, whole + 1), "i8" if lines.dtype.kind in "bi" else "f8")
+    head = lines[..., : whole * _PART].reshape(*shape, whole, _PART)
+    device.lines(formula, parts[..., :whole, None], head)
+    device.lines(formula, parts[..., whole:], lines[..., whole * _PART :])
+    return parts

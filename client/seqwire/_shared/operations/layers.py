@@ -1,0 +1,62 @@
+"""Passes of linear, embedding and dropout layers. The server's `objects/layers.py` runs them."""
+
+from typing import Annotated, Any, NamedTuple
+
+from seqwire._shared import checks
+from seqwire._shared.checks import DTYPES, FLOATS, INTEGERS, Described, Typed
+from seqwire._shared.operations.parameters import Flag, Floats, Parameter, Result, Scope
+from seqwire._shared.operations.table import Made, operation
+from seqwire._shared.settings.layers import EmbeddingSettings, LinearSettings
+
+LAYER = "a linear, embedding or dropout layer"
+RUN = f"a pass of {LAYER}"
+
+
+class Pass(NamedTuple):
+    """An embedding has no gradient for its input."""
+
+    dx: Described | None
+    y: Described
+
+
+def _forward(layer: Any, x: Typed) -> list[Any]:
+    y = given = Described(x.shape, x.dtype)
+    match layer.settings:
+        case LinearSettings(in_features, out_features, dtype=dtype):
+            checks.has_dtype("x", x, dtype)
+            if x.shape[-1:] != (in_features,):
+                raise checks.invalid("x.shape", x.shape, f"in_features = {in_features} last")
+            y = Described((*x.shape[:-1], out_features), dtype)
+        case EmbeddingSettings(embedding_dim=width, dtype=dtype):
+            checks.has_dtype("x", x, *INTEGERS)
+            y = Described(checks.valid_shape("y.shape", (*x.shape, width)), dtype)
+        case _:
+            checks.has_dtype("x", x, *FLOATS)
+    return [y, Made(RUN, Pass(given if x.dtype in FLOATS else None, y))]
+
+
+@operation(results={"y": Result(), "run": Result(noun=RUN)}, rule=_forward)
+def layer_forward(
+    scope: Scope,
+    layer: Annotated[Any, Parameter("object", noun=LAYER)],
+    x: Annotated[Any, Parameter("operand", None, DTYPES)],
+    training: Flag = False,
+) -> Any:
+    """Run a layer. `training` applies dropout, and keeps what the backward pass needs."""
+    return layer.forward(scope, x, training)
+
+
+def _backward(run: Any, dy: Typed) -> list[Described | None]:
+    checks.matches("dy", dy, *run.settings.y)
+    return [run.settings.dx]
+
+
+@operation(results={"dx": Result()}, rule=_backward)
+def layer_backward(
+    scope: Scope,
+    run: Annotated[Any, Parameter("object", noun=RUN)],
+    dy: Floats,
+    retain: Flag = False,
+) -> Any:
+    """Add to the layer's gradients, and give the one for x. An embedding gives none."""
+    return run.backward(scope, dy, retain)

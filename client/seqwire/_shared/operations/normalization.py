@@ -1,0 +1,100 @@
+"""Normalisation, and its backward pass."""
+
+import math
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from seqwire._shared import checks
+from seqwire._shared.checks import Typed
+from seqwire._shared.operations.arithmetic import sum as line_sum
+from seqwire._shared.operations.formulas import check_lines
+from seqwire._shared.operations.parameters import Array, Real, Result, floats
+from seqwire._shared.operations.primitives import Primitives
+from seqwire._shared.operations.table import operation
+
+Rows: TypeAlias = Annotated[Array, floats("*N")]
+Row: TypeAlias = Annotated[Array, floats("N")]
+
+_MAX_BLOCKS = 1024  # Of the backward kernel. A fixed number gives the same sums on every GPU.
+
+
+def _check(x: Typed, eps: float) -> None:
+    checks.number("eps", eps)
+    check_lines(x.shape, [-1])
+
+
+def _centred_and_scale(x: Array, eps: Array) -> tuple[Array, Array]:
+    centred = x - x.mean(-1, keepdims=True)
+    return centred, 1 / np.sqrt((centred * centred).mean(-1, keepdims=True) + eps)
+
+
+def _normalised(x: Array, weight: Array, bias: Array, eps: Array) -> Array:
+    centred, scale = _centred_and_scale(x, eps)
+    return centred * scale * weight + bias
+
+
+@operation(results={"result": Result("*N")}, rule=_check)
+def layer_norm(
+    device: Primitives,
+    result: Array,
+    x: Rows,
+    weight: Row = None,
+    bias: Row = None,
+    eps: Real = 1e-5,
+) -> None:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis."""
+    if x.size:
+        affine = 1.0 if weight is None else weight, 0.0 if bias is None else bias
+        device.lines(_normalised, result, x, *affine, eps)
+
+
+def _backward_scratch(x: Typed) -> int:
+    """Dense copies of the operands, and each block's share of two sums."""
+    shares = 2 * min(math.prod(x.shape[:-1]), _MAX_BLOCKS), x.shape[-1]
+    return 2 * checks.nbytes(x.shape, x.dtype) + checks.nbytes(shares, checks.sum_dtype(x.dtype))
+
+
+def _backward_on_cuda(
+    device: Primitives,
+    dx: Array,
+    dweight: Array,
+    dbias: Array,
+    dy: Array,
+    x: Array,
+    weight: Array,
+    eps: float,
+) -> None:
+    if not x.size:
+        dweight[...] = dbias[...] = 0
+        return
+    width, rows = x.shape[-1], x.size // x.shape[-1]
+    blocks = min(rows, _MAX_BLOCKS)
+    shares = device.xp.empty((2, blocks, width), "f8" if x.itemsize == 8 else "f4")
+    dense = [a if a is None else device.xp.ascontiguousarray(a) for a in (dy, x, weight)]
+    device.launch("layer_norm.cu", "backward", x, blocks, 256, rows, width, eps, *dense, dx, shares)
+    for total, parts in zip((dweight, dbias), shares, strict=True):
+        device.lines(line_sum, total[:, None], parts.T)
+
+
+@operation(
+    results={"dx": Result("*N"), "dweight": Result("N"), "dbias": Result("N")},
+    rule=_check,
+    scratch=_backward_scratch,
+    cuda=_backward_on_cuda,
+)
+def layer_norm_backward(
+    dx: Array, dweight: Array, dbias: Array, dy: Rows, x: Rows, weight: Row = None, eps: Real = 1e-5
+) -> None:
+    """The gradients for layer_norm's x, weight and bias, given the gradient for its result."""
+    if not x.size:
+        dweight[...] = dbias[...] = 0
+        return
+    dy, leading = dy.astype(np.float64), tuple(range(x.ndim - 1))
+    centred, scale = _centred_and_scale(x.astype(np.float64), eps)
+    normal = centred * scale
+    dweight[...], dbias[...] = (dy * normal).sum(leading), dy.sum(leading)
+    if weight is not None:
+        dy *= weight.astype(np.float64)
+    along = (dy * normal).mean(-1, keepdims=True)
+    dx[...] = scale * (dy - dy.mean(-1, keepdims=True) - normal * along)

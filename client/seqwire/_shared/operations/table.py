@@ -1,0 +1,157 @@
+"""An entry of the table, and the check of a call against it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from seqwire._shared.checks import Described, Sizes, invalid, sized
+from seqwire._shared.operations.parameters import REQUIRED, Parameter, Result, spelled
+
+Arguments: TypeAlias = dict[str, Any]
+Hook: TypeAlias = Callable[[Arguments], Any]
+TABLE: dict[str, "Operation"] = {}
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Made(NamedTuple):
+    """What rules know of an object that a call makes."""
+
+    noun: str
+    settings: Any
+
+
+@dataclass(eq=False, slots=True)
+class Operation:
+    """Each hook is written as a function of whichever arguments it names.
+
+    Attributes:
+        label: its name in errors and profiles.
+        definition: computes, in NumPy and the `Primitives`. It gets arrays, and may also name
+            `device`, `scope` and its results. It fills the results if it names them, and
+            otherwise returns them in order.
+        cuda: takes the definition's place on a GPU.
+        writes: the parameter that it changes, if any. Other operands are read as they were before.
+        rule: checks what the parameters cannot say, from shapes, types, attributes, objects'
+            `settings` and `sizes`. It may return a `Described`, a `Made` or None for each result.
+        scratch: the bytes that it needs beyond its results, from the same.
+        flops: for a product, its arithmetic. A product's factors may not overlap what it writes.
+        replayable: whether its launches are the same whatever its operands hold, so that a CUDA
+            graph can hold them. Objects and resident indexes rule that out in any case.
+        after: notes what the server should know of the tensors, once the call has run.
+        primitives_only: whether the definition touches its arrays through `Primitives` alone.
+    """
+
+    name: str
+    label: str
+    doc: str
+    parameters: dict[str, Parameter]
+    results: dict[str, Result]
+    definition: Hook
+    fills_results: bool
+    cuda: Hook | None = None
+    writes: str | None = None
+    rule: Hook | None = None
+    scratch: Hook | None = None
+    flops: Hook | None = None
+    replayable: Hook | bool = True
+    after: Hook | None = None
+    primitives_only: bool = False
+
+    def complete(self, arguments: Arguments) -> None:
+        """Add the defaults of what was left out."""
+        if len(arguments) < len(self.parameters):
+            for name, parameter in self.parameters.items():
+                if arguments.setdefault(name, parameter.default) is REQUIRED:
+                    raise invalid(name, "missing", str(parameter))
+
+    def check(self, arguments: Arguments) -> tuple[Sizes, list[Described | Made | None]]:
+        """Return what each letter stands for, and what each result will be."""
+        sizes: Sizes = {}
+        dtype = ""
+        for name, parameter in self.parameters.items():
+            if parameter.dtypes and parameter.kind != "text" and arguments[name] is not None:
+                dtype = parameter.check(name, arguments[name], dtype, sizes)
+        if self.rule and (made := self.rule(arguments | {"sizes": sizes})) is not None:
+            return sizes, made
+        return sizes, [
+            Described(sized(each.axes or "", sizes), each.dtype or dtype)
+            if not each.only_if or arguments[each.only_if]
+            else None
+            for each in self.results.values()
+        ]
+
+    def signature(self) -> str:
+        """For people."""
+        takes = (
+            f"{name}: {each}" + ("" if each.default is REQUIRED else f" = {each.default!r}")
+            for name, each in self.parameters.items()
+        )
+        gives = ", ".join(
+            f"{name}: {each.noun or (each.dtype or '') + spelled(each.axes)}"
+            for name, each in self.results.items()
+        )
+        return f"({', '.join(takes)})" + f" -> {gives}" * bool(gives)
+
+    @property
+    def takes_objects(self) -> bool:
+        return any(each.kind == "object" for each in self.parameters.values())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a function of `Session.ops`, as opposed to some class's method."""
+        return "." not in self.name and not self.takes_objects
+
+
+def operation(**traits: Any) -> Callable[[_F], _F]:
+    """Enter a definition. The keywords are fields of `Operation`."""
+
+    def decorate(function: _F) -> _F:
+        enter(function, **traits)
+        return function
+
+    return decorate
+
+
+def enter(function: Callable[..., Any], **traits: Any) -> None:
+    """`function` gives the name, the documentation, the parameters and the definition, unless
+    `traits` do. There is one result, called `result`, unless it `writes`."""
+    name = traits.setdefault("name", function.__name__)
+    results = traits.setdefault("results", {} if traits.get("writes") else {"result": Result()})
+    parameters = traits.setdefault("parameters", parameters_of(function))
+    named = any(each in results and each not in parameters for each in names_of(function))
+    traits.setdefault("fills_results", "definition" in traits or named)
+    traits.setdefault("definition", function)
+    for hook in ("definition", "cuda", "rule", "scratch", "flops", "replayable", "after"):
+        if callable(traits.get(hook)):
+            traits[hook] = by_name(traits[hook])
+    if name in TABLE:
+        raise ValueError(f"two operations are named {name}")
+    TABLE[name] = Operation(**{"label": name, "doc": function.__doc__ or ""} | traits)
+
+
+def names_of(function: Callable[..., Any]) -> tuple[str, ...]:
+    return function.__code__.co_varnames[: function.__code__.co_argcount]
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
+    """Those of its arguments that are annotated with a `Parameter`."""
+    defaults = dict(
+        zip(names_of(function)[::-1], (function.__defaults__ or ())[::-1], strict=False)
+    )
+    annotations: Mapping[str, Any] = function.__annotations__
+    found = {
+        n: hint.__metadata__[0] for n, hint in annotations.items() if hasattr(hint, "__metadata__")
+    }
+    return {n: p._replace(default=defaults[n]) if n in defaults else p for n, p in found.items()}
+
+
+def by_name(function: Callable[..., Any]) -> Hook:
+    """Call it with the entries of a dict that it names, or with the whole as `arguments`."""
+    if (names := names_of(function)) == ("arguments",):
+        return function
+    pick = itemgetter(*names)
+    if len(names) == 1:
+        return lambda arguments: function(pick(arguments))
+    return lambda arguments: function(*pick(arguments))

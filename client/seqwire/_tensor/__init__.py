@@ -1,0 +1,1 @@
+"""Tensors, and calls of operations on them. `calls.call` sends every operation."""

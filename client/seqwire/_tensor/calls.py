@@ -1,0 +1,80 @@
+"""Checking a call against the table of operations, and sending it."""
+
+from typing import Any
+
+from seqwire._link import Link
+from seqwire._shared.checks import Described
+from seqwire._shared.operations import TABLE, Operation
+from seqwire._shared.operations.table import Made
+from seqwire._shared.typed_commands import CALL_REVISION, from_call
+from seqwire._tensor.arguments import encode, prepare
+from seqwire._tensor.references import Held, Resident, StructuredMatrix, new_tensor
+from seqwire.errors import SeqwireError
+from seqwire.v1.compute_pb2 import Command
+
+_MAX_REMEMBERED = 4096  # Calls of a session, which are not checked and encoded again.
+_SCALARS = frozenset([float, int, bool, str])
+
+
+def call(link: Link, name: str, /, *given: object, **options: object) -> list[Any]:
+    """Queue a call. Return its results: tensors, `Held` objects, and None for any not made."""
+    try:
+        remembered, key = (
+            link.encoded_calls,
+            _key(link, [name, *options], (*given, *options.values())),
+        )
+        if (checked := remembered.get(key)) is None:
+            *checked, _uploads = _encode(link, TABLE[name], given, options)
+            if key is not None:
+                if len(remembered) >= _MAX_REMEMBERED:
+                    remembered.clear()
+                remembered[key] = checked
+        command, made = checked
+        if results := made and [_new(link, each) for each in made]:
+            handles = [0 if each is None else each._id for each in results]
+            command += Command(call={"results": handles}).SerializeToString()  # The two merge.
+        if link.revision < CALL_REVISION:
+            command = from_call(Command.FromString(command).call).SerializeToString()
+        link.send_encoded(command)
+        return results or []
+    except SeqwireError as error:
+        error.operation = error.operation or TABLE[name].label
+        raise
+
+
+def _new(link: Link, made: Described | Made | None) -> Any:
+    if isinstance(made, Made):
+        return Held(link.new_handle(), made.settings)
+    return made and new_tensor(link, *made)
+
+
+def _key(link: Link, key: list[object], values: tuple[Any, ...]) -> object:
+    """All that decides a call's encoding, or None if it has objects or values from the host.
+    A session never uses a handle's number twice."""
+    for value in values:
+        if (kind := type(value)) in _SCALARS:
+            key += kind, value or repr(value)  # 0.0 would equal -0.0.
+        elif isinstance(value, Resident) and (handle := value._handle) and handle.link is link:
+            key += handle.id, value._layout
+        elif kind is StructuredMatrix and value._handle.link is link:
+            key += value._handle.id, value._transposed
+        else:
+            return None
+    return tuple(key)
+
+
+def _encode(
+    link: Link, operation: Operation, given: tuple[object, ...], options: dict[str, object]
+) -> tuple[bytes, list[Described | Made | None], object]:
+    """The command but for its results, what those will be, and what to keep until it is sent."""
+    arguments = prepare(
+        link, operation, dict(zip(operation.parameters, given, strict=False)) | options
+    )
+    _, made = operation.check(arguments)
+    command = Command()
+    command.call.operation = operation.name
+    add = command.call.arguments.add
+    for name, parameter in operation.parameters.items():
+        if (value := arguments[name]) is not parameter.default:
+            encode(parameter, value, add(name=name))
+    return command.SerializeToString(), made, arguments

@@ -1,0 +1,142 @@
+"""Arrays in the client's memory, on their way to and from the wire."""
+
+import copy
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.checks import (
+    FLOATS,
+    INTEGERS,
+    ITEM_BYTES,
+    NUMBERS,
+    Shape,
+    invalid,
+    valid_shape,
+)
+from seqwire._shared.heap import trim_heaps
+from seqwire._shared.wire import DTYPES
+from seqwire._tensor.foreign import as_array, bfloat16_bits
+from seqwire.errors import SeqwireError
+from seqwire.v1.compute_pb2 import Reply
+from seqwire.v1.tensor_pb2 import Literal, Operand
+
+_HELPED_BYTES = 16 << 20
+_HUGE_BYTES = 512 << 20
+
+# NumPy has no bfloat16, which is the upper half of a float32.
+_WIRE = {name: np.dtype(name.replace("bfloat", "uint")).newbyteorder("<") for name in ITEM_BYTES}
+
+
+class HostArray:
+    """An array-like as the wire has it: of one of seqwire's types, little-endian and dense.
+
+    Args:
+        dtype: the type to convert to. None keeps the array's own, or takes the nearest;
+            "float" does so among the floating types.
+    """
+
+    def __init__(self, name: str, value: object, dtype: str | None) -> None:
+        bits = bfloat16_bits(value) if dtype in (None, "float", "bfloat16") else None
+        array = numeric(name, value if bits is None else bits)
+        self.shape: Shape = valid_shape(f"{name}.shape", array.shape)
+        if bits is not None:
+            dtype = "bfloat16"
+        elif dtype is None or dtype == "float":
+            own = _nearest_dtype(array.dtype)
+            dtype = own if dtype is None or own in FLOATS else "float32"
+        self.dtype: str = dtype
+        wire = _convert(name, array, dtype) if bits is None else np.asarray(array, "<u2", order="C")
+        self.bytes = wire.reshape(-1).view(np.uint8)
+
+    def piece(self, start: int, stop: int) -> "HostArray":
+        """Some of its elements, flat."""
+        piece, item = copy.copy(self), ITEM_BYTES[self.dtype]
+        piece.bytes = self.bytes[start * item : stop * item]
+        piece.shape = (len(piece.bytes) // item,)
+        return piece
+
+    def _operand(self) -> Operand:
+        dtype = DTYPES.number(self.dtype)
+        return Operand(literal=Literal(dtype=dtype, shape=self.shape, data=self.bytes.tobytes()))
+
+
+class Download:
+    """Collects the chunks of a read into a new, writable array."""
+
+    def __init__(self, shape: Shape, dtype: str) -> None:
+        self._dtype = dtype
+        self._array = np.empty(shape, _WIRE[dtype])
+        self._bytes = self._array.reshape(-1).view(np.uint8)
+        if len(self._bytes) >= _HUGE_BYTES:
+            trim_heaps()  # What uploads left there would add to this read's peak.
+        # A new array's pages are slow to fill. A helper does it while the next chunk comes in.
+        self._helper = ThreadPoolExecutor(1) if len(self._bytes) > _HELPED_BYTES else None
+        self._copying: Future[None] | None = None
+
+    def __call__(self, reply: Reply, tail: memoryview | None = None) -> NDArray[Any] | None:
+        chunk = reply.read_chunk
+        data = np.frombuffer(tail or chunk.data, np.uint8)
+        place = self._bytes[chunk.offset_bytes : chunk.offset_bytes + len(data)]
+        if self._copying is not None:
+            self._copying.result()
+        if self._helper is not None and not chunk.last:
+            self._copying = self._helper.submit(np.copyto, place, data)
+            return None
+        place[:] = data
+        return self._finish() if chunk.last else None
+
+    def _finish(self) -> NDArray[Any]:
+        self._helper = None  # Which ends its thread.
+        if self._dtype != "bfloat16":
+            return self._array.astype(self._dtype, copy=False)
+        bits = self._array.astype(np.uint32)
+        bits <<= np.uint32(16)
+        return bits.view(np.float32)
+
+
+def numeric(name: str, value: Any) -> NDArray[Any]:
+    """Read an array-like of real numbers."""
+    try:
+        array = as_array(name, list(value) if isinstance(value, Iterator) else value)
+    except SeqwireError:  # It is on a device, or a tensor within it met an earlier failure.
+        raise
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise invalid(name, f"no array ({error})", "a rectangular array of numbers") from error
+    if array.dtype == object and not array.ndim and hasattr(value, "shape"):
+        expected = "a dense array. Session.tensor makes one of what Session.sparse and its kin give"
+        raise invalid(name, f"a {type(value).__name__}", expected)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise invalid(f"{name}.dtype", array.dtype, "real numbers")
+    return array
+
+
+def _nearest_dtype(dtype: np.dtype[Any]) -> str:
+    if dtype.name in NUMBERS:
+        return dtype.name
+    if dtype.kind == "f":
+        return "float64"
+    return "int32" if dtype.itemsize < 4 else "int64"
+
+
+def _convert(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    if array.dtype == _WIRE[dtype] and dtype != "bfloat16":
+        return np.asarray(array, order="C")
+    with np.errstate(all="ignore"):
+        if dtype == "bfloat16":
+            return _round_to_bfloat16(np.ascontiguousarray(array, np.float32))
+        converted = array.astype(_WIRE[dtype], order="C")
+    if dtype in INTEGERS and (changed := converted != array).any():
+        place = np.unravel_index(changed.argmax(), changed.shape)
+        where = "".join(f"[{index}]" for index in place)
+        raise invalid(name + where, array[place], f"a whole number that fits {dtype}")
+    return converted
+
+
+def _round_to_bfloat16(array: NDArray[np.float32]) -> NDArray[Any]:
+    bits = array.view(np.uint32)
+    nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return np.where(np.isnan(array), 0x7FC0, nearest_even).astype(_WIRE["bfloat16"])

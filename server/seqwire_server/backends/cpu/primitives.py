@@ -1,0 +1,129 @@
+"""The primitives in NumPy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from seqwire._shared.operations.parameters import Array
+from seqwire._shared.operations.primitives import (
+    Folded,
+    Formula,
+    Input,
+    Noise,
+    Picked,
+    Primitives,
+    Reduction,
+    Selection,
+)
+from seqwire_server.backends import randomness
+
+_PIECE = 1 << 14  # Elements. A formula's temporaries for so many stay in the cache.
+
+
+class CpuPrimitives(Primitives):
+    xp = np
+
+    def __init__(self) -> None:
+        self.from_host = self.to_host = np.asarray
+
+    def elementwise(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
+        arrays = [each for each in inputs if isinstance(each, np.ndarray)]
+        real = np.result_type(*(np.float32 if x.itemsize == 2 else x.dtype for x in arrays))
+        types = [bool if getattr(each, "dtype", None) == np.bool_ else real for each in inputs]
+        if out.size <= _PIECE:
+            out[...] = formula(*map(np.asarray, inputs, types))
+            return
+        flags: Any = ["external_loop", "buffered"]
+        modes: Any = [["writeonly"], *[["readonly"]] * len(inputs)]
+        pieces: Any = np.nditer(
+            [out, *inputs], flags, modes, [out.dtype, *types], casting="unsafe", buffersize=_PIECE
+        )
+        with pieces:
+            for piece, *given in pieces:
+                piece[...] = formula(*given)
+
+    def map(
+        self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False
+    ) -> None:
+        if out.size:
+            values = formula(*(np.asarray(_spell_out(each, out), out.dtype) for each in inputs))
+            written = np.triu(np.ones(out.shape, bool), 1) if above_diagonal else True
+            np.copyto(out, values, "unsafe", written)
+
+    def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
+        return getattr(formula(*_doubles(inputs)), reduction)(keepdims=True)
+
+    def lines(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
+        integral = np.asarray(inputs[0]).dtype.kind in "bi"
+        out[...] = formula(*(np.asarray(each, "i8" if integral else "f8") for each in inputs))
+
+    def mix(
+        self,
+        formula: Formula,
+        target: Array,
+        source: Array,
+        selection: Selection,
+        *scalars: float,
+    ) -> None:
+        rows = slice(None) if selection.targets is None else selection.targets
+        factors = map(target.dtype.type, scalars)
+        target[rows] = formula(target[rows], _mixtures(source, selection), *factors)
+
+    def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
+        c[...] = alpha * (a @ b) + (beta * c if beta else 0)
+
+    def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float, fast: bool) -> None:
+        whole = c.copy()
+        self.multiply(whole, a, a.T, alpha, beta, fast)
+        np.copyto(c, whole, where=np.tri(len(c), dtype=bool))
+
+    def cholesky(self, a: Array) -> Array:
+        return np.linalg.cholesky(a)
+
+    def invert_lower(self, lower: Array, out: Array) -> None:
+        out[...] = np.linalg.inv(lower.T).T  # On an upper triangle, pivoting moves no row.
+
+
+def _spell_out(value: Input, out: Array) -> "Array | float":
+    rows, cols = out.shape
+    match value:
+        case Picked(array, down, across):
+            array = array if down is None else array[down]
+            return array if across is None else array[:, across]
+        case Folded(array):
+            return array.reshape(-1, rows, array.shape[1] // cols, cols).sum((0, 2), np.float64)
+        case Noise(law, key):
+            bits = randomness.numbers(key, out.size).reshape(out.shape)
+            return (
+                randomness.normal(bits) if law == "normal" else randomness.uniform(bits, out.dtype)
+            )
+    return value
+
+
+def _doubles(inputs: "tuple[Array | float, ...]") -> list[Array]:
+    return [np.asarray(each, np.float64) for each in inputs]
+
+
+def _mixtures(source: Array, selection: Selection) -> Array:
+    starts, stops, sources = selection.starts, selection.stops, selection.sources
+    mixtures = np.zeros((selection.entries, source.shape[1]), source.dtype)
+    if starts is None or stops is None:
+        assert sources is not None
+        mixtures[sources >= 0] = source[sources[sources >= 0]]
+        return mixtures
+
+    def weighted(terms: Array) -> Array:
+        rows = source[terms if sources is None else sources[terms]]
+        return rows if selection.weights is None else selection.weights[terms, None] * rows
+
+    # Python loops over the terms of the many short lists, and over the few long lists.
+    lengths = stops - starts
+    short = math.isqrt(selection.terms)
+    entries = np.flatnonzero(lengths <= short)
+    for turn in range(lengths[entries].max(initial=0)):
+        entries = entries[lengths[entries] > turn]
+        mixtures[entries] += weighted(starts[entries] + turn)
+    for entry in np.flatnonzero(lengths > short):
+        mixtures[entry] = weighted(np.arange(starts[entry], stops[entry])).sum(0, np.float64)
+    return mixtures

@@ -1,1 +1,0 @@
-"""The matrix primitives on a GPU. Only `engine` and `blas` need one: the rest plans launches."""

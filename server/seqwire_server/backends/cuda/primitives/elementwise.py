@@ -1,0 +1,53 @@
+"""Launches of elementwise.cu."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from seqwire._shared.checks import Shape
+from seqwire._shared.operations.parameters import Array
+from seqwire._shared.operations.primitives import Formula
+from seqwire_server.backends.cuda.primitives.launch import (
+    C_TYPES,
+    Launch,
+    Variant,
+    computed_as,
+    log2_above,
+    merged_axes,
+    variant,
+)
+from seqwire_server.backends.cuda.sources import blocks
+
+_Form = tuple[Any, Shape, Shape] | None  # An array's type, shape and strides. None for a number.
+
+
+def plan_elementwise(formula: Formula, out: Array, inputs: Sequence["Array | float"]) -> Launch:
+    values = out, *inputs
+    forms = (None if isinstance(x, int | float) else (x.dtype, x.shape, x.strides) for x in values)
+    kernel, count, extent, strides = _plan(formula, *forms)
+    fields: list[Any] = [*extent]
+    for value, steps in zip(values, strides, strict=True):
+        fields += (value, *steps) if steps else (float(value),)
+    return Launch(kernel, count, 256, fields)
+
+
+@functools.lru_cache(1024)
+def _plan(formula: Formula, *forms: _Form) -> tuple[Variant, int, list[int], list[list[int]]]:
+    (out_type, shape, _), *arrays = every = [form for form in forms if form]
+    axes = merged_axes(shape, [(t.itemsize, own, strides) for t, own, strides in every])
+    rank = 1 << log2_above(len(axes))  # Few ranks mean few kernels.
+    sizes, *steps = zip(*[[1] + [0] * len(every)] * (rank - len(axes)), *axes, strict=True)
+    size, strip = math.prod(shape), 8 if rank <= 2 else 4
+    kernel = variant(
+        "elementwise.cu",
+        formula,
+        [f"Tensor<{C_TYPES[form[0]]}>" if form else "Scalar" for form in forms[1:]],
+        Real=computed_as(*(dtype for dtype, _, _ in arrays)),
+        Out=C_TYPES[out_type],
+        Index="unsigned" if size < 2**31 else "u64",
+        RANK=rank,
+        STRIP=strip,
+    )
+    strides = [list(steps.pop(0)) if form else [] for form in forms]
+    return kernel, blocks(size, 256 * strip), [size, *sizes], strides

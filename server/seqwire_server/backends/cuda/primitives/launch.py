@@ -1,0 +1,114 @@
+"""A planned launch of a formula's kernel, and its arguments."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from seqwire._shared.checks import Shape
+from seqwire._shared.operations.parameters import Array
+from seqwire._shared.operations.primitives import Formula
+from seqwire_server.backends.cuda.primitives.tracing import trace
+from seqwire_server.backends.cuda.sources import C_NAMES, source
+from seqwire_server.backends.interface import NUMPY_DTYPES
+
+C_TYPES = {NUMPY_DTYPES[name]: c_name for name, c_name in C_NAMES.items()}
+
+
+class Variant(NamedTuple):
+    """All that decides a kernel's code.
+
+    Attributes:
+        inputs: the C++ type of each of the formula's arguments, or None for one that the kernel
+            provides itself.
+    """
+
+    file: str
+    formula: Formula
+    inputs: tuple[str | None, ...]
+    macros: tuple[tuple[str, object], ...]
+
+    def source(self) -> str:
+        code = trace(self.formula, len(self.inputs))
+        given = [(f"x{index}", kind) for index, kind in enumerate(self.inputs) if kind]
+        load = "[[maybe_unused]] const auto {0} = arguments.{0}.load(place);"
+        return source(
+            self.file,
+            **dict(self.macros),
+            INPUTS=" ".join(f"{kind} {name};" for name, kind in given),
+            LOADS=" ".join(load.format(name) for name, _ in given),
+            REDUCTIONS=code.reductions,
+            FORMULA=code.formula,
+        )
+
+
+class Launch(NamedTuple):
+    """
+    Attributes:
+        fields: those of the kernel's struct: ints, floats, arrays, and None for a null pointer.
+    """
+
+    variant: Variant
+    blocks: int
+    threads: int
+    fields: list[Any]
+    shared_bytes: int = 0
+
+    def packed(self, address: Callable[[Array], int]) -> bytes:
+        codes, values = "", []
+        for field in self.fields:
+            kind = type(field)
+            codes += "d" if kind is float else "q"
+            values.append(field if kind in (int, float) else 0 if field is None else address(field))
+        return struct.pack(codes, *values)
+
+
+def variant(file: str, formula: Formula, inputs: list[Any], **macros: object) -> Variant:
+    return Variant(file, formula, tuple(inputs), tuple(macros.items()))
+
+
+def c_type(array: Array) -> str:
+    return C_TYPES[array.dtype]
+
+
+def computed_as(*dtypes: Any) -> str:
+    """The C++ type in which to compute with arrays of those types."""
+    names = {C_TYPES[dtype] for dtype in dtypes}
+    return "double" if "double" in names else "i64" if names <= {"bool", "int", "i64"} else "float"
+
+
+def merged_axes(shape: Shape, arrays: Sequence[tuple[int, Shape, Shape]]) -> list[list[int]]:
+    """As few axes as walk `shape` in the first array's order: each a size, and every array's step.
+
+    An array is its item's size, its own shape, which broadcasts, and its strides in bytes.
+    """
+    every = [
+        [0] * (len(shape) - len(own))
+        + [s // item * (n > 1) for n, s in zip(own, strides, strict=True)]
+        for item, own, strides in arrays
+    ]
+    merged: list[list[int]] = []
+    for size, *steps in sorted(zip(shape, *every, strict=True), key=lambda axis: -abs(axis[1])):
+        if merged and merged[-1][1:] == [size * step for step in steps]:
+            merged[-1] = [merged[-1][0] * size, *steps]
+        elif size > 1:
+            merged.append([size, *steps])
+    return merged
+
+
+def steps(array: Array) -> list[int]:
+    """Strides in elements. That of an axis of size 1 is 0, so that it broadcasts."""
+    item = array.itemsize
+    return [
+        stride // item if size > 1 else 0
+        for size, stride in zip(array.shape, array.strides, strict=True)
+    ]
+
+
+def is_finer(stride: int, other: int) -> bool:
+    """Whether an axis moves through memory in smaller steps than another, which may not move."""
+    return stride != 0 and (other == 0 or abs(stride) < abs(other))
+
+
+def log2_above(count: int) -> int:
+    """The exponent of the least power of two that is at least `count`."""
+    return max(count - 1, 0).bit_length()

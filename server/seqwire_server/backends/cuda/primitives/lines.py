@@ -1,0 +1,106 @@
+"""Launches of lines.cu."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from seqwire._shared.operations.matrix.members import identity
+from seqwire._shared.operations.parameters import Array
+from seqwire._shared.operations.primitives import Formula, Primitives
+from seqwire_server.backends.cuda.primitives.launch import (
+    Launch,
+    c_type,
+    computed_as,
+    is_finer,
+    log2_above,
+    merged_axes,
+    steps,
+    variant,
+)
+from seqwire_server.backends.cuda.sources import blocks
+
+_MAX_HELD_BYTES = 128  # Of all inputs, in a thread's registers.
+
+
+def as_three_axes(device: Primitives, values: Sequence[Any]) -> list[Any]:
+    """The output and the inputs, with their leading axes merged into two. Where the strides do
+    not allow that, the inputs are copied into the output's order."""
+    out, first = values[:2]
+    arrays = [each for each in values if not isinstance(each, int | float)]
+    axes = merged_axes(
+        first.shape[:-1], [(x.itemsize, x.shape[:-1], x.strides[:-1]) for x in arrays]
+    )
+    if len(axes) > 2:
+        copies = {id(x): device.xp.empty_like(out, x.dtype, shape=first.shape) for x in arrays[1:]}
+        for each in arrays[1:]:
+            device.elementwise(identity, copies[id(each)], each)
+        return as_three_axes(device, [out, *(copies.get(id(each), each) for each in values[1:])])
+    sizes, *steps = zip(*[[1] + [0] * len(arrays)] * (2 - len(axes)), *axes, strict=True)
+    views = {
+        id(x): device.restride(
+            x, (*sizes, x.shape[-1]), (*(s * x.itemsize for s in own), x.strides[-1])
+        )
+        for x, own in zip(arrays, steps, strict=True)
+    }
+    return [views.get(id(each), each) for each in values]
+
+
+def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) -> Launch:
+    """Arrays have at most three axes."""
+    first: Array = inputs[0]
+    outer, inner, length = [1, 1, *first.shape][-3:]
+    outer_step, inner_step, step = [0, 0, *steps(first)][-3:]
+    order = -1 if is_finer(outer_step, inner_step) else 1
+    across = is_finer((outer_step, inner_step)[::order][1], step) and length > 1
+
+    def described(value: "Array | float") -> tuple[Any, ...]:
+        if isinstance(value, int | float):
+            return "Scalar", float(value)
+        down, along, step = [0, 0, *steps(value)][-3:]
+        return f"Lined<{c_type(value)}, {int(step == 1)}>", value, *(down, along)[::order], step
+
+    (out_kind, *out_fields), *given = map(described, [out, *inputs])
+    real = computed_as(first.dtype)
+    streams = sum(not isinstance(each, int | float) and each.shape[-1] > 1 for each in inputs)
+    team, batch = _team(
+        length, across, _MAX_HELD_BYTES // (max(streams, 1) * (4 if real == "float" else 8))
+    )
+    threads = max(256, 32 * team if across else team)
+    macros = {
+        "Real": real,
+        "OUT": out_kind,
+        "BLOCK": threads,
+        "TEAM": team,
+        "BATCH": batch,
+        "HELD": int(team * batch >= length),
+        "ACROSS": int(across),
+        "REDUCED": int(out.shape[-1] == 1),
+    }
+    outer, inner = (outer, inner)[::order]
+    # Finding its place would take a team longer than one short line does.
+    rounds = 8 if team * batch <= 64 and outer >= 64 else 1
+    return Launch(
+        variant("lines.cu", formula, [each[0] for each in given], **macros),
+        blocks(blocks(outer, rounds) * inner, threads // team),
+        threads,
+        [
+            outer,
+            inner,
+            length,
+            rounds,
+            *out_fields,
+            *(field for each in given for field in each[1:]),
+        ],
+    )
+
+
+def _team(length: int, across: bool, most_held: int) -> tuple[int, int]:
+    """The threads for a line, and the elements in a batch of each."""
+    size = 1 << log2_above(length)
+    if across:
+        return min(max(size // 8, 1), 32), min(size, 8)
+    if size <= 128:  # With more each, a warp's load would touch too many cache lines.
+        return max(size // 4, 1), min(size, 4)
+    if size <= 2048:
+        return size // 8, 8
+    batch = min(16, most_held)
+    return (size // batch, batch) if size // batch <= 1024 else (1024, 8)

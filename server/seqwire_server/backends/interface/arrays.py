@@ -1,0 +1,130 @@
+"""A device's arrays, transfers and graphs."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.checks import ITEM_BYTES, Shape, nbytes
+from seqwire._shared.layout import Layout
+from seqwire._shared.operations.parameters import Array
+from seqwire._shared.operations.primitives import Primitives
+
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ITEM_BYTES
+}
+
+
+def wide_dtype(array: Array) -> str:
+    """The type in which a floating array is summed."""
+    return "float64" if array.itemsize == 8 else "float32"
+
+
+class Pending(Protocol):
+    """Bytes on their way from the device. Any thread may take them, once they are done."""
+
+    def done(self) -> bool: ...
+    def result(self) -> bytes | memoryview: ...
+
+
+class Replay(NamedTuple):
+    """Captured work, with the memory that it needs and what keeps that."""
+
+    run: Callable[[], None]
+    size_bytes: int = 0
+    kept: object = None
+
+
+class Arrays(ABC):
+    """One device. Calls come from one thread and take effect in order, maybe after they return."""
+
+    name: str
+    device: str
+    memory_bytes: int
+    xp: Any  # numpy or cupy, for arithmetic that both spell alike.
+    primitives: Primitives
+    segment_bytes: int  # What it moves in a few milliseconds.
+
+    # Arrays
+
+    def empty(self, shape: Shape, dtype: str) -> Array:
+        """The memory may hold another session's data: write all of it before a client can read."""
+        return self.xp.empty(shape, NUMPY_DTYPES[dtype])
+
+    def zeros(self, shape: Shape, dtype: str) -> Array:
+        return self.xp.zeros(shape, NUMPY_DTYPES[dtype])
+
+    def convert(self, array: Array, dtype: str) -> Array:
+        """The array as `dtype`: itself, if it is."""
+        return array if array.dtype == NUMPY_DTYPES[dtype] else array.astype(NUMPY_DTYPES[dtype])
+
+    def dense(self, array: Array, dtype: str, *, copy: bool = False) -> Array:
+        """The array as `dtype` and in row-major order: itself, if it is and `copy` allows."""
+        if not copy and array.dtype == NUMPY_DTYPES[dtype] and array.flags.c_contiguous:
+            return array
+        return array.astype(NUMPY_DTYPES[dtype], order="C")
+
+    def reinterpret(self, buffer: Array, shape: Shape, dtype: str) -> Array:
+        """A dense array on the first of some bytes."""
+        return buffer[: nbytes(shape, dtype)].view(NUMPY_DTYPES[dtype]).reshape(shape)
+
+    @abstractmethod
+    def view(self, array: Array, layout: Layout) -> Array:
+        """A view of a dense array, whose bounds the layout stays within."""
+
+    @abstractmethod
+    def release_cache(self) -> None:
+        """Give memory that no array uses back to the system."""
+
+    @abstractmethod
+    def meter(self, pay: Callable[[int], object]) -> None:
+        """From now on, call `pay` with the size of each allocation that can be seen, before it is
+        made. That may raise; what it returns is kept for as long as the memory."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise SessionLostError if the device has failed for good. This does not wait for it."""
+
+    # Transfers
+
+    @abstractmethod
+    def from_host(self, values: NDArray[Any]) -> Array:
+        """Dense values on the device. Neither they nor the result may be written to afterwards."""
+
+    @abstractmethod
+    def write(self, array: Array, offset_bytes: int, data: bytes | memoryview) -> None:
+        """Fill in the next bytes of a new, dense array. None need be there before the last."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> NDArray[Any]:
+        """Wait for the values, and copy them."""
+
+    @abstractmethod
+    def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        """Start to copy some of a dense array's present bytes."""
+
+    @abstractmethod
+    def fence(self) -> Pending:
+        """No bytes, which arrive when all earlier work is done."""
+
+    # Replaying and timing
+
+    def capture(self, work: Callable[[], None]) -> Replay:
+        """Change no array yet, but return what does that work each time it runs.
+
+        `work` may be called just once, now. So it waits for no value, does the same every time,
+        and uses only `xp`'s elementwise functions, `primitives` and constants from the host.
+        """
+        return Replay(work)
+
+    def mark(self) -> Any:
+        """The moment at which the device has done all earlier work."""
+        return time.perf_counter()
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Wait for two marks."""
+        return float(end - start)

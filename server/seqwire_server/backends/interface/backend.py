@@ -1,0 +1,122 @@
+"""What a backend computes, beyond the primitives."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.checks import Shape
+from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.operations.parameters import Array
+from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.settings.rnn import RnnSettings
+from seqwire_server.backends.interface.arrays import Arrays
+from seqwire_server.backends.interface.packing import Packing
+from seqwire_server.backends.interface.rnn import Engine, Parameters
+
+
+@dataclass
+class Slot:
+    """A value to optimise. It and its gradient may be views; the moments are dense."""
+
+    value: Array
+    gradient: Array
+    moments: Sequence[Array]
+
+
+class Updater(Protocol):
+    def step(self, settings: AdamSettings | SgdSettings, written: Sequence[bool]) -> Array:
+        """Clip, update unless the gradients' norm is not finite, and zero. Return the norm.
+
+        A slot whose gradient was not `written` is left as it is, and counted as skipped.
+        """
+
+
+class Backend(Arrays):
+    """A device with the arithmetic of layers, CTC and optimisers."""
+
+    # Building blocks. Arrays are dense unless stated, and floating ones are float32 or float64,
+    # or whatever else the backend's own engines use.
+
+    @abstractmethod
+    def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
+        """rows @ matrix, or rows @ matrix.T. `fast` allows TF32."""
+
+    @abstractmethod
+    def add_outer_products(
+        self, target: Array, a: Array, b: Array, *, parts: int = 1, fast: bool = False
+    ) -> None:
+        """target += a.T @ b. With `parts`, the target and the columns of a and of b are each cut
+        into that many, and part meets part. Only the size of the target counts, not its shape."""
+
+    @abstractmethod
+    def add_column_sums(self, *pairs: tuple[Array, Array]) -> None:
+        """For one or two (target, rows) of equal sizes, add the sum of the rows to the target."""
+
+    @abstractmethod
+    def add_to_rows(self, target: Array, indexes: NDArray[np.int64], rows: Array) -> None:
+        """target[indexes[i]] += rows[i], in a fixed order. A negative index skips its row."""
+
+    @abstractmethod
+    def dropout(self, x: Array, p: float, key: int) -> Array:
+        """A copy of x under the mask that `randomness` defines for `key`, divided by 1 - p."""
+
+    @abstractmethod
+    def pack(self, packing: Packing, padded: Array) -> Array:
+        """The rows of a padded batch, of any type."""
+
+    @abstractmethod
+    def unpack(self, packing: Packing, rows: Array) -> Array:
+        """The padded batch of some rows, with zeros in the padding."""
+
+    # Families of operations
+
+    @abstractmethod
+    def check_engine(self, engine: str) -> None:
+        """Raise UnsupportedError unless the backend has that engine."""
+
+    @abstractmethod
+    def ctc_loss(
+        self,
+        settings: CtcSettings,
+        x: Array,
+        targets: Targets,
+        weights: NDArray[np.float64],
+        grad: Array | None,
+    ) -> Array:
+        """Return each sequence's loss times its weight, and fill `grad` with their derivative.
+
+        `x` and `grad` are [frames, batch, classes], with equal strides and dense classes.
+        """
+
+    @abstractmethod
+    def ctc_workspace_bytes(
+        self, settings: CtcSettings, shape: Shape, dtype: str, targets: Targets, grad: bool
+    ) -> int:
+        """A bound on what `ctc_loss` allocates for an x of that shape and type."""
+
+    @abstractmethod
+    def ctc_align(
+        self, settings: CtcSettings, x: Array, targets: Targets
+    ) -> tuple[Array, Array, Array]:
+        """The three results of `CtcAlign` in the protocol. `x` is as in `ctc_loss`."""
+
+    @abstractmethod
+    def ctc_search(
+        self, settings: CtcSettings, x: Array, lengths: NDArray[np.int64], beam: int, nbest: int
+    ) -> tuple[Array, Array, Array]:
+        """The three results of `CtcDecode`, by prefix beam search. `x` is as in `ctc_loss`."""
+
+    @abstractmethod
+    def rnn_engines(
+        self, settings: RnnSettings, parameters: Parameters
+    ) -> Callable[[Packing], Engine]:
+        """Return what picks the engine for a batch, from its shape alone."""
+
+    @abstractmethod
+    def updater(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> Updater:
+        """The int64 `steps` counts the updates made, and `skipped` those that each slot missed."""

@@ -1,0 +1,42 @@
+"""A ragged batch as rows without padding."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.settings.rnn import longest_first
+from seqwire_server.backends.interface.arrays import Arrays
+
+
+class Packing:
+    """Sequences are ranked, longest first. Frame t of rank r is row starts[t] + r.
+
+    So the sequences that are alive at any frame are consecutive rows, and the padding, which
+    may hold NaN, never enters a product.
+
+    Attributes:
+        axes: the first two of the padded batch.
+        order: for each rank, the sequence's place in the batch.
+        lengths: by rank.
+        starts: with the number of rows as a last entry.
+        table: on the device: order, lengths and starts, end to end.
+    """
+
+    def __init__(
+        self, backend: Arrays, lengths: NDArray[np.int64], frames: int, batch_first: bool
+    ) -> None:
+        self.frames, self.batch, self.batch_first = frames, len(lengths), batch_first
+        self.axes = (self.batch, frames) if batch_first else (frames, self.batch)
+        self.order = longest_first(lengths)
+        self.lengths = lengths[self.order]
+        alive = self.batch - np.bincount(lengths).cumsum()[:-1]
+        self.longest = len(alive)
+        self.starts = np.zeros(self.longest + 1, np.int64)
+        alive.cumsum(out=self.starts[1:])
+        self.rows = int(self.starts[-1])
+        self.table = backend.from_host(np.concatenate([self.order, self.lengths, self.starts]))
+
+    def places(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each row, its indexes in the padded batch."""
+        time = np.arange(self.longest).repeat(np.diff(self.starts))
+        sequence = self.order[np.arange(self.rows) - self.starts[time]]
+        return (sequence, time) if self.batch_first else (time, sequence)

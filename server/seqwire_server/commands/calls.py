@@ -1,0 +1,47 @@
+"""`Call`, and the typed commands that stand for one."""
+
+from functools import partial
+from typing import Any
+
+from seqwire._shared import typed_commands
+from seqwire._shared.operations import TABLE
+from seqwire._shared.wire import MEMBER_NAMES
+from seqwire.errors import SeqwireError
+from seqwire_server.commands.handler import HANDLERS
+from seqwire_server.objects.scope import Scope
+from seqwire_server.plans import repeats
+from seqwire_server.plans.arguments import operation_of
+from seqwire_server.plans.call import Call, blame
+
+
+def run(name: str, scope: Scope, command: Any) -> None:
+    encoded = b""
+    if name == "matrix_call" or (name == "call" and not command.results):
+        encoded = command.SerializeToString() + name.encode()
+        if repeats.repeat(scope, encoded):
+            return
+    message = typed_commands.to_call(name, command)
+    operation, handles = operation_of(message), message.results
+    try:
+        call = Call(scope, operation, message)
+        if encoded and not (call.made or handles):
+            repeats.run_and_remember(scope, call, message, encoded)
+            return
+        scope.handles.check_new(call.wanted(handles))
+        results = call.run()
+    except SeqwireError as error:
+        blame(error, operation)
+        raise
+    for handle, result in zip(handles, results, strict=True):
+        if handle and result:
+            scope.handles.bind(handle, result)
+
+
+def label(name: str, command: Any) -> str:
+    """What a profile calls a command."""
+    if name == "matrix_call":
+        return MEMBER_NAMES.name(command.member, "member")
+    return TABLE[command.operation].label if name == "call" and command.operation in TABLE else name
+
+
+HANDLERS.update({name: partial(run, name) for name in ("call", *typed_commands.NAMES)})

@@ -1,0 +1,1 @@
+"""What a session holds: tensors, layers, descriptors and optimisers, its handles and its quota."""

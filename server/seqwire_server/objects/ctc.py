@@ -1,0 +1,35 @@
+"""A CTC descriptor, which runs the operations of `operations/ctc.py` on checked arguments."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.checks import Described
+from seqwire._shared.operations.ctc import DESCRIPTOR, Targets
+from seqwire._shared.settings.ctc import CtcSettings
+from seqwire_server.backends import Array, ctc
+from seqwire_server.objects.scope import Scope
+from seqwire_server.objects.tensors import Resource
+
+
+class Descriptor(Resource):
+    noun = DESCRIPTOR
+
+    def __init__(self, settings: CtcSettings) -> None:
+        self.settings = settings
+
+    def loss(
+        self, scope: Scope, x: Array, targets: Targets, reduction: str, grad: bool
+    ) -> tuple[Array, Array]:
+        described = Described(x.shape, x.dtype.name)
+        workspace = ctc.workspace_bytes(scope.backend, self.settings, described, targets, grad)
+        scope.memory.require(grad * x.nbytes + workspace)
+        return ctc.loss(scope.backend, self.settings, x, targets, reduction, grad)
+
+    def align(self, scope: Scope, x: Array, targets: Targets) -> tuple[Array, ...]:
+        scope.memory.require(targets.cells() // 2)  # A few bits for each step of each path.
+        return ctc.align(scope.backend, self.settings, x, targets)
+
+    def decode(
+        self, scope: Scope, x: Array, lengths: NDArray[np.int64], beam: int, nbest: int
+    ) -> tuple[Array, ...]:
+        return ctc.decode(scope.backend, self.settings, x, lengths, beam, nbest)

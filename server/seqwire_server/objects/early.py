@@ -1,0 +1,36 @@
+"""Reading a loss without waiting for the work that was queued after it."""
+
+import weakref
+
+from seqwire_server.backends import Backend, Pending
+from seqwire_server.objects.tensors import Storage
+
+MAX_EARLY_BYTES = 4096
+
+
+class EarlyRead:
+    """A training loop reads its loss after the backward pass and the update, which leave the loss
+    as it is. So its copy to the host is queued ahead of them, and the client can send the next
+    batch while they compute. The read is still answered in its turn, after their checks.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._loss: weakref.ref[Storage] | None = None
+        self._started: tuple[int, Pending] | None = None  # A version, and its bytes.
+
+    def expect(self, loss: Storage) -> None:
+        self._loss = weakref.ref(loss) if loss.array.nbytes <= MAX_EARLY_BYTES else None
+        self._started = None
+
+    def start(self) -> None:
+        """Long work is about to be queued."""
+        if self._started is None and (loss := self._loss and self._loss()):
+            self._started = loss.version, self._backend.download(loss.array, 0, loss.array.nbytes)
+
+    def find(self, storage: Storage | None) -> Pending | None:
+        """All of that storage's present bytes, if they are on their way."""
+        if self._started and storage and self._loss and self._loss() is storage:
+            version, pending = self._started
+            return pending if version == storage.version else None
+        return None

@@ -1,0 +1,48 @@
+"""An optimiser, which runs the steps of `operations/optimizers.py`."""
+
+import itertools
+from collections import Counter
+
+from seqwire._shared.operations.optimizers import OPTIMIZER
+from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
+from seqwire_server.backends import Array, Updater
+from seqwire_server.objects.tensors import Resident, Resource, Storage
+
+
+class Optimizer(Resource):
+    noun = OPTIMIZER
+
+    def __init__(
+        self,
+        algorithm: str,
+        updater: Updater,
+        pairs: list[tuple[Resident, Resident]],
+        state: list[Storage],
+    ) -> None:
+        self.settings = algorithm  # All else comes with each step.
+        self._updater = updater
+        self._pairs = [(value.storage, gradient.storage) for value, gradient in pairs]
+        self._state = state
+        self._zeroed = [-1] * len(pairs)  # Each gradient's version after the last step.
+        covered: Counter[Storage] = Counter()
+        for _, gradient in pairs:
+            covered[gradient.storage] += gradient.array.size
+        # A step zeroes every element of these, so other optimisers may then skip them too.
+        self._whole = [storage for storage, size in covered.items() if size == storage.array.size]
+
+    def step(self, settings: AdamSettings | SgdSettings) -> Array:
+        """Update the values whose gradients were written, and return the norm."""
+        written = [
+            gradient.version not in (zeroed, gradient.reset_version)
+            for (_, gradient), zeroed in zip(self._pairs, self._zeroed, strict=True)
+        ]
+        norm = self._updater.step(settings, written)
+        for value, gradient in itertools.compress(self._pairs, written):
+            value.version += 1
+            gradient.version += 1
+        for storage in self._state:
+            storage.version += 1
+        self._zeroed = [gradient.version for _, gradient in self._pairs]
+        for storage in self._whole:
+            storage.note_reset()
+        return norm

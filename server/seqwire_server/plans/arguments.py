@@ -1,0 +1,108 @@
+"""Reading a call's arguments from the wire."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
+
+from seqwire._shared.checks import MAX_PARTS, integer, invalid, unsupported
+from seqwire._shared.operations import TABLE, Operation
+from seqwire._shared.operations.parameters import STRUCTURES, Elements, Parameter, References
+from seqwire._shared.operations.table import Arguments
+from seqwire.v1 import call_pb2 as pb
+from seqwire_server.objects.scope import Scope
+from seqwire_server.objects.structures import Structure
+from seqwire_server.objects.tensors import Literal, Resource
+
+_TENSOR_KINDS = frozenset(["tensor", "counts", "operand", "general", "indexes", "ranges"])
+_DATA = ("literal", "view", "pairs", "elements", "integers")  # Long, and without handles.
+
+
+def operation_of(call: pb.Call) -> Operation:
+    if (operation := TABLE.get(call.operation)) is None:
+        raise unsupported("operation", repr(call.operation), "one of those that GetInfo lists")
+    return operation
+
+
+def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
+    """Each parameter's value: a `Value`, an object or an attribute, or a list or pair of those."""
+    arguments: Arguments = {}
+    for message in call.arguments:
+        parameter = operation.parameters.get(name := message.name)
+        if parameter is None or name in arguments:
+            expected = f"each of {', '.join(operation.parameters)} at most once"
+            raise invalid(name[:100], "given", expected)
+        if (form := message.WhichOneof("value")) == "tensor" and parameter.kind in _TENSOR_KINDS:
+            # A member works on a resident matrix, even if it only reads it.
+            read = scope.resident if name == "self" else scope.operand
+            arguments[name] = (scope.target if name == operation.writes else read)(
+                name, message.tensor
+            )
+        elif form == parameter.kind and form in ("real", "flag"):
+            arguments[name] = getattr(message, form)
+        else:
+            arguments[name] = _other(scope, parameter, message, name == operation.writes)
+    operation.complete(arguments)
+    for name, value in arguments.items():
+        if type(value) is pb.Argument:  # Listed elements, whose weights take the matrix's type.
+            arguments[name] = _elements(scope, value, arguments["self"].dtype)
+    return arguments
+
+
+def named_handles(message: Any) -> Iterator[int]:
+    """The handles in an argument: every uint64 is one."""
+    for field, value in message.ListFields():
+        if field.type == FieldDescriptor.TYPE_UINT64:
+            yield value
+        elif field.type == FieldDescriptor.TYPE_MESSAGE and field.name not in _DATA:
+            for each in [value] if hasattr(value, "ListFields") else value:
+                yield from named_handles(each)
+
+
+def _other(scope: Scope, parameter: Parameter, message: pb.Argument, written: bool) -> Any:
+    name, operand = message.name, scope.target if written else scope.operand
+    match parameter.kind, form := message.WhichOneof("value"):
+        case "integer", "integer":
+            return message.integer
+        case "text", "text":
+            return parameter.attribute(name, message.text)
+        case "integers", "integers":
+            return tuple(message.integers.values)
+        case "object", "object":
+            return scope.handles.get(name, message.object, Resource, parameter.noun)
+        case "tensors", "tensors":
+            return _several(operand, name, message.tensors.operands)
+        case "indexes" | "ranges", "pairs":
+            return _pairs(scope, [(pair.first, pair.second) for pair in message.pairs.pairs])
+        case "elements", "elements":
+            return message
+        case "elements", "element_tensors":
+            tensors = message.element_tensors
+            return Elements(operand(name, tensors.cells), operand(name, tensors.weights))
+        case "references", "references":
+            matrices = _several(operand, f"{name}.matrices", message.references.matrices)
+            return References(matrices, scope.operand(name, message.references.places))
+        case kind, "structured" if kind in STRUCTURES or kind == "general":
+            wanted = "sparse" if kind == "general" else kind
+            structure = scope.handles.get(name, message.structured.handle, Structure)
+            if structure.kind != wanted:
+                raise invalid(name, f"a {structure.kind} matrix", STRUCTURES[wanted])
+            return structure.transposed() if message.structured.transposed else structure
+    raise invalid(name, f"given as {form}" if form else "missing", str(parameter))
+
+
+def _several(operand: Any, name: str, messages: Any) -> list[Any]:
+    integer(f"len({name})", len(messages), 0, MAX_PARTS)
+    return [operand(f"{name}[{index}]", each) for index, each in enumerate(messages)]
+
+
+def _pairs(scope: Scope, pairs: list[tuple[int, int]]) -> Literal:
+    return Literal(scope.backend, np.array(pairs, np.int32).reshape(-1, 2), "int32")
+
+
+def _elements(scope: Scope, message: pb.Argument, dtype: str) -> Elements:
+    elements, dtype = message.elements.elements, "float64" if dtype == "float64" else "float32"
+    weights = np.array([element.weight for element in elements], dtype)
+    cells = _pairs(scope, [(element.row, element.column) for element in elements])
+    return Elements(cells, Literal(scope.backend, weights, dtype))

@@ -1,0 +1,191 @@
+"""A plan: a list of calls that is checked once, has its memory placed, and runs many times.
+
+It is cut into segments of a few milliseconds, between which other sessions get their turns.
+Replayable calls run one by one at first, which compiles their kernels. The second run captures each
+segment of them, on a GPU as one graph, and later runs replay it. Any other call is a segment of its
+own. One that takes an object is checked again in each run, since objects change.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from seqwire._shared import checks
+from seqwire._shared.operations import Operation
+from seqwire._shared.operations.table import Made
+from seqwire.errors import SeqwireError
+from seqwire.v1 import call_pb2 as pb
+from seqwire_server.backends import Replay
+from seqwire_server.objects.handles import Handles
+from seqwire_server.objects.scope import Scope
+from seqwire_server.objects.tensors import Resource, Storage
+from seqwire_server.plans.arguments import named_handles, operation_of
+from seqwire_server.plans.call import Call, blame
+from seqwire_server.plans.placement import share_buffers
+
+MAX_SEGMENT_CALLS = 1000
+FLOPS_PER_BYTE = 16  # About what a device computes while it moves a byte.
+
+
+@dataclass
+class _Step:
+    operation: Operation
+    message: pb.Call
+    call: Call | None  # None if it takes an object.
+    places: list[Storage | None] = field(default_factory=list)
+    last_uses: list[int] = field(default_factory=list)  # Results that are dropped after it.
+
+
+@dataclass
+class _Segment:
+    replayable: bool
+    steps: list[_Step] = field(default_factory=list)
+    cost_bytes: int = 0
+    written: set[Storage] = field(default_factory=set)
+    has_run: bool = False
+    replay: Replay | None = None
+
+
+class _Expected(Resource):
+    """Stands for an object that a call will make, while later calls are checked."""
+
+    def __init__(self, made: Made) -> None:
+        self.noun, self.settings = made
+
+
+class Plan:
+    def __init__(self, session: Scope, pinned: Mapping[int, Resource]) -> None:
+        """`pinned` has what the calls name, apart from their own results."""
+        self._handles = Handles(pinned)
+        self._scope = Scope(session.backend, self._handles, session.memory)
+        self._segments: list[_Segment] = []
+        self._charges: list[object] = []
+
+    def build(self, messages: Sequence[pb.Call], kept: Collection[int]) -> Iterator[None]:
+        """Check the calls and place their results, of which those in `kept` outlive each run."""
+        steps: list[_Step] = []
+        users: dict[int, list[int]] = {}  # For each result, the steps that make and read it.
+        for number, message in enumerate(messages):
+            for handle in (h for each in message.arguments for h in named_handles(each)):
+                users.get(handle, []).append(number)
+            step, results = self._check(message)
+            users |= {handle: [number] for handle in results}
+            steps.append(step)
+            yield None
+        self._place(steps, users, kept)
+        for step in steps:
+            self._append(step)
+
+    def run(self, session: Scope, changes: Mapping[int, pb.Call]) -> Iterator[None]:
+        """`changes` has new steps for some optimisers, by their handles."""
+        self._scope.random, self._scope.early = session.random, session.early
+        for segment in self._segments:
+            if segment.replayable and segment.has_run:
+                self._replay(segment)
+            else:
+                _execute(self._scope, segment.steps, changes)
+                segment.has_run = True
+            yield None
+
+    def result(self, handle: int) -> Resource | None:
+        return self._handles.find(handle)
+
+    def _check(self, message: pb.Call) -> tuple[_Step, list[int]]:
+        operation = operation_of(message)
+        try:
+            call = Call(self._scope, operation, message)
+            self._handles.check_new(wanted := call.wanted(message.results))
+        except SeqwireError as error:
+            blame(error, operation)
+            raise
+        for handle, made in zip(message.results, call.made, strict=True):
+            if handle and made:
+                stand_in = _Expected(made) if isinstance(made, Made) else Storage(*made)
+                self._handles.bind(handle, stand_in)
+        step = _Step(operation, message, None if operation.takes_objects else call)
+        return step, [handle for _, handle in wanted]
+
+    def _place(
+        self, steps: list[_Step], users: dict[int, list[int]], kept: Collection[int]
+    ) -> None:
+        backend, memory = self._scope.backend, self._scope.memory
+        own: list[Storage] = []
+        sharing: dict[Storage, tuple[int, int, int]] = {}
+        for handle, numbers in users.items():
+            result, fixed = self._handles.find(handle), [bool(steps[n].call) for n in numbers]
+            if not isinstance(result, Storage) or not (any(fixed) or handle in kept):
+                self._handles.free([handle])  # Each run makes it anew.
+                if handle not in kept:
+                    steps[numbers[-1]].last_uses.append(handle)
+            elif handle in kept or not all(fixed):  # A forward pass may hold on to its input.
+                own.append(result)
+            else:
+                sharing[result] = result.nbytes, numbers[0], numbers[-1]
+        chosen, sizes = share_buffers(sharing.values())
+        memory.require(sum(sizes) + sum(each.nbytes for each in own))
+        for each in own:
+            each.place(backend.empty(each.shape, each.dtype), memory.charge(each.nbytes))
+        buffers = [backend.xp.empty(size, "uint8") for size in sizes]
+        self._charges.append(memory.charge(sum(sizes)))
+        for each, buffer in zip(sharing, chosen, strict=True):
+            each.place(backend.reinterpret(buffers[buffer], each.shape, each.dtype), None)
+        for step in steps:
+            step.places = [self._handles.find(each) for each in step.message.results]  # type: ignore[misc]
+
+    def _append(self, step: _Step) -> None:
+        call, last = step.call, self._segments[-1] if self._segments else None
+        replayable = call is not None and call.is_replayable()
+        if not (
+            replayable
+            and last
+            and last.replayable
+            and len(last.steps) < MAX_SEGMENT_CALLS
+            and last.cost_bytes < self._scope.backend.segment_bytes
+        ):
+            self._segments.append(last := _Segment(replayable))
+        last.steps.append(step)
+        if call is not None:
+            last.written |= {*filter(None, step.places), *(each.storage for each in call.written)}
+            last.cost_bytes += _cost_bytes(call)
+
+    def _replay(self, segment: _Segment) -> None:
+        if segment.replay is None:
+            segment.replay = self._scope.backend.capture(
+                partial(_execute, self._scope, segment.steps, {})
+            )
+            self._charges.append(self._scope.memory.charge(segment.replay.size_bytes))
+        segment.replay.run()
+        for storage in segment.written:
+            storage.version += 1
+
+
+def _execute(scope: Scope, steps: list[_Step], changes: Mapping[int, pb.Call]) -> None:
+    for step in steps:
+        try:
+            if step.call is not None:
+                step.call.run(step.places)
+                continue
+            message = step.message
+            if changes and step.operation.label == "optimizer_step":
+                message = next(
+                    (changes[a.object] for a in message.arguments if a.object in changes), message
+                )
+            results = Call(scope, operation_of(message), message).run(step.places)
+        except SeqwireError as error:
+            blame(error, step.operation)
+            raise
+        for handle, result in zip(step.message.results, results, strict=True):
+            if handle and result:
+                scope.handles.bind(handle, result)
+        scope.handles.free(step.last_uses)
+
+
+def _cost_bytes(call: Call) -> int:
+    """The bytes that it moves, or as many as take the time of its arithmetic."""
+    tensors: Any = (
+        each for each in (*call.arguments.values(), *call.made) if hasattr(each, "dtype")
+    )
+    moved = sum(checks.nbytes(each.shape, each.dtype) for each in tensors)
+    flops = call.operation.flops
+    return moved + (flops(call.arguments | {"sizes": call.sizes}) // FLOPS_PER_BYTE if flops else 0)
