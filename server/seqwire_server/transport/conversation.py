@@ -13,10 +13,10 @@ from seqwire._shared.receipts import Kept, Received
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.error_pb2 import ErrorCode
-from seqwire_server.sessions import Executor, Turn
+from seqwire_server.sessions import Answer, Executor, Turn
 from seqwire_server.transport.inbox import Inbox, decode_request
 from seqwire_server.transport.metrics import Counts
-from seqwire_server.transport.replies import Response
+from seqwire_server.transport.replies import encode_response
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Conversation:
         self._session = executor.open_session()
         self._inbox, self._begun = Inbox(), Received()
         self._in_batch = self._in_turn = self._closing = self._ended = False
-        self._unsent: deque[Response] = deque()
+        self._unsent: deque[list[Answer]] = deque()
         self._kept = Kept()
         self._attempt = 0
         self._news = asyncio.Event()  # For the writer.
@@ -163,10 +163,8 @@ class Conversation:
             if message := self._kept.next_again():
                 return message
             if self._unsent and self._kept.has_room():
-                message = await self._unsent[0].encode()
+                message = await encode_response(self._unsent[0])
                 self._unsent.popleft()
-                for response in self._unsent:
-                    response.prepare()
                 if self._secret:
                     self._kept.add(message)
                 self._advance()
@@ -203,7 +201,7 @@ class Conversation:
         answers, finished = turn.result()
         self._in_turn, self._in_batch = False, not finished
         if answers:
-            self._unsent.append(Response(answers))
+            self._unsent.append(answers)
             self._news.set()
         for answer in answers:
             if code := answer.reply.failure.code:

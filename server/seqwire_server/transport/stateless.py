@@ -14,7 +14,7 @@ from seqwire.v1 import ctc_pb2 as pb
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse
 from seqwire.v1.tensor_pb2 import DATA_TYPE_UNSPECIFIED, Literal, Operand, Read
 from seqwire_server.sessions import Answer, Executor
-from seqwire_server.transport.replies import Response
+from seqwire_server.transport.replies import encode_response
 
 _CTC, _LOSS, _GRAD = 1, 2, 3  # Handles. The read of a result has its handle for an id.
 
@@ -26,7 +26,7 @@ async def ctc_loss(executor: Executor, request: pb.CtcLossRequest) -> pb.CtcLoss
     """Raises the `SeqwireError` of the first check or command that fails."""
     commands = await asyncio.to_thread(_commands, request)
     answers = await _run(executor, commands)
-    return await asyncio.to_thread(_response, await Response(answers).encode())
+    return await asyncio.to_thread(_response, await encode_response(answers))
 
 
 def _commands(request: pb.CtcLossRequest) -> list[Command]:
