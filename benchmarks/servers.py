@@ -10,7 +10,8 @@ from typing import NamedTuple
 import grpc
 import numpy as np
 
-from seqwire._shared.wire import UPLOAD_WINDOW_BYTES, channel_options, keep_chunks_on_the_heap
+from seqwire._shared.wire import UPLOAD_WINDOW_BYTES, channel_options
+from seqwire_server.sessions.heap import keep_chunks_on_the_heap
 
 BATCH_BYTES = 1 << 20
 

@@ -18,7 +18,6 @@ from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline, inherited
 from seqwire._link.recorder import Recorder
 from seqwire._link.waiting import Steps, wait_for_future
-from seqwire._shared.wire import keep_chunks_on_the_heap
 from seqwire.errors import SessionLostError, UnavailableError, UnsupportedError
 from seqwire.v1.compute_pb2 import Command, Reply, Sync
 
@@ -56,7 +55,6 @@ class Link(_OnServer):
     """An open session. It ends with `close`, or when nothing refers to it any longer."""
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
-        keep_chunks_on_the_heap()
         self.address = endpoint.address
         self.endpoint = endpoint
         self.for_asyncio = False

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sized
 from queue import Empty, SimpleQueue
 
 from seqwire._link.waiting import wait_in_slices
-from seqwire._shared.framing import header, integer_tag, join, varint
+from seqwire._shared.framing import BULK_BYTES, header, integer_tag, join, varint
 from seqwire._shared.receipts import Kept
 from seqwire._shared.wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
@@ -43,6 +43,9 @@ class Outbox:
         self._sealed: deque[bytes] = deque()
         self._number = 1
         self._kept = Kept()
+        # Confirmed chunks, each freed only when the next can take over its memory. Freed together,
+        # their pages would go back to the system, and uploads would fall from 2.0 GB/s to 1.8.
+        self._spent: deque[bytes] = deque(maxlen=8)
         self._receipt = 0  # To be sent.
         self._stream = 0  # Counts interruptions.
         self._sending = threading.Lock()  # An old stream's thread may linger beside the new one's.
@@ -105,7 +108,7 @@ class Outbox:
 
     def confirm(self, batches: int) -> None:
         with self._lock:
-            self._kept.confirm(batches)
+            self._spent += (each for each in self._kept.confirm(batches) if len(each) > BULK_BYTES)
         self._ring()
 
     def send_receipt(self, responses: int) -> None:
@@ -145,6 +148,8 @@ class Outbox:
 
     def _add(self, command: bytes, tail: memoryview | None = None) -> None:
         if tail is not None:
+            if self._spent:
+                self._spent.popleft()
             self._open += header(_COMMANDS, len(command) + len(tail)), command, tail
             self._seal()
             return

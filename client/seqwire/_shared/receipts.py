@@ -30,10 +30,12 @@ class Kept:
     def can_confirm(self, count: int) -> bool:
         return 0 <= count - self._confirmed <= len(self._sent) + len(self._again)
 
-    def confirm(self, count: int) -> None:
-        while self._confirmed < count:
-            self._size_bytes -= len((self._sent or self._again).popleft())
-            self._confirmed += 1
+    def confirm(self, count: int) -> list[bytes]:
+        """Return the messages that need no longer be kept."""
+        spent = [(self._sent or self._again).popleft() for _ in range(self._confirmed, count)]
+        self._size_bytes -= sum(map(len, spent))
+        self._confirmed += len(spent)
+        return spent
 
     def rewind(self, count: int) -> None:
         """A new stream begins, and the other end has that many messages."""

@@ -3,7 +3,6 @@
 import functools
 from typing import Any, TypeVar
 
-import numpy as np
 from google.protobuf.message import Message
 
 from seqwire import errors
@@ -68,14 +67,6 @@ def chunk_bytes(total: int) -> int:
         return 2 << 20
     count = -(-total >> 20) or 1
     return 64 * -(-total // (64 * count)) or 64
-
-
-def keep_chunks_on_the_heap() -> None:
-    """Stop glibc from mapping, and so faulting in, fresh pages for every chunk.
-
-    It raises its thresholds for that to the largest block freed so far, up to 32 MiB.
-    """
-    np.empty(16 << 20, np.uint8)
 
 
 class Names:

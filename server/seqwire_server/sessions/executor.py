@@ -10,7 +10,6 @@ from typing import NoReturn
 
 from seqwire import __version__
 from seqwire._shared.checks import MAX_RANK
-from seqwire._shared.heap import trim_heaps
 from seqwire._shared.receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
 from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
@@ -20,6 +19,7 @@ from seqwire_server.backends.recognizer import Network, Recognizer, Step
 from seqwire_server.commands import Answer
 from seqwire_server.objects.handles import MAX_HANDLES
 from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
+from seqwire_server.sessions.heap import trim_heaps
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session

@@ -11,17 +11,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from seqwire._shared.heap import share_heaps
-from seqwire._shared.wire import (
-    MAX_MESSAGE_BYTES,
-    SERVICE,
-    UPLOAD_WINDOW_BYTES,
-    channel_options,
-    keep_chunks_on_the_heap,
-)
+from seqwire._shared.wire import MAX_MESSAGE_BYTES, SERVICE, UPLOAD_WINDOW_BYTES, channel_options
 from seqwire.errors import SessionLostError
 from seqwire.v1.compute_pb2 import Limits
 from seqwire_server.sessions import DeviceThread, Executor
+from seqwire_server.sessions.heap import keep_chunks_on_the_heap, share_heaps
 from seqwire_server.sessions.models import read_network
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics

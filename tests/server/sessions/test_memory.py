@@ -1,12 +1,13 @@
 """Memory comes back, however its owner goes, and running out of it harms nobody."""
 
 import gc
+import platform
 
 import numpy as np
 import pytest
 
 import seqwire
-from helpers.processes import Server, eventually, python
+from helpers.processes import Server, eventually, python, run_python
 from helpers.wire import RawSession
 
 MIB = 2**20
@@ -165,3 +166,22 @@ def test_a_busy_server_frees_what_a_closed_session_left_in_a_cycle(backend):
             gpu.zeros(1000)
             assert gpu.info().server_bytes == before + 4000
         assert eventually(lambda: busy.info().server_bytes == before)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it asks glibc")
+def test_the_client_leaves_the_allocators_threshold_alone(server):
+    script = f"""if True:
+        import ctypes, numpy as np, seqwire
+        gpu = seqwire.connect({server.address!r})
+        array = gpu.tensor(np.ones(40 << 20, np.int32)).numpy()
+
+        class Info(ctypes.Structure):
+            _fields_ = [("_", ctypes.c_int * 3), ("maps", ctypes.c_int), ("__", ctypes.c_int * 6)]
+
+        mallinfo = ctypes.CFUNCTYPE(Info)(("mallinfo", ctypes.CDLL(None)))
+        maps = mallinfo().maps
+        blocks = [np.empty(8 << 20, np.uint8) for _ in range(32)]
+        print(mallinfo().maps - maps)
+    """
+    # Under a raised threshold none would be mapped. A few may fit what is free in the heap.
+    assert int(run_python("-c", script).stdout) > 16
