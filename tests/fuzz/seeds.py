@@ -173,7 +173,7 @@ SEEDS = {
     ctc: 3,
     optimizer: 1,
     program: 1,
-    housekeeping: 1,
+    housekeeping: 2,
 }
 
 

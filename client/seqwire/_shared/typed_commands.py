@@ -90,6 +90,10 @@ def _argument(operation: Operation, name: str, value: Any) -> dict[str, Any]:
     return {"tensor" if kind in ("counts", "operand") else kind: value}
 
 
+def _value(argument: Any) -> dict[str, Any]:
+    return {form: getattr(argument, form)} if (form := argument.WhichOneof("value")) else {}
+
+
 def _member_call(command: Any) -> Call:
     member = MEMBER_NAMES.name(command.member, "member")
     if (operation := MEMBERS.get((member, len(command.arguments)))) is None:
@@ -100,7 +104,7 @@ def _member_call(command: Any) -> Call:
     call = Call(operation=operation.name, results=[command.result] * len(operation.results))
     call.arguments.add(name="self", tensor=command.target)
     for name, argument in zip(positional(operation), command.arguments, strict=True):
-        call.arguments.add(name=name).MergeFromString(argument.SerializeToString())
+        call.arguments.add(name=name, **_value(argument))
     for name in ("alpha", "beta"):
         if command.HasField(name):
             call.arguments.add(name=name, real=getattr(command, name))
@@ -117,7 +121,7 @@ def _member_command(operation: Operation, call: Call, results: dict[str, Any]) -
     typed = command.matrix_call
     typed.target.CopyFrom(given.pop("self").tensor)
     for name in positional(operation):
-        typed.arguments.add().MergeFromString(given.pop(name).SerializeToString())
+        typed.arguments.add(**_value(given.pop(name)))
     typed.allow_tf32 = "precision" in given and given.pop("precision").text == "fast"
     for name, argument in given.items():
         setattr(typed, name, argument.real)

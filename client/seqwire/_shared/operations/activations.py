@@ -31,6 +31,7 @@ def gelu_backward(dy: Floats, x: Floats, approximate: Approximation = "none") ->
     """The gradient for gelu's x."""
     cdf = _normal_cdf(x, approximate)
     if approximate == "tanh":
+        x = np.minimum(np.maximum(x, -30), 30)  # Beyond, the slope is 0, but x ** 3 may overflow.
         return dy * (cdf + cdf * (1 - cdf) * _SLOPE * x * (1 + 3 * _CUBIC * x * x))
     return dy * (cdf + x * np.exp(-0.5 * x * x) * math.sqrt(0.5 / math.pi))
 
