@@ -9,15 +9,6 @@ import sys
 from typing import TYPE_CHECKING
 
 from seqwire import _fork  # noqa: F401 (it must be the first to import grpc)
-from seqwire._link.program import Program
-from seqwire._matrix import Int32Pair, Matrix, MatrixDim, MatrixElement, StructuredMatrix, Vector
-from seqwire._recognize.recognition import Recognition
-from seqwire._recognize.transcript import Transcript
-from seqwire._session.connect import connect, local
-from seqwire._session.info import Info, Limits, ModelInfo
-from seqwire._session.profile import OperationProfile, Profile
-from seqwire._session.session import Session
-from seqwire._tensor.tensor import Tensor
 from seqwire._version import __version__
 from seqwire.errors import (
     AuthenticationError,
@@ -37,11 +28,29 @@ if TYPE_CHECKING:
     from seqwire._layers.layer import Layer
     from seqwire._layers.optimizers import Adam, Optimizer, Sgd
     from seqwire._layers.rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
+    from seqwire._link.program import Program
+    from seqwire._matrix import (
+        Int32Pair,
+        Matrix,
+        MatrixDim,
+        MatrixElement,
+        StructuredMatrix,
+        Vector,
+    )
+    from seqwire._recognize.recognition import Recognition
+    from seqwire._recognize.transcript import Transcript
+    from seqwire._session.connect import connect, local
+    from seqwire._session.info import Info, Limits, ModelInfo
+    from seqwire._session.profile import OperationProfile, Profile
+    from seqwire._session.session import Session
+    from seqwire._tensor.tensor import Tensor
 
-# These load when one of their names is first used, which keeps this import quick.
+# These load, in order, until one has the name that is wanted. `import seqwire` would otherwise take
+# 60 ms in place of 2, also in programs that only read Kaldi's files or ask for a server's status.
 _DEFERRED = (
-    *("_layers.layer", "_layers.feedforward", "_layers.optimizers", "_layers.rnn"),
-    *("_ctc.descriptor", "_ctc.results", "_layers.checkpoint"),
+    *("_session.connect", "_session.session", "_session.info", "_session.profile", "_matrix"),
+    *("_recognize", "_layers.layer", "_layers.feedforward", "_layers.optimizers", "_layers.rnn"),
+    *("_ctc.descriptor", "_ctc", "_layers.checkpoint"),
 )
 
 __all__ = [
@@ -111,6 +120,8 @@ if sys.platform != "win32":
 if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
 
     def __getattr__(name: str) -> object:
+        if name in ("aio", "torch"):  # Threads must enter the packages in one order.
+            _import_deferred()
         if name in ("aio", "kaldi", "torch"):
             return importlib.import_module(f"seqwire.{name}")
         for module in _DEFERRED if name in __all__ else ():

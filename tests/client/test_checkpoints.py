@@ -15,6 +15,7 @@ import safetensors.numpy
 import seqwire
 from helpers.compare import assert_same, refused
 from helpers.processes import Server, run_python
+from seqwire.v1.compute_pb2 import Command
 
 
 def build(gpu, outputs=4, optimizer=seqwire.Adam, **settings):
@@ -316,14 +317,14 @@ def test_a_checkpoint_edited_with_the_safetensors_library_loads(gpu, path):
 def test_ctrl_c_in_a_load_leaves_no_mixture(gpu, path, monkeypatch):
     saved, parts = ({"a": seqwire.Linear(gpu, 300, 900), **build(gpu, lr=lr)} for lr in (0.5, 0.1))
     seqwire.save(path, **saved)
-    send, commands = gpu._link.send, itertools.count()
+    send, commands = gpu._link.send_encoded, itertools.count()
 
     def interrupted(command):
-        if command.HasField("copy") and next(commands) == 2:
+        if Command.FromString(command).call.operation == "copy" and next(commands) == 2:
             raise KeyboardInterrupt
         send(command)
 
-    monkeypatch.setattr(gpu._link, "send", interrupted)
+    monkeypatch.setattr(gpu._link, "send_encoded", interrupted)
     with pytest.raises(KeyboardInterrupt):
         seqwire.load(path, **parts)
     assert_same(state(parts), state(saved))

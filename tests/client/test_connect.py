@@ -122,37 +122,33 @@ def test_the_client_imports_nothing_heavy(server):
     assert not imported & {"seqwire_cli", "seqwire_server", "cupy", "ml_dtypes", "nvmath", "torch"}
 
 
-def test_matrices_load_when_they_are_first_needed(server):
-    script = """
-        print("seqwire._matrix" in sys.modules)
-        print(type(gpu.zeros((2, 2))) is seqwire.Matrix, type(gpu.zeros(2)) is seqwire.Vector)
-    """
-    assert run_client(server, script).split() == ["False", "True", "True"]
+def test_names_load_when_they_are_first_needed():
+    script = "import sys, seqwire; print('seqwire._matrix' in sys.modules, seqwire.Matrix.__name__)"
+    assert run_python("-c", script).stdout.split() == ["False", "Matrix"]
 
 
-def test_threads_may_need_matrices_at_the_same_moment(server):
-    script = """
-        import threading, time
+def test_threads_may_need_names_at_the_same_moment():
+    script = """if True:
+        import threading, time, seqwire
         from concurrent.futures import ThreadPoolExecutor
         from importlib.machinery import SourceFileLoader
 
         get_code, loading = SourceFileLoader.get_code, threading.Event()
 
         def slowly(loader, name):
-            if name == "seqwire._matrix":
+            if name in ("seqwire._matrix", "seqwire._shared.operations"):
                 loading.set()
                 time.sleep(0.2)
             return get_code(loader, name)
 
         SourceFileLoader.get_code = slowly
-        with ThreadPoolExecutor(4) as pool:
-            made = [pool.submit(gpu.zeros, (2, 2))]
+        with ThreadPoolExecutor(5) as pool:
+            found = [pool.submit(getattr, seqwire, "Session")]
             loading.wait()
-            made += [pool.submit(make, [[1.0]]) for make in (gpu.tensor, gpu.symmetric)]
-            made.append(pool.submit(gpu.matrix, 2, 2))
-        print(*(type(each.result()).__name__ for each in made))
+            found += [pool.submit(getattr, seqwire, name) for name in ("Vector", "Ctc", "aio", "kaldi")]
+        print(*(each.result().__name__ for each in found))
     """
-    assert run_client(server, script) == "Matrix Matrix StructuredMatrix Matrix"
+    assert run_python("-c", script).stdout == "Session Vector Ctc seqwire.aio seqwire.kaldi\n"
 
 
 def test_every_public_name_loads():

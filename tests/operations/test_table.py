@@ -155,7 +155,7 @@ def test_its_kernels_compile(rng, name, oracle, attributes):
     for number, dtype in enumerate(dtypes_of(name)):
         arrays = dict(zip(tensors, draw(rng, name, SHAPES[1 + number % 3], dtype), strict=True))
         given = {key: operation.parameters[key].attribute(key, v) for key, v in attributes.items()}
-        operation.complete(given := given | arrays)
+        given = operation.complete(given | arrays)
         described = {key: Described(x.shape, x.dtype.name) for key, x in arrays.items()}
         _, made = operation.check(given | described)
         for key, (shape, kind) in zip(operation.results, made, strict=True):

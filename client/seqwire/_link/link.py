@@ -76,6 +76,7 @@ class Link(_OnServer):
             self._connection.close(0)
             raise UnavailableError("no answer")
         self._connection.opened.result()
+        self.revision: int = self._connection.server.revision  # The server's, of the protocol.
 
     @property
     def traffic(self) -> Traffic:
@@ -86,11 +87,6 @@ class Link(_OnServer):
     def is_ours(self) -> bool:
         """False in a forked child."""
         return os.getpid() == self._pid
-
-    @property
-    def revision(self) -> int:
-        """The server's revision of the protocol."""
-        return self._connection.server.revision
 
     def require_revision(self, revision: int, need: str) -> None:
         if self.revision < revision:

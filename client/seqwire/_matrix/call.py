@@ -9,10 +9,8 @@ from seqwire._link.program import unrecorded
 from seqwire._matrix import structured
 from seqwire._mode import Mode
 from seqwire._shared.operations.matrix.members import MEMBERS
-from seqwire._tensor.calls import call
 from seqwire._tensor.references import StructuredMatrix
 from seqwire._tensor.tensor import Tensor, TensorLike
-from seqwire.errors import SeqwireError
 
 Pairs: TypeAlias = TensorLike | Sequence[tuple[int, int]]
 WeightedCells: TypeAlias = Sequence[tuple[int, int, float]] | tuple[Tensor, Tensor]
@@ -41,18 +39,12 @@ class Members(Tensor[Mode]):
     __slots__ = ()
 
     def _update(self, member: str, *arguments: object, **options: object) -> Self:
-        self._call(member, *arguments, **options)
+        self._call_with(MEMBERS[member, len(arguments)], (self, *arguments), options)
         return self
 
     def _call(self, member: str, *arguments: object, **options: object) -> Any:
-        """Queue the call, and return the member's result if it has one."""
-        try:
-            link = self._held("self").link
-        except SeqwireError as error:
-            error.operation = member
-            raise
-        results = call(link, MEMBERS[member, len(arguments)].name, self, *arguments, **options)
-        return results[0] if results else None
+        """Queue a member that has a result."""
+        return self._call_with(MEMBERS[member, len(arguments)], (self, *arguments), options)[0]
 
     def _sparse(self, value: Sparse) -> Any:
         if not structured.is_scipy(value):

@@ -28,5 +28,5 @@ class Vector(Members[Mode], rank=1):
 
     def scale(self, value: float) -> Self:
         """self *= value."""
-        cast("Members", self[None])._call("scale", value)
+        cast("Members", self[None])._update("scale", value)
         return self

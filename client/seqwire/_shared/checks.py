@@ -204,11 +204,12 @@ def frames_and_batch(x: Typed, batch_first: bool, width: str) -> tuple[int, int]
 def fit(name: str, shape: Shape, axes: str, sizes: Sizes) -> None:
     """Check a shape against its letters, and note the sizes of those that are new."""
     given: tuple[Any, ...] = shape
-    if axes[:1] == "*" and (lead := len(shape) - len(axes) + 1) >= 0:
+    if "*" in axes and (lead := len(shape) - len(axes) + 1) >= 0:
         given = shape[:lead], *shape[lead:]
     if len(given) == len(axes):
-        for axis, size in zip(axes, given, strict=True):
-            if size != (int(axis) if axis.isdigit() else sizes.setdefault(axis, size)):
+        for index, axis in enumerate(axes):
+            size = given[index]
+            if size != (2 if axis == "2" else sizes.setdefault(axis, size)):
                 break
             if axis != "*" and size > MAX_SIZE:
                 raise invalid(f"{name}.shape", shape, f"at most {MAX_SIZE} on each axis")
@@ -219,5 +220,5 @@ def fit(name: str, shape: Shape, axes: str, sizes: Sizes) -> None:
 
 
 def sized(axes: str, sizes: Sizes) -> Shape:
-    shape = [int(axis) if axis.isdigit() else sizes.get(axis, "any") for axis in axes]
+    shape = [2 if axis == "2" else sizes.get(axis, "any") for axis in axes]
     return (*sizes["*"], *shape[1:]) if axes[:1] == "*" else tuple(shape)

@@ -4,6 +4,7 @@ encodes its calls as them for a server that is too old for `Call`.
 A command's fields have the names of its operation's parameters, but for the cases spelt out here.
 """
 
+import functools
 from typing import Any
 
 from seqwire._shared.checks import invalid, unsupported
@@ -75,6 +76,7 @@ def from_call(call: Call) -> Command:
     return Command(**{name: fields | results})  # type: ignore[arg-type]
 
 
+@functools.cache
 def result_fields(operation: Operation) -> list[str]:
     return [name if name == "result" else f"result_{name}" for name in operation.results]
 

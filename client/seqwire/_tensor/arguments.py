@@ -20,7 +20,7 @@ from seqwire._shared.operations.parameters import (
 from seqwire._shared.operations.table import Arguments
 from seqwire._tensor.host import numeric
 from seqwire._tensor.references import Resident, StructuredMatrix
-from seqwire._tensor.uploads import argument, integers, resident
+from seqwire._tensor.uploads import argument, integers, operands, resident
 from seqwire.v1 import call_pb2 as pb
 
 
@@ -29,52 +29,65 @@ def prepare(link: Link, operation: Operation, given: Arguments) -> Arguments:
 
     Array-likes take the type of the first tensor among the operands, or else of the first of them.
     """
-    parameters, dtype = operation.parameters, None
-    for name, value in given.items():
-        if not parameters[name].own_type:
-            parts = value if parameters[name].kind == "tensors" else (value,)
-            if dtype := next((each._dtype for each in parts if isinstance(each, Resident)), None):
-                break
+    dtype = _first_type(operation, given)
     arguments: Arguments = {}
     for name, value in given.items():
-        parameter = parameters[name]
-        if value is None and parameter.default is None:
+        parameter = operation.parameters[name]
+        if (kind := parameter.kind) == "tensor" and isinstance(value, Resident):
+            arguments[name] = resident(link, name, value, None)
+        elif value is None and parameter.default is None:
             continue
-        if parameter.kind in ATTRIBUTES:
+        elif kind in ATTRIBUTES:
             arguments[name] = parameter.attribute(name, value)
-        elif parameter.kind == "tensor" and name == operation.writes:
-            arguments[name] = _on_server(link, name, value)
+        elif kind == "tensor" and name == operation.writes:
+            raise invalid(name, f"a {type(value).__name__}", "a tensor on the server")
         else:
             value = arguments[name] = _operand(link, name, parameter, value, dtype, given)
-            if dtype is None and parameter.kind == "tensor" and not parameter.own_type:
+            if dtype is None and kind == "tensor" and not parameter.own_type:
                 dtype = value.dtype
-    operation.complete(arguments)
-    return arguments
+    return operation.complete(arguments)
 
 
-def encode(parameter: Parameter, value: Any, message: pb.Argument) -> None:
-    """Write a prepared value into its message."""
-    match parameter.kind:
-        case "real" | "integer" | "flag" | "text" as kind:
-            setattr(message, kind, value)
-        case "integers":
-            message.integers.values[:] = value
-            message.integers.SetInParent()
-        case "object":
-            message.object = value._id
-        case "tensors":
-            message.tensors.operands.extend(each._operand() for each in value)
-        case "elements":
-            message.element_tensors.cells.CopyFrom(value.cells._operand())
-            message.element_tensors.weights.CopyFrom(value.weights._operand())
-        case "references":
-            message.references.matrices.extend(matrix._operand() for matrix in value.matrices)
-            message.references.places.CopyFrom(value.places._operand())
-        case _ if isinstance(value, StructuredMatrix):
-            message.structured.handle = value._handle.id
-            message.structured.transposed = value._transposed
-        case _:
-            message.tensor.CopyFrom(value._operand())
+def encode(operation: Operation, arguments: Arguments, call: pb.Call) -> None:
+    """Write prepared arguments into their message, but for those that have their defaults."""
+    call.operation, add = operation.name, call.arguments.add
+    for name, parameter in operation.parameters.items():
+        if (value := arguments[name]) is parameter.default or (
+            type(value) is float and value == parameter.default != 0
+        ):
+            continue
+        match parameter.kind:
+            case "tensor":
+                value._write(add(name=name).tensor)
+            case "real" | "integer" | "flag" | "text" as kind:
+                setattr(add(name=name), kind, value)
+            case "object":
+                add(name=name, object=value._id)
+            case "integers":
+                add(name=name, integers={"values": value})
+            case "tensors":
+                add(name=name, tensors={"operands": [each._operand() for each in value]})
+            case "elements":
+                add(name=name, element_tensors=operands(**value._asdict()))
+            case "references":
+                matrices = [matrix._operand() for matrix in value.matrices]
+                add(name=name, references={"matrices": matrices, "places": value.places._operand()})
+            case _ if isinstance(value, StructuredMatrix):
+                add(
+                    name=name,
+                    structured={"handle": value._handle.id, "transposed": value._transposed},
+                )
+            case _:
+                value._write(add(name=name).tensor)
+
+
+def _first_type(operation: Operation, given: Arguments) -> str | None:
+    for name, parameter in operation.operands:
+        if not parameter.own_type:
+            for each in given[name] if parameter.kind == "tensors" else (given.get(name),):
+                if isinstance(each, Resident):
+                    return each._dtype
+    return None
 
 
 def _operand(
@@ -105,12 +118,6 @@ def _operand(
         case "references":
             return _references(given["self"], name, value)
     return _structured(link, name, kind, value)
-
-
-def _on_server(link: Link, name: str, value: object) -> Any:
-    if not isinstance(value, Resident):
-        raise invalid(name, f"a {type(value).__name__}", "a tensor on the server")
-    return resident(link, name, value, None)
 
 
 def _structured(link: Link, name: str, kind: str, value: object) -> StructuredMatrix:
@@ -156,7 +163,7 @@ def _references(target: Resident, name: str, value: object) -> References:
                 if key not in positions:
                     check_referred(
                         where,
-                        _on_server(target._link, where, matrix),
+                        resident(target._link, where, matrix, None),
                         target.dtype,
                         target.shape[-1],
                     )

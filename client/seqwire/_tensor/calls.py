@@ -18,27 +18,34 @@ _SCALARS = frozenset([float, int, bool, str])
 
 def call(link: Link, name: str, /, *given: object, **options: object) -> list[Any]:
     """Queue a call. Return its results: tensors, `Held` objects, and None for any not made."""
+    return send(link, TABLE[name], given, options)
+
+
+def send(
+    link: Link, operation: Operation, given: tuple[object, ...], options: dict[str, object]
+) -> list[Any]:
     try:
         remembered, key = (
             link.encoded_calls,
-            _key(link, [name, *options], (*given, *options.values())),
+            _key(link, [operation, *options], (*given, *options.values())),
         )
         if (checked := remembered.get(key)) is None:
-            *checked, _uploads = _encode(link, TABLE[name], given, options)
+            *checked, _uploads = _encode(link, operation, given, options)
             if key is not None:
                 if len(remembered) >= _MAX_REMEMBERED:
                     remembered.clear()
                 remembered[key] = checked
         command, made = checked
-        if results := made and [_new(link, each) for each in made]:
+        results = [_new(link, each) for each in made] if made else []
+        if results:  # Encoded messages merge when they are joined.
             handles = [0 if each is None else each._id for each in results]
-            command += Command(call={"results": handles}).SerializeToString()  # The two merge.
+            command += Command(call={"results": handles}).SerializeToString()
         if link.revision < CALL_REVISION:
             command = from_call(Command.FromString(command).call).SerializeToString()
         link.send_encoded(command)
-        return results or []
+        return results
     except SeqwireError as error:
-        error.operation = error.operation or TABLE[name].label
+        error.operation = error.operation or operation.label
         raise
 
 
@@ -71,10 +78,5 @@ def _encode(
         link, operation, dict(zip(operation.parameters, given, strict=False)) | options
     )
     _, made = operation.check(arguments)
-    command = Command()
-    command.call.operation = operation.name
-    add = command.call.arguments.add
-    for name, parameter in operation.parameters.items():
-        if (value := arguments[name]) is not parameter.default:
-            encode(parameter, value, add(name=name))
+    encode(operation, arguments, (command := Command()).call)
     return command.SerializeToString(), made, arguments

@@ -21,7 +21,7 @@ from seqwire._shared.wire import DTYPES
 from seqwire._tensor.foreign import as_array, bfloat16_bits
 from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Reply
-from seqwire.v1.tensor_pb2 import Literal, Operand
+from seqwire.v1.tensor_pb2 import Operand
 
 _HELPED_BYTES = 16 << 20
 
@@ -58,8 +58,13 @@ class HostArray:
         return piece
 
     def _operand(self) -> Operand:
-        dtype = DTYPES.number(self.dtype)
-        return Operand(literal=Literal(dtype=dtype, shape=self.shape, data=self.bytes.tobytes()))
+        self._write(operand := Operand())
+        return operand
+
+    def _write(self, operand: Operand) -> None:
+        literal = operand.literal
+        literal.dtype, literal.data = DTYPES.number(self.dtype), self.bytes.tobytes()
+        literal.shape.extend(self.shape)
 
 
 class Download:

@@ -1,5 +1,6 @@
 """References to what the server holds, apart from the methods that work on it."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -58,9 +59,18 @@ class Resident:
         return self._layout or Layout.dense(self._shape)
 
     def _operand(self) -> pb.Operand:
-        if self._layout is None:
-            return pb.Operand(handle=self._held().id)
-        return pb.Operand(handle=self._held().id, view=pb.View(**self._layout._asdict()))
+        self._write(operand := pb.Operand())
+        return operand
+
+    def _write(self, operand: pb.Operand) -> None:
+        operand.handle = self._held().id
+        if self._layout is not None:
+            operand.MergeFromString(_encoded_view(self._layout))
+
+
+@functools.lru_cache(1024)
+def _encoded_view(layout: Layout) -> bytes:
+    return pb.Operand(view=pb.View(**layout._asdict())).SerializeToString()
 
 
 class Held(NamedTuple):

@@ -16,9 +16,9 @@ from seqwire._mode import HasMode, Mode
 from seqwire._shared import checks
 from seqwire._shared.checks import invalid, reported_as
 from seqwire._shared.layout import Layout
-from seqwire._shared.operations import TABLE
+from seqwire._shared.operations import TABLE, Operation
 from seqwire._tensor.augmented import updated
-from seqwire._tensor.calls import call
+from seqwire._tensor.calls import send
 from seqwire._tensor.host import Download, HostArray
 from seqwire._tensor.references import Resident, tensor_class
 from seqwire._tensor.uploads import MAX_LITERAL_BYTES
@@ -164,10 +164,9 @@ class Tensor(Resident, HasMode[Mode], rank=None):
         """A new tensor of another type. Floats become integers by rounding towards zero."""
         return self._apply("cast", self, dtype)
 
-    @reported_as("copy")
     def copy_from(self, array: TensorLike) -> Self:
         """Overwrite the values with those of `array`, which broadcasts to this shape."""
-        call(self._link, "copy", self, array)
+        self._call_with(TABLE["copy"], (self, array), {})
         return self
 
     def __setitem__(self, key: object, value: TensorLike) -> None:
@@ -228,10 +227,16 @@ class Tensor(Resident, HasMode[Mode], rank=None):
     # For the rest of the package
 
     def _apply(self, operation: str, *arguments: object) -> Tensor[Mode]:
-        if self._handle is None:
-            reported_as(TABLE[operation].label)(self._held)()
-        result: Tensor[Mode] = call(self._link, operation, *arguments)[0]
+        result: Tensor[Mode] = self._call_with(TABLE[operation], arguments, {})[0]
         return result
+
+    def _call_with(
+        self, operation: Operation, given: tuple[object, ...], options: dict[str, object]
+    ) -> list[Any]:
+        handle = self._handle or reported_as(operation.label)(self._held)(
+            "self" if "self" in operation.parameters else "tensor"
+        )
+        return send(handle.link, operation, given, options)
 
     def _view(self, layout: Layout | None = None) -> Tensor[Mode]:
         """Another reference to the storage: to `layout`, or else to the same elements."""

@@ -21,11 +21,11 @@ def run(name: str, scope: Scope, command: Any) -> None:
         if repeats.repeat(scope, encoded):
             return
     message = typed_commands.to_call(name, command)
-    operation, handles = operation_of(message), message.results
+    operation, handles = operation_of(message), message.results[:]
     try:
         call = Call(scope, operation, message)
         if encoded and not (call.made or handles):
-            repeats.run_and_remember(scope, call, message, encoded)
+            repeats.run_and_remember(scope, call, encoded)
             return
         scope.handles.check_new(call.wanted(handles))
         results = call.run()

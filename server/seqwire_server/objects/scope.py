@@ -53,11 +53,11 @@ class Scope:
             got = f"an upload that lacks {storage.missing_bytes} bytes"
             raise invalid(name, got, "a whole tensor", "FAILED_PRECONDITION")
         if not message.HasField("view"):
-            return Resident(self.backend, storage)
+            return Resident(self.backend, handle, storage)
         if known := storage.views.get(key := message.view.SerializeToString()):
-            return Resident(self.backend, storage, *known)
+            return Resident(self.backend, handle, storage, *known)
         layout = _layout(f"{name}.view", message.view, size := math.prod(storage.shape))
-        value = Resident(self.backend, storage, layout)
+        value = Resident(self.backend, handle, storage, layout)
         if layout.size > size:  # It repeats, and an operation may spell it out.
             self.require(layout.shape, storage.dtype)
         elif len(storage.views) < MAX_KNOWN_VIEWS and len(key) <= MAX_VIEW_BYTES:

@@ -67,10 +67,16 @@ class Resident:
     """A checked operand on the device: a storage, or a view within it."""
 
     def __init__(
-        self, backend: Backend, storage: Storage, layout: Layout | None = None, array: Array = None
+        self,
+        backend: Backend,
+        handle: int,
+        storage: Storage,
+        layout: Layout | None = None,
+        array: Array = None,
     ) -> None:
         """`array` is the view of `layout`, if the caller has it already."""
         self._backend = backend
+        self.handle = handle
         self.storage = storage
         self.dtype = storage.dtype
         self.shape: Shape = layout.shape if layout else storage.shape

@@ -28,6 +28,7 @@ def operation_of(call: pb.Call) -> Operation:
 def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
     """Each parameter's value: a `Value`, an object or an attribute, or a list or pair of those."""
     arguments: Arguments = {}
+    listed: list[pb.Argument] = []  # Elements, whose weights take the matrix's type.
     for message in call.arguments:
         parameter = operation.parameters.get(name := message.name)
         if parameter is None or name in arguments:
@@ -35,18 +36,24 @@ def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
             raise invalid(name[:100], "given", expected)
         if (form := message.WhichOneof("value")) == "tensor" and parameter.kind in _TENSOR_KINDS:
             # A member works on a resident matrix, even if it only reads it.
-            read = scope.resident if name == "self" else scope.operand
-            arguments[name] = (scope.target if name == operation.writes else read)(
-                name, message.tensor
+            read = (
+                scope.target
+                if name == operation.writes
+                else scope.resident
+                if name == "self"
+                else scope.operand
             )
-        elif form == parameter.kind and form in ("real", "flag"):
+            arguments[name] = read(name, message.tensor)
+        elif form == parameter.kind and form in ("real", "flag", "integer"):
             arguments[name] = getattr(message, form)
+        elif form == parameter.kind == "elements":
+            arguments[name] = None
+            listed.append(message)
         else:
             arguments[name] = _other(scope, parameter, message, name == operation.writes)
-    operation.complete(arguments)
-    for name, value in arguments.items():
-        if type(value) is pb.Argument:  # Listed elements, whose weights take the matrix's type.
-            arguments[name] = _elements(scope, value, arguments["self"].dtype)
+    arguments = operation.complete(arguments)
+    for message in listed:
+        arguments[message.name] = _elements(scope, message, arguments["self"].dtype)
     return arguments
 
 
@@ -63,8 +70,6 @@ def named_handles(message: Any) -> Iterator[int]:
 def _other(scope: Scope, parameter: Parameter, message: pb.Argument, written: bool) -> Any:
     name, operand = message.name, scope.target if written else scope.operand
     match parameter.kind, form := message.WhichOneof("value"):
-        case "integer", "integer":
-            return message.integer
         case "text", "text":
             return parameter.attribute(name, message.text)
         case "integers", "integers":
@@ -75,8 +80,6 @@ def _other(scope: Scope, parameter: Parameter, message: pb.Argument, written: bo
             return _several(operand, name, message.tensors.operands)
         case "indexes" | "ranges", "pairs":
             return _pairs(scope, [(pair.first, pair.second) for pair in message.pairs.pairs])
-        case "elements", "elements":
-            return message
         case "elements", "element_tensors":
             tensors = message.element_tensors
             return Elements(operand(name, tensors.cells), operand(name, tensors.weights))

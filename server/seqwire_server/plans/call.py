@@ -8,7 +8,7 @@ import numpy as np
 from seqwire._shared import checks
 from seqwire._shared.checks import Described, invalid
 from seqwire._shared.operations import Operation
-from seqwire._shared.operations.parameters import ATTRIBUTES, Elements, Parameter, References
+from seqwire._shared.operations.parameters import Elements, Parameter, References
 from seqwire._shared.operations.table import Arguments, Made
 from seqwire._shared.typed_commands import result_fields
 from seqwire.errors import SeqwireError
@@ -20,7 +20,6 @@ from seqwire_server.objects.tensors import Resident, Resource, Storage
 from seqwire_server.plans import indexes
 from seqwire_server.plans.arguments import decode
 
-_AS_GIVEN = frozenset([*ATTRIBUTES, "object", "operand"])
 _INDEX_KINDS = ("indexes", "ranges", "elements", "references", "counts")
 
 
@@ -80,8 +79,9 @@ class Call:
             results = list(map(self._keep, self.made, values, results))
         for each in self.written:
             each.storage.version += 1
-        for place in filter(None, places or ()):
-            place.version += 1
+        for place in places or ():
+            if place is not None:
+                place.version += 1
         if operation.after:
             named = dict(zip(operation.results, results, strict=True))
             operation.after(self.arguments | named | {"scope": scope})
@@ -89,24 +89,30 @@ class Call:
 
     def _arrays(self) -> Arguments:
         """What the definition takes."""
-        given = {"device": self._scope.backend.primitives, "scope": self._scope} | self.arguments
-        for name, parameter in self.operation.parameters.items():
-            if parameter.kind not in _AS_GIVEN and (value := given[name]) is not None:
+        given: Arguments = {"device": self._scope.backend.primitives, "scope": self._scope}
+        given |= self.arguments
+        for name, parameter in self.operation.operands:
+            if (value := given[name]) is None:
+                continue
+            if parameter.kind == "tensor" and (not self.written or name == self.operation.writes):
+                given[name] = value.array
+            else:
                 given[name] = self._operand(name, parameter, value)
         return given
 
     def _reserve(self, results: list[Any]) -> None:
         """Check the quota, and allocate what the definition is to fill."""
         scope, operation = self._scope, self.operation
-        new = [
-            (index, made)
-            for index, made in enumerate(self.made)
-            if type(made) is Described and not (results[index] and operation.fills_results)
-        ]
-        scratch = operation.scratch(self.arguments) if operation.scratch else 0
-        scope.memory.require(scratch + sum(checks.nbytes(*made) for _, made in new))
-        for index, made in new if operation.fills_results else ():
-            results[index] = scope.storage(scope.backend.empty(*made), made.dtype)
+        new = [(n, made) for n, made in enumerate(self.made) if type(made) is Described]
+        if operation.fills_results and any(results):  # A plan has placed them all.
+            new = []
+        size_bytes = operation.scratch(self.arguments) if operation.scratch else 0
+        for _, made in new:
+            size_bytes += checks.nbytes(*made)
+        scope.memory.require(size_bytes)
+        for index, (shape, dtype) in new if operation.fills_results else ():
+            array = scope.backend.empty(shape, dtype)
+            results[index] = Storage(shape, dtype).place(array, scope.memory.charge(array.nbytes))
 
     def _keep(self, made: Described | Made | None, value: Any, place: Storage | None) -> Any:
         if isinstance(made, Made):
@@ -123,6 +129,8 @@ class Call:
 
     def _operand(self, name: str, parameter: Parameter, value: Any) -> Any:
         match parameter.kind:
+            case "operand":
+                return value
             case "counts":
                 return value.host().astype(np.int64, copy=False)
             case "indexes" | "ranges":
@@ -140,10 +148,10 @@ class Call:
     def _array(self, name: str, value: Any, parameter: Parameter | None = None) -> Array:
         """An array that the call's writes cannot disturb."""
         operation = self.operation
-        if name == operation.writes or type(value) is not Resident:
-            return value.array
-        shared = [each for each in self.written if each.storage is value.storage]
-        if not shared:
+        storage = getattr(value, "storage", None)
+        if name == operation.writes or not (
+            shared := [w for w in self.written if w.storage is storage]
+        ):
             return value.array
         # An operand with the target's axes is read at the place that is written.
         target = operation.parameters[operation.writes or ""]

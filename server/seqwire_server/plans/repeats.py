@@ -8,8 +8,6 @@ launches, and the server goes straight to those.
 import weakref
 from collections.abc import Callable
 
-from seqwire._shared.operations.parameters import ATTRIBUTES
-from seqwire.v1 import call_pb2 as pb
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resident, Storage
 from seqwire_server.plans.call import Call
@@ -36,18 +34,15 @@ def repeat(scope: Scope, encoded: bytes) -> bool:
     return True
 
 
-def run_and_remember(scope: Scope, call: Call, message: pb.Call, encoded: bytes) -> None:
+def run_and_remember(scope: Scope, call: Call, encoded: bytes) -> None:
     """Run a call that has no results. Remember it if its operands are all resident tensors."""
     operation, tensors = call.operation, {}
     is_plain = operation.primitives_only and operation.replayable is True
-    for each in message.arguments:
-        if (
-            type(value := call.arguments[name := each.name]) is Resident
-            and operation.parameters[name].kind == "tensor"
-        ):
-            tensors[each.tensor.handle] = value.storage
+    for name, parameter in operation.operands:
+        if type(value := call.arguments[name]) is Resident and parameter.kind == "tensor":
+            tensors[value.handle] = value.storage
         else:
-            is_plain &= operation.parameters[name].kind in ATTRIBUTES
+            is_plain = False
     if not is_plain or len(encoded) > MAX_CALL_BYTES:
         call.run()
     elif launches := scope.backend.primitives.repeatable(
@@ -55,6 +50,9 @@ def run_and_remember(scope: Scope, call: Call, message: pb.Call, encoded: bytes)
     ):
         if len(scope.repeats) == MAX_REPEATS:
             scope.repeats.clear()
-        written = call.written[0].storage
-        ordered = sorted(tensors.items(), key=lambda pair: pair[1] is written)
-        scope.repeats[encoded] = [(h, weakref.ref(storage)) for h, storage in ordered], launches
+        written = call.written[0].handle
+        tensors[written] = tensors.pop(written)
+        scope.repeats[encoded] = (
+            [(h, weakref.ref(storage)) for h, storage in tensors.items()],
+            launches,
+        )

@@ -137,7 +137,7 @@ def test_a_worker_may_use_grpc_for_itself(server):
     assert printed(server, script) == ["[True, True]"] * 3
 
 
-def test_a_fork_waits_for_another_threads_first_tensor(server):
+def test_a_fork_waits_for_another_threads_first_import(server):
     script = """
         import os, signal, sys, threading, time, seqwire
 
@@ -148,7 +148,7 @@ def test_a_fork_waits_for_another_threads_first_tensor(server):
 
         importing = threading.Event()
         sys.addaudithook(slow_import)
-        threading.Thread(target=seqwire.connect().tensor, args=[1]).start()
+        threading.Thread(target=getattr, args=[seqwire, "Tensor"]).start()
         assert importing.wait(30)
         if (child := os.fork()) == 0:
             signal.alarm(20)

@@ -30,12 +30,14 @@ def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
     def decorate(formula: _F) -> _F:
         parameters = parameters_of(formula)
         tensors = {name: each for name, each in parameters.items() if each.kind == "tensor"}
+        first, *others = tensors
         typed = next(name for name, each in tensors.items() if not each.own_type)
 
         def rule(arguments: Arguments) -> list[Described]:
-            shape: Shape = ()
-            for name in tensors:
-                shape = checks.broadcast(f"{name}.shape", arguments[name].shape, shape)
+            shape = arguments[first].shape
+            for name in others:
+                if (own := arguments[name].shape) != shape:
+                    shape = checks.broadcast(f"{name}.shape", own, shape)
             return [Described(shape, dtype or arguments[typed].dtype)]
 
         def definition(arguments: Arguments) -> None:

@@ -1,7 +1,7 @@
 """What an operation takes and gives. Its definition's annotations say so, with the types here.
 
-Shapes are written with a letter for each axis. A letter stands for one size throughout a call, a
-digit for itself, and a leading `*` for any number of axes, again the same throughout.
+Shapes are written with a letter for each axis. A letter stands for one size throughout a call, 2
+for a pair, and a leading `*` for any number of axes, again the same throughout.
 """
 
 import inspect
@@ -65,11 +65,15 @@ class Parameter(NamedTuple):
     noun: str = ""
     default: Any = REQUIRED
 
+    @property
+    def is_operand(self) -> bool:
+        return self.kind not in (*ATTRIBUTES, "object")
+
     def attribute(self, name: str, value: Any) -> Any:
         """Check a value of one of `ATTRIBUTES`, and return it as a plain one."""
         match self.kind:
             case "real":
-                if not isinstance(value, float | numbers.Real):
+                if not isinstance(value, (float, numbers.Real)):
                     raise invalid(name, repr(value), "a real number")
                 return float(value)
             case "integer":
@@ -85,6 +89,8 @@ class Parameter(NamedTuple):
     def check(self, name: str, value: Any, dtype: str, sizes: Sizes) -> str:
         """Check an operand against the call's type and sizes so far, and return that type."""
         match self.kind:
+            case "tensor":
+                pass
             case "tensors":
                 checks.integer(f"len({name})", len(value), 1, MAX_PARTS)
                 each = self._replace(kind="tensor")

@@ -1,7 +1,7 @@
 """An entry of the table, and the check of a call against it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -58,21 +58,29 @@ class Operation:
     replayable: Hook | bool = True
     after: Hook | None = None
     primitives_only: bool = False
+    operands: list[tuple[str, Parameter]] = field(init=False)
+    defaults: Arguments = field(init=False)
 
-    def complete(self, arguments: Arguments) -> None:
-        """Add the defaults of what was left out."""
-        if len(arguments) < len(self.parameters):
-            for name, parameter in self.parameters.items():
-                if arguments.setdefault(name, parameter.default) is REQUIRED:
-                    raise invalid(name, "missing", str(parameter))
+    def __post_init__(self) -> None:
+        self.operands = [pair for pair in self.parameters.items() if pair[1].is_operand]
+        self.defaults = {
+            n: p.default for n, p in self.parameters.items() if p.default is not REQUIRED
+        }
+
+    def complete(self, given: Arguments) -> Arguments:
+        """With the defaults of what was left out."""
+        if len(arguments := self.defaults | given) < len(self.parameters):
+            name = next(name for name in self.parameters if name not in arguments)
+            raise invalid(name, "missing", str(self.parameters[name]))
+        return arguments
 
     def check(self, arguments: Arguments) -> tuple[Sizes, list[Described | Made | None]]:
         """Return what each letter stands for, and what each result will be."""
         sizes: Sizes = {}
         dtype = ""
-        for name, parameter in self.parameters.items():
-            if parameter.dtypes and parameter.kind != "text" and arguments[name] is not None:
-                dtype = parameter.check(name, arguments[name], dtype, sizes)
+        for name, parameter in self.operands:
+            if (value := arguments[name]) is not None:
+                dtype = parameter.check(name, value, dtype, sizes)
         if self.rule and (made := self.rule(arguments | {"sizes": sizes})) is not None:
             return sizes, made
         return sizes, [
