@@ -145,7 +145,8 @@ def test_threads_may_need_names_at_the_same_moment():
         with ThreadPoolExecutor(5) as pool:
             found = [pool.submit(getattr, seqwire, "Session")]
             loading.wait()
-            found += [pool.submit(getattr, seqwire, name) for name in ("Vector", "Ctc", "aio", "kaldi")]
+            names = "Vector", "Ctc", "aio", "kaldi"
+            found += [pool.submit(getattr, seqwire, name) for name in names]
         print(*(each.result().__name__ for each in found))
     """
     assert run_python("-c", script).stdout == "Session Vector Ctc seqwire.aio seqwire.kaldi\n"

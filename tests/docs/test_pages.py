@@ -29,6 +29,7 @@ def test_the_readme_learns_its_labels(server):
     ("page", "printed"),
     [
         ("matrices", ["[2 0 1 2]"]),
+        ("operations", ["2"]),
         ("programs", ["12.0", "0.0", "36.0"]),
         ("asyncio", ["[0.0, 3.0, 6.0]"]),
         ("pytorch", ["True", "[8, 5, 12, 12, 15]"]),

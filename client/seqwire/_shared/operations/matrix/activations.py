@@ -3,6 +3,7 @@
 import numpy as np
 
 from seqwire._shared.checks import invalid
+from seqwire._shared.operations.activations import softmax, softmax_backward
 from seqwire._shared.operations.matrix.members import RC, C, formula
 from seqwire._shared.operations.parameters import Array, Flag, Real
 
@@ -95,13 +96,12 @@ def ceiling(src: RC, ceiling_val: Real) -> Array:
 
 @formula(lines=True, in_place=True)
 def softmax_per_row(src: RC) -> Array:
-    powers = np.exp(src - src.max(-1, keepdims=True))
-    return powers * (1 / powers.sum(-1, keepdims=True))
+    return softmax(src)
 
 
 @formula(lines=True)
 def diff_softmax_per_row(value: RC, diff: RC) -> Array:
-    return value * (diff - (value * diff).sum(-1, keepdims=True))
+    return softmax_backward(diff, value)
 
 
 @formula(lines=True, in_place=True)

@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from seqwire._shared.checks import Typed, invalid
+from seqwire._shared.operations.arithmetic import sum as line_sum
 from seqwire._shared.operations.matrix.members import (
     RC,
     C,
@@ -18,7 +19,7 @@ from seqwire._shared.operations.matrix.members import (
     member,
     unless_overwritten,
 )
-from seqwire._shared.operations.matrix.reductions import blend_sum, line_sum
+from seqwire._shared.operations.matrix.reductions import blend_sum
 from seqwire._shared.operations.matrix.structures import Sparse
 from seqwire._shared.operations.parameters import Array, Real, Result
 from seqwire._shared.operations.primitives import Folded, Picked, Primitives

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from seqwire._shared.checks import Typed, fit, invalid
+from seqwire._shared.operations.arithmetic import sum as line_sum
 from seqwire._shared.operations.matrix.members import (
     RC,
     RR,
@@ -37,10 +38,6 @@ def _check_square(self: Typed, check_square: bool) -> None:
 def _check_tolerance(tol: float) -> None:
     if not tol >= 0:
         raise invalid("tol", tol, "0 or more")
-
-
-def line_sum(x: Array) -> Array:
-    return x.sum(-1, keepdims=True)
 
 
 def _min(x: Array) -> Array:
