@@ -8,6 +8,7 @@ import os
 import cupy
 import numpy as np
 
+from seqwire._shared.checks import Described
 from seqwire._shared.operations import TABLE
 from seqwire._shared.operations.matrix import activations, groups, indexed, members, products
 from seqwire._shared.operations.matrix.selection import Indexes
@@ -105,21 +106,20 @@ def matrices() -> None:
 
 
 def operations() -> None:
-    """The kernels of tensors with any axes and types."""
-    for dtype, shape in [
-        ("float16", (3, 5, 2, 7, 33)),
-        ("float32", (1100, 300)),
-        ("float64", (1,)),
-    ]:
-        x, row = normal(dtype, *shape[::-1]).T, normal(dtype, shape[-1])
-        given = dict.fromkeys(["x", "dy", "a"], x) | dict.fromkeys(["b", "weight"], row)
-        given |= {name: cupy.empty_like(x, order="C") for name in ("result", "dx")}
-        given |= {name: cupy.empty_like(row) for name in ("dweight", "dbias")}
-        for name in ("add", "gelu", "softmax", "layer_norm", "layer_norm_backward"):
-            entry = TABLE[name]
-            defaults = {key: each.default for key, each in entry.parameters.items()}
-            (entry.cuda or entry.definition)(defaults | given | {"device": backend.primitives})
-        print("operations", dtype, float(given["dx"].astype("float64").sum()), flush=True)
+    """Each operation that needs only floating tensors, on operands with any axes and strides."""
+    for dtype, shape in [("float16", (3, 5, 2, 7, 7)), ("float32", (1100, 300)), ("float64", (1,))]:
+        for entry in TABLE.values():
+            needed = {n: each for n, each in entry.parameters.items() if n not in entry.defaults}
+            floating = all(p.kind == "tensor" and dtype in p.dtypes for p in needed.values())
+            if not (entry.is_plain and floating and entry.replayable is True):
+                continue
+            shapes = {n: shape[-1:] if each.axes == "N" else shape for n, each in entry.operands}
+            _, made = entry.check(entry.defaults | {n: Described(shapes[n], dtype) for n in shapes})
+            given = entry.defaults | {n: normal(dtype, *shapes[n][::-1]).T for n in shapes}
+            given |= {n: backend.empty(*each) for n, each in zip(entry.results, made, strict=True)}
+            (entry.cuda or entry.definition)(given | {"device": backend.primitives})
+        cupy.cuda.get_current_stream().synchronize()
+        print("operations", dtype, flush=True)
 
 
 if __name__ == "__main__":

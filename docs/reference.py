@@ -64,7 +64,7 @@ OPERATIONS_PLAIN = """\
 ## On tensors
 
 These are the functions of `gpu.ops`. They take tensors of any strides, and array-likes, which get
-the type of the first tensor among the operands.
+the type of the first tensor among the operands, or else of the first array.
 
 ```python
 import seqwire

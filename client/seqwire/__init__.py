@@ -23,11 +23,11 @@ from seqwire.errors import (
 if TYPE_CHECKING:
     from seqwire._ctc.descriptor import Ctc, CtcResult
     from seqwire._ctc.results import Alignment, Hypothesis, Span
+    from seqwire._info import Info, Limits, ModelInfo
     from seqwire._layers.checkpoint import load, save
     from seqwire._layers.feedforward import Dropout, Embedding, Gradients, Linear, Run
     from seqwire._layers.layer import Layer
     from seqwire._layers.optimizers import Adam, Optimizer, Sgd
-    from seqwire._layers.rnn import Rnn, RnnBackendState, RnnGradients, RnnRun, RnnSlot
     from seqwire._link.program import Program
     from seqwire._matrix import (
         Int32Pair,
@@ -37,19 +37,20 @@ if TYPE_CHECKING:
         StructuredMatrix,
         Vector,
     )
+    from seqwire._profile import OperationProfile, Profile
     from seqwire._recognize.recognition import Recognition
     from seqwire._recognize.transcript import Transcript
+    from seqwire._rnn.layer import Rnn, RnnGradients, RnnRun
+    from seqwire._rnn.state import RnnBackendState, RnnSlot
     from seqwire._session.connect import connect, local
-    from seqwire._session.info import Info, Limits, ModelInfo
-    from seqwire._session.profile import OperationProfile, Profile
     from seqwire._session.session import Session
     from seqwire._tensor.tensor import Tensor
 
 # These load, in order, until one has the name that is wanted. `import seqwire` would otherwise take
 # 60 ms in place of 2, also in programs that only read Kaldi's files or ask for a server's status.
 _DEFERRED = (
-    *("_session.connect", "_session.session", "_session.info", "_session.profile", "_matrix"),
-    *("_recognize", "_layers.layer", "_layers.feedforward", "_layers.optimizers", "_layers.rnn"),
+    *("_session.connect", "_session.session", "_info", "_profile", "_matrix"),
+    *("_recognize", "_layers.layer", "_layers.feedforward", "_layers.optimizers", "_rnn.layer"),
     *("_ctc.descriptor", "_ctc", "_layers.checkpoint"),
 )
 

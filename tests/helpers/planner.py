@@ -8,6 +8,14 @@ from seqwire_server.backends.cuda.primitives import elementwise, lines, mixes, t
 from seqwire_server.backends.cuda.sources import source, type_macros
 
 _compiled = set()
+_KINDS = """
+template <class... T> struct Kinds {};
+template <class T> struct Kind { using type = T; };
+template <class T> struct Kind<T*> { using type = void*; };
+template <class... T> __device__ Kinds<typename Kind<T>::type...> kinds(void (*)(T...));
+template <class A, class B> struct Same { static constexpr bool value = false; };
+template <class A> struct Same<A, A> { static constexpr bool value = true; };
+"""
 
 
 class Planner(CpuPrimitives):
@@ -16,8 +24,10 @@ class Planner(CpuPrimitives):
         self.sources = []
 
     def launch(self, file, kernel, like, blocks, threads, *arguments):
-        text = source(file, **type_macros(like.dtype.name))
-        self.sources.append(f"{text}\nstatic_assert(sizeof(&{kernel}));")
+        """The kernel must take an i64 for each int, a double for each float, and else pointers."""
+        kinds = ", ".join({int: "i64", float: "double"}.get(type(x), "void*") for x in arguments)
+        check = f"static_assert(Same<decltype(kinds({kernel})), Kinds<{kinds}>>::value);"
+        self.sources.append(source(file, **type_macros(like.dtype.name)) + _KINDS + check)
 
     def elementwise(self, formula, out, *inputs):
         self._note(elementwise.plan_elementwise(formula, out, inputs))

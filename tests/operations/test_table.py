@@ -62,7 +62,7 @@ CASES = [
 ]
 ELSEWHERE = {"zeros", "copy", "cast", "matmul", "concatenate"}  # In test_tensors.py.
 
-SHAPES = [(7,), (17, 33), (3, 1, 5, 4, 6), (2, 70001), (1500, 5), (0, 3)]
+SHAPES = [(7,), (17, 33), (3, 1, 5, 4, 6), (2, 70001), (1500, 400), (0, 3)]
 every_case = pytest.mark.parametrize(("name", "oracle", "attributes"), CASES)
 
 
@@ -112,10 +112,21 @@ def test_every_operation_has_a_case(gpu):
 def test_results(gpu, rng, name, oracle, attributes):
     for dtype in dtypes_of(name):
         for number, shape in enumerate(SHAPES):
-            if dtype != "float32" and number not in (1, 2, 3):  # A GPU compiles a kernel for each.
+            if dtype != "float32" and number not in (
+                1,
+                2,
+                3,
+                5,
+            ):  # A GPU compiles a kernel for each.
                 continue
             arrays = draw(rng, name, shape, dtype)
-            expected = as_tuple(oracle(*exact(name, arrays)))
+            try:
+                expected = as_tuple(oracle(*exact(name, arrays)))
+            except (IndexError, RuntimeError):
+                assert 0 in shape  # What has no value for no elements must be refused.
+                with pytest.raises(seqwire.InvalidArgumentError):
+                    getattr(gpu.ops, name)(*arrays, **attributes)
+                continue
             for place in [lambda x: gpu.tensor(x, x.dtype.name), lambda x: strided(gpu, x)]:
                 results = as_tuple(getattr(gpu.ops, name)(*map(place, arrays), **attributes))
                 for result, truth in zip(results, expected, strict=True):
@@ -200,6 +211,17 @@ def test_several_axes_are_summed_and_none_is_a_copy(gpu, rng):
     assert gpu.ops.add(gpu.tensor(2.5), 1).item() == 3.5
 
 
+def test_operands_from_the_host_take_the_type_of_an_array_and_else_of_a_float(gpu):
+    for result, expected in [
+        (gpu.ops.where([True, False], 0, -np.inf), [0, -np.inf]),
+        (gpu.ops.multiply(2, np.float16([0.5])), np.float16([1])),
+        (gpu.ops.gelu_backward(1, np.zeros(1)), [0.5]),
+        (gpu.ops.add(iter([1]), 2), [3]),
+        (gpu.ops.concatenate(map(gpu.tensor, [[1], [2]])), [1, 2]),
+    ]:
+        np.testing.assert_allclose(result, np.asarray(expected), rtol=1e-13, strict=True)
+
+
 def test_booleans_are_int32_unless_asked_for(gpu):
     assert gpu.tensor([True]).dtype == "int32"
     mask = gpu.tensor([[True, False]], bool)
@@ -224,6 +246,8 @@ def test_booleans_are_int32_unless_asked_for(gpu):
         ("weight.shape", lambda ops, x: ops.layer_norm(x, [1, 2])),
         ("x.shape", lambda ops, x: ops.layer_norm(x[0, 0])),
         ("eps", lambda ops, x: ops.layer_norm(x, eps=-1)),
+        ("b", lambda ops, x: ops.equal(x.astype("bool"), 2)),
+        ("parts", lambda ops, x: ops.concatenate(3)),
         ("axes", lambda ops, x: ops.sum(x, [1, -1])),
         ("condition.dtype", lambda ops, x: ops.where(x, x, x)),
         ("a.dtype", lambda ops, x: x.astype("bool") + x.astype("bool")),

@@ -1,6 +1,7 @@
 """Programs written against a release keep working, and what they stored still opens."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -158,3 +159,20 @@ def test_a_stream_that_the_released_server_cannot_resume_asks_for_an_upgrade(old
         proxy.cut()
         with pytest.raises(seqwire.SessionLostError, match="Upgrade the server"):
             list(stream)
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("_ctc", "Alignment Hypothesis Span"),
+        ("_info", "Info Limits ModelInfo"),
+        ("_matrix.arguments", "Int32Pair MatrixElement"),
+        ("_matrix.matrix", "MatrixDim"),
+        ("_profile", "OperationProfile Profile"),
+        ("_recognize", "Transcript"),
+        ("_rnn", "RnnBackendState RnnSlot"),
+    ],
+)
+def test_pickled_values_find_their_classes_where_the_first_release_had_them(module, names):
+    for name in names.split():
+        assert pickle.loads(f"cseqwire.{module}\n{name}\n.".encode()) is getattr(seqwire, name)

@@ -7,7 +7,7 @@ This package loads at its first use. Import through it, not from its modules: Py
 module before the package, while a thread that loads the package locks them the other way round.
 """
 
-from seqwire._matrix.call import Int32Pair, MatrixElement
+from seqwire._matrix.arguments import Int32Pair, MatrixElement
 from seqwire._matrix.matrix import Matrix, MatrixDim, densify, new_matrix
 from seqwire._matrix.vector import Vector
 from seqwire._tensor.references import StructuredMatrix

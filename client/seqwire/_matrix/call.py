@@ -1,36 +1,15 @@
-"""Calling a member, and the types of members' arguments."""
+"""Calling a member."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self
 
 from seqwire._link.program import unrecorded
 from seqwire._matrix import structured
+from seqwire._matrix.arguments import Sparse
 from seqwire._mode import Mode
 from seqwire._shared.operations.matrix.members import MEMBERS
-from seqwire._tensor.references import StructuredMatrix
-from seqwire._tensor.tensor import Tensor, TensorLike
-
-Pairs: TypeAlias = TensorLike | Sequence[tuple[int, int]]
-WeightedCells: TypeAlias = Sequence[tuple[int, int, float]] | tuple[Tensor, Tensor]
-RowReferences: TypeAlias = Sequence[tuple[Tensor, int] | None]
-Sparse: TypeAlias = StructuredMatrix | Any  # Or one of SciPy's, which we do not import.
-
-
-class Int32Pair(NamedTuple):
-    """A row and a column, or the start and the end of a range that excludes its end."""
-
-    first: int
-    second: int
-
-
-class MatrixElement(NamedTuple):
-    """A weight for one cell of a matrix."""
-
-    row: int
-    column: int
-    weight: float
+from seqwire._tensor.tensor import Tensor
 
 
 class Members(Tensor[Mode]):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Self
 
-from seqwire._matrix.call import Members, Sparse
+from seqwire._matrix.arguments import Sparse
+from seqwire._matrix.call import Members
 from seqwire._mode import Mode
 from seqwire._tensor.references import StructuredMatrix
 from seqwire._tensor.tensor import TensorLike

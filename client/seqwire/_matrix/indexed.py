@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, Self, cast, overload
 
-from seqwire._matrix.call import Members, Pairs, RowReferences, WeightedCells
+from seqwire._matrix.arguments import Pairs, RowReferences, WeightedCells
+from seqwire._matrix.call import Members
 from seqwire._matrix.vector import Vector
 from seqwire._mode import Awaited, Later, Mode
 from seqwire._tensor.tensor import Tensor, TensorLike

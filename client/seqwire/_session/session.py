@@ -8,15 +8,15 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
+from seqwire._info import Info, decode_info
 from seqwire._link import Link
 from seqwire._link.program import Program, recording
 from seqwire._link.waiting import Steps, finish_now, waits
 from seqwire._matrix import Matrix, StructuredMatrix, densify, new_matrix, structured
 from seqwire._mode import HasMode, Mode
+from seqwire._profile import Profile, profiling
 from seqwire._recognize.recognition import Recognition
-from seqwire._session.info import Info, decode_info
 from seqwire._session.operations import Operations
-from seqwire._session.profile import Profile, profiling
 from seqwire._shared import checks
 from seqwire._shared.checks import reported_as
 from seqwire._tensor.calls import call
@@ -125,7 +125,7 @@ class Session(HasMode[Mode]):
     def concatenate(self, parts: Iterable[TensorLike], axis: int = 0) -> Tensor[Mode]:
         """Join tensors along an axis. Array-likes take the type of the first tensor among them,
         or else that of the first part."""
-        result: Tensor[Mode] = call(self._link, "concatenate", list(parts), axis)[0]
+        result: Tensor[Mode] = call(self._link, "concatenate", parts, axis)[0]
         return result
 
     @reported_as("seed")

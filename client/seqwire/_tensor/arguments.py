@@ -1,6 +1,6 @@
 """From what a caller passes to an operation, to what its rule checks and the wire carries."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,15 @@ from seqwire._shared.operations.parameters import (
     check_referred,
 )
 from seqwire._shared.operations.table import Arguments
-from seqwire._tensor.host import numeric
+from seqwire._tensor.host import HostArray, numeric
 from seqwire._tensor.references import Resident, StructuredMatrix
 from seqwire._tensor.uploads import argument, integers, operands, resident
 from seqwire.v1 import call_pb2 as pb
 
 
 def prepare(link: Link, operation: Operation, given: Arguments) -> Arguments:
-    """Keep the result until the command is sent: it holds whatever was uploaded for it.
-
-    Array-likes take the type of the first tensor among the operands, or else of the first of them.
-    """
-    dtype = _first_type(operation, given)
+    """Keep the result until the command is sent: it holds whatever was uploaded for it."""
+    dtype = _common_type(operation, given)
     arguments: Arguments = {}
     for name, value in given.items():
         parameter = operation.parameters[name]
@@ -42,9 +39,7 @@ def prepare(link: Link, operation: Operation, given: Arguments) -> Arguments:
         elif kind == "tensor" and name == operation.writes:
             raise invalid(name, f"a {type(value).__name__}", "a tensor on the server")
         else:
-            value = arguments[name] = _operand(link, name, parameter, value, dtype, given)
-            if dtype is None and kind == "tensor" and not parameter.own_type:
-                dtype = value.dtype
+            arguments[name] = _operand(link, name, parameter, value, dtype, given)
     return operation.complete(arguments)
 
 
@@ -81,13 +76,24 @@ def encode(operation: Operation, arguments: Arguments, call: pb.Call) -> None:
                 value._write(add(name=name).tensor)
 
 
-def _first_type(operation: Operation, given: Arguments) -> str | None:
+def _common_type(operation: Operation, given: Arguments) -> str | None:
+    """That of the first tensor, else of the first array, else of Python's floats or integers."""
+    hosted = []
     for name, parameter in operation.operands:
-        if not parameter.own_type:
-            for each in given[name] if parameter.kind == "tensors" else (given.get(name),):
-                if isinstance(each, Resident):
-                    return each._dtype
-    return None
+        if isinstance(value := given.get(name), (Resident, HostArray)) and not parameter.own_type:
+            return value.dtype
+        if parameter.kind == "tensor" and not parameter.own_type and value is not None:
+            hosted.append(name)
+    if not hosted:
+        return None
+    given |= {name: list(given[name]) for name in hosted if isinstance(given[name], Iterator)}
+    name = max(
+        hosted,
+        key=lambda n: 2 if hasattr(given[n], "shape") else numeric(n, given[n]).dtype.kind == "f",
+    )
+    floating = operation.parameters[name].dtypes == FLOATS
+    first = given[name] = HostArray(name, given[name], "float" if floating else None)
+    return first.dtype
 
 
 def _operand(
@@ -98,13 +104,14 @@ def _operand(
         kind = "sparse" if isinstance(value, StructuredMatrix) else "tensor"
     match kind:
         case "tensor" | "operand":
-            if len(dtypes) == 1 or (dtype is None and dtypes == FLOATS):
-                dtype = dtypes[0] if len(dtypes) == 1 else "float"
-            return argument(link, name, value, dtype)
+            return argument(link, name, value, dtypes[0] if len(dtypes) == 1 else dtype)
         case "tensors":
-            parts = []
-            for index, part in enumerate(value):
-                parts.append(resident(link, f"{name}[{index}]", part, dtype))
+            if not np.iterable(value):
+                raise invalid(name, repr(value), "a list of tensors")
+            parts = list(value)
+            dtype = next((each._dtype for each in parts if isinstance(each, Resident)), None)
+            for index, part in enumerate(parts):
+                parts[index] = resident(link, f"{name}[{index}]", part, dtype)
                 dtype = dtype or parts[0].dtype
             return parts
         case "counts":

@@ -8,15 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.checks import (
-    FLOATS,
-    INTEGERS,
-    ITEM_BYTES,
-    NUMBERS,
-    Shape,
-    invalid,
-    valid_shape,
-)
+from seqwire._shared.checks import FLOATS, ITEM_BYTES, NUMBERS, Shape, invalid, valid_shape
 from seqwire._shared.wire import DTYPES
 from seqwire._tensor.foreign import as_array, bfloat16_bits
 from seqwire.errors import SeqwireError
@@ -131,7 +123,7 @@ def _convert(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
         if dtype == "bfloat16":
             return _round_to_bfloat16(np.ascontiguousarray(array, np.float32))
         converted = array.astype(_WIRE[dtype], order="C")
-    if dtype in INTEGERS and (changed := converted != array).any():
+    if dtype not in FLOATS and (changed := converted != array).any():
         place = np.unravel_index(changed.argmax(), changed.shape)
         where = "".join(f"[{index}]" for index in place)
         raise invalid(name + where, array[place], f"a whole number that fits {dtype}")

@@ -12,12 +12,12 @@ from concurrent.futures import Future
 from typing import Any, ParamSpec, Self, TypeVar, get_type_hints
 
 import seqwire
+from seqwire import _profile
 from seqwire._layers import checkpoint as _checkpoint
 from seqwire._layers.part import Part
 from seqwire._link import Link
 from seqwire._link.waiting import arrival, finish_later, is_interruption
 from seqwire._mode import Awaited, Later
-from seqwire._session import profile as _profile
 from seqwire._shared.checks import reported_as
 from seqwire.aio._opening import Opening
 from seqwire.aio._recognize import Recognition, Streams

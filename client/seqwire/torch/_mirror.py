@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from seqwire._layers.rnn import Rnn
+from seqwire._rnn.layer import Rnn
 from seqwire._session.session import Session
 from seqwire._shared.settings.layers import parameter_dtype
 from seqwire._shared.settings.rnn import RnnSettings

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqwire._layers.rnn import RnnRun
+from seqwire._rnn.layer import RnnRun
 from seqwire._session.session import Session
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire._tensor.tensor import Tensor, converted

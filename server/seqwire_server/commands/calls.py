@@ -11,7 +11,7 @@ from seqwire_server.commands.handler import HANDLERS
 from seqwire_server.objects.scope import Scope
 from seqwire_server.plans import repeats
 from seqwire_server.plans.arguments import operation_of
-from seqwire_server.plans.call import Call, blame
+from seqwire_server.plans.call import Call
 
 
 def run(name: str, scope: Scope, command: Any) -> None:
@@ -20,17 +20,16 @@ def run(name: str, scope: Scope, command: Any) -> None:
         encoded = command.SerializeToString() + name.encode()
         if repeats.repeat(scope, encoded):
             return
-    message = typed_commands.to_call(name, command)
-    operation, handles = operation_of(message), message.results[:]
     try:
-        call = Call(scope, operation, message)
+        message = typed_commands.to_call(name, command)
+        call, handles = Call(scope, operation_of(message), message), message.results[:]
         if encoded and not (call.made or handles):
             repeats.run_and_remember(scope, call, encoded)
             return
         scope.handles.check_new(call.wanted(handles))
         results = call.run()
     except SeqwireError as error:
-        blame(error, operation)
+        error.operation = label(name, command)
         raise
     for handle, result in zip(handles, results, strict=True):
         if handle and result:
@@ -38,7 +37,7 @@ def run(name: str, scope: Scope, command: Any) -> None:
 
 
 def label(name: str, command: Any) -> str:
-    """What a profile calls a command."""
+    """What errors and profiles call a command."""
     if name == "matrix_call":
         return MEMBER_NAMES.name(command.member, "member")
     return TABLE[command.operation].label if name == "call" and command.operation in TABLE else name

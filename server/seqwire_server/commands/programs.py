@@ -1,6 +1,6 @@
 """Recorded programs: calls that the server keeps, and runs as a plan."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from seqwire._shared import programs
@@ -8,13 +8,16 @@ from seqwire._shared.checks import invalid
 from seqwire._shared.typed_commands import to_call
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.call_pb2 import Call
+from seqwire.v1.optimizer_pb2 import OptimizerStep
 from seqwire_server.commands.handler import handler
+from seqwire_server.objects.optimizers import Optimizer
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resource
 from seqwire_server.plans.arguments import named_handles, operation_of
 from seqwire_server.plans.plan import Plan
 
-_STEP_BYTES = 2048  # About what a call takes of the host's memory, beyond its command.
+_STEP_BYTES = 2048  # About what a call takes of the host's memory, beyond its command,
+_OPERAND_BYTES = 256  # and what each of a list's tensors adds.
 
 
 class Unmade(Resource):
@@ -30,6 +33,7 @@ class Program(Resource):
         self.calls: list[Call] = []
         self.finished = False
         self._pinned: dict[int, Resource] = {}
+        self._unset: dict[int, OptimizerStep] = {}  # Steps whose settings each run must bring.
         self._size_bytes = 0
         self._charges: list[object] = []
         self._unmade = Unmade()
@@ -40,8 +44,12 @@ class Program(Resource):
         name = programs.check_recordable(command.WhichOneof("operation"))
         encoded = command.SerializeToString()
         programs.check_size(len(self.calls) + 1, self._size_bytes + len(encoded))
-        # A copy, apart from its batch.
-        operation_of(call := to_call(name, getattr(pb.Command.FromString(encoded), name)))
+        typed = getattr(pb.Command.FromString(encoded), name)  # A copy, apart from its batch.
+        if name == "optimizer_step" and not typed.WhichOneof("settings"):
+            optimizer = session.handles.get("optimizer", typed.optimizer, Optimizer)
+            getattr(typed, optimizer.settings).SetInParent()
+            self._unset[typed.optimizer] = OptimizerStep(optimizer=typed.optimizer)
+        operation_of(call := to_call(name, typed))
         results = [handle for handle in call.results if handle]
         session.handles.check_new(("result", handle) for handle in results)
         pinned = {
@@ -53,7 +61,9 @@ class Program(Resource):
         for handle in results:
             if handle in self._shown or handle in self._pinned:
                 raise invalid("result", f"handle {handle}", "one that this program has not used")
-        self._charges.append(session.memory.charge_program(len(encoded) + _STEP_BYTES))
+        listed = sum(len(a.tensors.operands) + len(a.references.matrices) for a in call.arguments)
+        size_bytes = len(encoded) + _STEP_BYTES + listed * _OPERAND_BYTES
+        self._charges.append(session.memory.charge_program(size_bytes))
         self._pinned |= pinned
         for handle in results:
             self._shown[handle] = self._unmade
@@ -61,7 +71,7 @@ class Program(Resource):
         self.calls.append(call)
         self._size_bytes += len(encoded)
 
-    def run(self, session: Scope, changes: Mapping[int, Call]) -> Iterator[None]:
+    def run(self, session: Scope, changes: dict[int, OptimizerStep]) -> Iterator[None]:
         try:
             if (plan := self._plan) is None:
                 plan = Plan(session, self._pinned)
@@ -69,7 +79,7 @@ class Program(Resource):
                     self.calls, {h for h in self._shown if self._makes(session, h)}
                 )
                 self._plan = plan
-            yield from plan.run(session, changes)
+            yield from plan.run(session, self._unset | changes)
         except Exception:
             self._show(session, None)
             raise
@@ -118,7 +128,7 @@ def finish_program(scope: Scope, command: pb.FinishProgram) -> None:
 
 @handler
 def run_program(scope: Scope, command: pb.RunProgram) -> Iterator[None]:
-    steps = {each.optimizer: to_call("optimizer_step", each) for each in command.optimizer_settings}
+    steps = {each.optimizer: each for each in command.optimizer_settings}
     return _program(scope, command, finished=True).run(scope, steps)
 
 

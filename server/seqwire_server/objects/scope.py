@@ -1,6 +1,7 @@
 """What a command can reach: its session's handles and memory, and the backend."""
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Scope:
         self.memory = memory
         self.random = RandomSequence.unseeded()
         self.early = EarlyRead(backend)
+        self.buffers: weakref.WeakSet[Storage] = weakref.WeakSet()  # Those of its plans.
         self.repeats: dict[bytes, Any] = {}  # See plans/repeats.py.
 
     # Arguments

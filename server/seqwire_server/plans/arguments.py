@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
 
-from seqwire._shared.checks import MAX_PARTS, integer, invalid, unsupported
+from seqwire._shared.checks import MAX_PARTS, MAX_RANK, integer, invalid, unsupported
 from seqwire._shared.operations import TABLE, Operation
 from seqwire._shared.operations.parameters import STRUCTURES, Elements, Parameter, References
 from seqwire._shared.operations.table import Arguments
@@ -73,7 +73,11 @@ def _other(scope: Scope, parameter: Parameter, message: pb.Argument, written: bo
         case "text", "text":
             return parameter.attribute(name, message.text)
         case "integers", "integers":
-            return tuple(message.integers.values)
+            if len(values := message.integers.values) > MAX_RANK:
+                raise invalid(
+                    name, f"{len(values)} integers", f"at most {MAX_RANK}, one for each axis"
+                )
+            return tuple(values)
         case "object", "object":
             return scope.handles.get(name, message.object, Resource, parameter.noun)
         case "tensors", "tensors":

@@ -11,7 +11,6 @@ from seqwire._shared.operations import Operation
 from seqwire._shared.operations.parameters import Elements, Parameter, References
 from seqwire._shared.operations.table import Arguments, Made
 from seqwire._shared.typed_commands import result_fields
-from seqwire.errors import SeqwireError
 from seqwire.v1 import call_pb2 as pb
 from seqwire_server.backends import Array
 from seqwire_server.objects.overlap import overlap
@@ -166,7 +165,3 @@ class Call:
             )
         self._scope.require(value.shape, value.dtype)
         return self._scope.backend.dense(value.array, value.dtype, copy=True)
-
-
-def blame(error: SeqwireError, operation: Operation) -> None:
-    error.operation = error.operation or operation.label

@@ -2,6 +2,10 @@
 
 import bisect
 from collections.abc import Iterable
+from weakref import WeakSet
+
+from seqwire_server.objects.scope import Scope
+from seqwire_server.objects.tensors import Storage
 
 
 def share_buffers(tensors: Iterable[tuple[int, int, int]]) -> tuple[list[int], list[int]]:
@@ -27,3 +31,18 @@ def share_buffers(tensors: Iterable[tuple[int, int, int]]) -> tuple[list[int], l
         bisect.insort(busy, (-last, buffer))
         chosen.append(buffer)
     return chosen, sizes
+
+
+def take_buffers(scope: Scope, existing: WeakSet[Storage], sizes: list[int]) -> list[Storage]:
+    """A session's plans never run at once, so a new one takes others' buffers where they fit."""
+    spare, taken = sorted(existing, key=lambda each: each.nbytes), {}
+    for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
+        if (fits := bisect.bisect_left(spare, sizes[index], key=lambda each: each.nbytes)) < len(
+            spare
+        ):
+            taken[index] = spare.pop(fits)
+        else:
+            scope.memory.require(sizes[index])
+            taken[index] = scope.storage(scope.backend.empty((sizes[index],), "bool"), "bool")
+            existing.add(taken[index])
+    return [taken[index] for index in range(len(sizes))]

@@ -14,15 +14,17 @@ from typing import Any
 from seqwire._shared import checks
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.table import Made
+from seqwire._shared.typed_commands import to_call
 from seqwire.errors import SeqwireError
 from seqwire.v1 import call_pb2 as pb
+from seqwire.v1.optimizer_pb2 import OptimizerStep
 from seqwire_server.backends import Replay
 from seqwire_server.objects.handles import Handles
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resource, Storage
 from seqwire_server.plans.arguments import named_handles, operation_of
-from seqwire_server.plans.call import Call, blame
-from seqwire_server.plans.placement import share_buffers
+from seqwire_server.plans.call import Call
+from seqwire_server.plans.placement import share_buffers, take_buffers
 
 MAX_SEGMENT_CALLS = 1000
 FLOPS_PER_BYTE = 16  # About what a device computes while it moves a byte.
@@ -33,6 +35,7 @@ class _Step:
     operation: Operation
     message: pb.Call
     call: Call | None  # None if it takes an object.
+    holds_inputs: bool  # As a forward pass does in training.
     places: list[Storage | None] = field(default_factory=list)
     last_uses: list[int] = field(default_factory=list)  # Results that are dropped after it.
 
@@ -60,7 +63,8 @@ class Plan:
         self._handles = Handles(pinned)
         self._scope = Scope(session.backend, self._handles, session.memory)
         self._segments: list[_Segment] = []
-        self._charges: list[object] = []
+        self._buffers = session.buffers
+        self._kept: list[object] = []  # Buffers, and charges.
 
     def build(self, messages: Sequence[pb.Call], kept: Collection[int]) -> Iterator[None]:
         """Check the calls and place their results, of which those in `kept` outlive each run."""
@@ -77,7 +81,7 @@ class Plan:
         for step in steps:
             self._append(step)
 
-    def run(self, session: Scope, changes: Mapping[int, pb.Call]) -> Iterator[None]:
+    def run(self, session: Scope, changes: Mapping[int, OptimizerStep]) -> Iterator[None]:
         """`changes` has new steps for some optimisers, by their handles."""
         self._scope.random, self._scope.early = session.random, session.early
         for segment in self._segments:
@@ -97,13 +101,18 @@ class Plan:
             call = Call(self._scope, operation, message)
             self._handles.check_new(wanted := call.wanted(message.results))
         except SeqwireError as error:
-            blame(error, operation)
+            error.operation = operation.label
             raise
         for handle, made in zip(message.results, call.made, strict=True):
             if handle and made:
                 stand_in = _Expected(made) if isinstance(made, Made) else Storage(*made)
                 self._handles.bind(handle, stand_in)
-        step = _Step(operation, message, None if operation.takes_objects else call)
+        step = _Step(
+            operation,
+            message,
+            None if operation.takes_objects else call,
+            bool(call.arguments.get("training")),
+        )
         return step, [handle for _, handle in wanted]
 
     def _place(
@@ -118,18 +127,18 @@ class Plan:
                 self._handles.free([handle])  # Each run makes it anew.
                 if handle not in kept:
                     steps[numbers[-1]].last_uses.append(handle)
-            elif handle in kept or not all(fixed):  # A forward pass may hold on to its input.
+            elif handle in kept or any(steps[number].holds_inputs for number in numbers[1:]):
                 own.append(result)
             else:
                 sharing[result] = result.nbytes, numbers[0], numbers[-1]
         chosen, sizes = share_buffers(sharing.values())
-        memory.require(sum(sizes) + sum(each.nbytes for each in own))
+        memory.require(sum(each.nbytes for each in own))
         for each in own:
             each.place(backend.empty(each.shape, each.dtype), memory.charge(each.nbytes))
-        buffers = [backend.xp.empty(size, "uint8") for size in sizes]
-        self._charges.append(memory.charge(sum(sizes)))
+        buffers = take_buffers(self._scope, self._buffers, sizes)
+        self._kept += buffers
         for each, buffer in zip(sharing, chosen, strict=True):
-            each.place(backend.reinterpret(buffers[buffer], each.shape, each.dtype), None)
+            each.place(backend.reinterpret(buffers[buffer].array, each.shape, each.dtype), None)
         for step in steps:
             step.places = [self._handles.find(each) for each in step.message.results]  # type: ignore[misc]
 
@@ -154,26 +163,31 @@ class Plan:
             segment.replay = self._scope.backend.capture(
                 partial(_execute, self._scope, segment.steps, {})
             )
-            self._charges.append(self._scope.memory.charge(segment.replay.size_bytes))
+            self._kept.append(self._scope.memory.charge(segment.replay.size_bytes))
         segment.replay.run()
         for storage in segment.written:
             storage.version += 1
 
 
-def _execute(scope: Scope, steps: list[_Step], changes: Mapping[int, pb.Call]) -> None:
+def _execute(scope: Scope, steps: list[_Step], changes: Mapping[int, OptimizerStep]) -> None:
     for step in steps:
         try:
             if step.call is not None:
                 step.call.run(step.places)
                 continue
             message = step.message
-            if changes and step.operation.label == "optimizer_step":
-                message = next(
-                    (changes[a.object] for a in message.arguments if a.object in changes), message
+            if step.operation.label == "optimizer_step":
+                [optimizer] = (
+                    each.object for each in message.arguments if each.name == "optimizer"
+                )
+                message = (
+                    to_call("optimizer_step", changes[optimizer])
+                    if optimizer in changes
+                    else message
                 )
             results = Call(scope, operation_of(message), message).run(step.places)
         except SeqwireError as error:
-            blame(error, step.operation)
+            error.operation = step.operation.label
             raise
         for handle, result in zip(step.message.results, results, strict=True):
             if handle and result:

@@ -37,13 +37,13 @@ def repeat(scope: Scope, encoded: bytes) -> bool:
 def run_and_remember(scope: Scope, call: Call, encoded: bytes) -> None:
     """Run a call that has no results. Remember it if its operands are all resident tensors."""
     operation, tensors = call.operation, {}
-    is_plain = operation.primitives_only and operation.replayable is True
+    repeats = operation.primitives_only and operation.replayable is True
     for name, parameter in operation.operands:
         if type(value := call.arguments[name]) is Resident and parameter.kind == "tensor":
             tensors[value.handle] = value.storage
         else:
-            is_plain = False
-    if not is_plain or len(encoded) > MAX_CALL_BYTES:
+            repeats = False
+    if not repeats or len(encoded) > MAX_CALL_BYTES:
         call.run()
     elif launches := scope.backend.primitives.repeatable(
         call.run, [t.array for t in tensors.values()]

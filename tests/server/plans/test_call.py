@@ -61,6 +61,18 @@ def test_arguments_come_in_any_order_and_defaults_are_left_out(server):
             "layer",
             call("layer_forward", {"name": "layer", "object": 1}),
         ),
+        (
+            "INVALID_ARGUMENT",
+            "sum",
+            "axes",
+            call("sum", X, {"name": "axes", "integers": {"values": [0] * 10**6}}),
+        ),
+        (
+            "INVALID_ARGUMENT",
+            "add",
+            "len(arguments)",
+            {"matrix_call": {"member": "MATRIX_MEMBER_ADD"}},
+        ),
         ("NOT_FOUND", "gelu", "x", call("gelu", {"name": "x", "tensor": {"handle": 9}})),
     ],
 )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import seqwire
 from helpers.compare import assert_same, refused
+from helpers.processes import Server
 from seqwire_server.plans.placement import share_buffers
 
 MIB = 2**20
@@ -75,3 +76,41 @@ def test_a_result_that_changes_its_shape_is_refused(gpu):
     step.run()
     with refused("result", "FAILED_PRECONDITION"):
         gpu.sync()
+
+
+def test_results_between_layers_and_other_calls_share_memory_too(gpu):
+    layer, x, w = seqwire.Linear(gpu, 64, 64), gpu.zeros((4096, 64)), gpu.zeros((64, 64))
+    before = gpu.info().session_bytes
+    with gpu.record() as step:
+        y = x
+        for _ in range(10):
+            y = layer.forward(y @ w).y
+    for _ in range(3):
+        step.run()
+    assert gpu.info().session_bytes - before == 3 * MIB
+    np.testing.assert_array_equal(y[-1], layer.parameters()["bias"])
+
+
+def test_a_sessions_programs_share_their_buffers(gpu):
+    x, out, programs = gpu.zeros(MIB // 4), gpu.zeros(MIB // 4), []
+    for number in range(10):
+        with gpu.record() as step:
+            out.copy_from((x + number) * 2)
+        programs.append(step)
+    for number, step in [*enumerate(programs)] * 3:
+        step.run()
+        assert set(out.numpy()) == {2 * number}
+    assert 4 * MIB <= gpu.info().session_bytes < 5 * MIB
+    for step in programs:
+        step.close()
+    assert gpu.info().session_bytes == 2 * MIB
+
+
+def test_a_placed_result_is_counted_once(backend):
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--session-memory", "64MiB"
+    with Server(*options) as server, seqwire.connect(server.address) as gpu:
+        with gpu.record() as step:
+            total = gpu.ops.sum(gpu.zeros(10 * MIB))
+        for _ in range(3):
+            step.run()
+            assert total.item() == 0

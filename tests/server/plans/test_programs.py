@@ -347,3 +347,21 @@ def test_the_server_checks_what_is_recorded(server, argument, commands):
         records = [{"record": {"program": 1, "command": command}} for command in commands]
         reply = raw.ask({"create_program": {"result": 1}}, *records, {"sync": {}})
         assert (reply.failure.operation, reply.failure.argument) == ("record", argument)
+
+
+def test_a_step_may_leave_its_settings_to_each_run(server):
+    slot = {"value": {"handle": 2}, "gradient": {"handle": 3}, "result_moments": [4]}
+    step = {"optimizer_step": {"optimizer": 5, "result_norm": 7}}
+    settings = [{}, {"optimizer": 99}, {"optimizer": 5, "sgd": {"lr": 0.5}}]
+    with RawSession(server.address) as raw:
+        raw.send(ZEROS, {"upload": {"result": 3, "shape": [1], "data": np.float32(4).tobytes()}})
+        raw.send(
+            {"create_optimizer": {"result": 5, "algorithm": 2, "slots": [slot], "result_steps": 6}}
+        )
+        raw.send({"create_program": {"result": 1}}, {"record": {"program": 1, "command": step}})
+        raw.send({"finish_program": {"program": 1, "commands": 1}})
+        raw.send({"run_program": {"program": 1, "optimizer_settings": settings}})
+        assert (
+            raw.ask({"read": {"source": {"handle": 2}}}).read_chunk.data == np.float32(-2).tobytes()
+        )
+        assert raw.ask({"run_program": {"program": 1}}).failure.argument == "settings"

@@ -6,9 +6,8 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from seqwire._shared.operations.formulas import along_axis, elementwise, erfc
-from seqwire._shared.operations.parameters import Array, Floats, choice, floats
+from seqwire._shared.operations.parameters import Array, Floats, SameShape, choice
 
-Alike: TypeAlias = Annotated[Array, floats("*")]
 Approximation: TypeAlias = Annotated[str, choice("none", "tanh")]
 
 _SLOPE, _CUBIC = math.sqrt(8 / math.pi), 0.044715  # Of GELU's approximation, as a sigmoid.
@@ -37,13 +36,13 @@ def gelu_backward(dy: Floats, x: Floats, approximate: Approximation = "none") ->
 
 
 @along_axis
-def softmax(x: Alike) -> Array:
+def softmax(x: SameShape) -> Array:
     """exp(x) / sum(exp(x)), along `axis`."""
     powers = np.exp(x - x.max(-1, keepdims=True))
     return powers * (1 / powers.sum(-1, keepdims=True))
 
 
 @along_axis
-def softmax_backward(dy: Alike, y: Alike) -> Array:
+def softmax_backward(dy: SameShape, y: SameShape) -> Array:
     """The gradient for softmax's x, from its result y."""
     return y * (dy - (y * dy).sum(-1, keepdims=True))

@@ -118,7 +118,7 @@ def _loss(
 
 
 @operation(
-    results={"loss": Result(), "grad": Result(only_if="with_grad")},
+    results={"loss": Result(), "grad": Result()},
     rule=_loss,
     after=lambda scope, loss: scope.early.expect(loss),
 )

@@ -21,8 +21,6 @@ _F = TypeVar("_F", bound=Formula)
 _PART = 4096  # Elements. A long reduction first takes parts of this length, side by side.
 _ERFC_END = 26.0  # Beyond this, erfc is under 1e-295.
 
-LIKE_INPUT = {"result": Result("*")}
-
 
 def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
     """Enter a formula for each element. Its tensors broadcast, and `dtype` is the result's."""
@@ -54,7 +52,7 @@ def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
 def along_axis(formula: _F) -> _F:
     """Enter a formula for each element that may also reduce the last axis, keeping it.
 
-    Its tensors have one shape, written "*". The operation takes an `axis`, which the formula sees
+    Its tensors are `SameShape`. The operation takes an `axis`, which the formula sees
     as the last.
     """
     parameters = parameters_of(formula)
@@ -70,23 +68,28 @@ def along_axis(formula: _F) -> _F:
             arguments["device"].lines(chosen, out, *inputs)
 
     given = parameters | {"axis": Parameter("integer", default=-1)}
-    enter(formula, parameters=given, results=LIKE_INPUT, rule=rule, definition=definition)
+    enter(
+        formula, parameters=given, results={"result": Result("*")}, rule=rule, definition=definition
+    )
     return formula
 
 
-def reduction(empty: float, integers: str | None = None) -> Callable[[_F], _F]:
-    """Enter a formula that reduces the last axis of `x`, and gives the same on results for parts.
+def reduction(empty: float | None, integers: str | None = None) -> Callable[[_F], _F]:
+    """Enter a formula that reduces the last axis of `x`. It must be associative, like sum or max,
+    since a long axis is reduced in parts.
 
     The operation takes `axes`, by default all, and `keepdims`.
 
     Args:
-        empty: the result for no elements.
+        empty: the result for no elements, or None to refuse them.
         integers: the result's type unless x is floating. By default it is x's.
     """
 
     def rule(x: Typed, axes: Shape | None, keepdims: bool) -> list[Described]:
         gone = _axes(x.shape, axes)
         check_lines(x.shape, gone)
+        if empty is None and not all(x.shape[axis] for axis in gone):
+            raise invalid("x.shape", x.shape, "at least one element on each axis that is reduced")
         shape = [
             1 if n in gone else size for n, size in enumerate(x.shape) if keepdims or n not in gone
         ]
@@ -97,7 +100,7 @@ def reduction(empty: float, integers: str | None = None) -> Callable[[_F], _F]:
     def decorate(formula: _F) -> _F:
         def definition(device: Primitives, result: Array, x: Array, axes: Shape | None) -> None:
             if not x.size:
-                result[...] = empty
+                result.fill(empty or 0)
                 return
             gone = _axes(x.shape, axes)
             kept = [n for n in range(x.ndim) if n not in gone]

@@ -1,7 +1,6 @@
 """Normalisation, and its backward pass."""
 
 import math
-from typing import Annotated, TypeAlias
 
 import numpy as np
 
@@ -9,14 +8,12 @@ from seqwire._shared import checks
 from seqwire._shared.checks import Typed
 from seqwire._shared.operations.arithmetic import sum as line_sum
 from seqwire._shared.operations.formulas import check_lines
-from seqwire._shared.operations.parameters import Array, Real, Result, floats
+from seqwire._shared.operations.parameters import Array, Real, Result, Row, Rows
 from seqwire._shared.operations.primitives import Primitives
 from seqwire._shared.operations.table import operation
 
-Rows: TypeAlias = Annotated[Array, floats("*N")]
-Row: TypeAlias = Annotated[Array, floats("N")]
-
 _MAX_BLOCKS = 1024  # Of the backward kernel. A fixed number gives the same sums on every GPU.
+_PIECE = 1 << 18  # Elements that the CPU takes at once, in float64.
 
 
 def _check(x: Typed, eps: float) -> None:
@@ -87,14 +84,15 @@ def layer_norm_backward(
     dx: Array, dweight: Array, dbias: Array, dy: Rows, x: Rows, weight: Row = None, eps: Real = 1e-5
 ) -> None:
     """The gradients for layer_norm's x, weight and bias, given the gradient for its result."""
-    if not x.size:
-        dweight[...] = dbias[...] = 0
-        return
-    dy, leading = dy.astype(np.float64), tuple(range(x.ndim - 1))
-    centred, scale = _centred_and_scale(x.astype(np.float64), eps)
-    normal = centred * scale
-    dweight[...], dbias[...] = (dy * normal).sum(leading), dy.sum(leading)
-    if weight is not None:
-        dy *= weight.astype(np.float64)
-    along = (dy * normal).mean(-1, keepdims=True)
-    dx[...] = scale * (dy - dy.mean(-1, keepdims=True) - normal * along)
+    width = max(x.shape[-1], 1)
+    sums, step = np.zeros((2, x.shape[-1])), _PIECE // width + 1
+    dx, dy, x = (each.reshape(-1, width) for each in (dx, dy, x))
+    for rows in (slice(start, start + step) for start in range(0, len(x), step)):
+        centred, scale = _centred_and_scale(x[rows].astype(np.float64), eps)
+        normal, slope = centred * scale, dy[rows].astype(np.float64)
+        sums += (slope * normal).sum(0), slope.sum(0)
+        if weight is not None:
+            slope *= weight.astype(np.float64)
+        along = (slope * normal).mean(-1, keepdims=True)
+        dx[rows] = scale * (slope - slope.mean(-1, keepdims=True) - normal * along)
+    dweight[...], dbias[...] = sums

@@ -166,6 +166,9 @@ def choice(*options: str) -> Parameter:
 Tensor: TypeAlias = Annotated[Array, Parameter("tensor", None, checks.DTYPES)]
 Numbers: TypeAlias = Annotated[Array, Parameter("tensor", None, checks.NUMBERS)]
 Floats: TypeAlias = Annotated[Array, floats()]
+SameShape: TypeAlias = Annotated[Array, floats("*")]
+Rows: TypeAlias = Annotated[Array, floats("*N")]
+Row: TypeAlias = Annotated[Array, floats("N")]
 Mask: TypeAlias = Annotated[Array, Parameter("tensor", None, ("bool",), own_type=True)]
 COUNTS = Parameter("counts", None, INTEGERS, own_type=True)
 Counts: TypeAlias = Annotated[NDArray[np.int64], COUNTS]

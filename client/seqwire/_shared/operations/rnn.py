@@ -3,7 +3,7 @@
 from typing import Annotated, Any, NamedTuple
 
 from seqwire._shared import checks
-from seqwire._shared.checks import FLOATS, INTEGERS, Described, Shape, Typed, invalid
+from seqwire._shared.checks import INTEGERS, Described, Shape, Typed, invalid
 from seqwire._shared.operations.parameters import (
     Flag,
     Integer,
@@ -19,7 +19,9 @@ LAYER = "a recurrent layer"
 RUN = f"a pass of {LAYER}"
 MAX_BATCH_FRAMES = 2**30  # Frames times sequences.
 
-Activations = Annotated[Any, Parameter("tensor", None, FLOATS, own_type=True)]  # The layer's type.
+Activations = Annotated[
+    Any, Parameter("tensor", None, checks.DTYPES, own_type=True)
+]  # The layer's type.
 
 
 class Pass(NamedTuple):

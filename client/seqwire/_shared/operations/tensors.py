@@ -26,10 +26,10 @@ Dtype: TypeAlias = Annotated[str, choice(*DTYPES)]
     after=lambda result: result.note_reset(),
 )
 def zeros(
-    device: Primitives, shape: Annotated[Shape, Parameter("integers")], dtype: Dtype = "float32"
-) -> Array:
+    result: Array, shape: Annotated[Shape, Parameter("integers")], dtype: Dtype = "float32"
+) -> None:
     """A tensor of zeros."""
-    return device.xp.zeros(shape, np.dtype(dtype))
+    result.fill(0)
 
 
 def _check_copy(target: Typed, source: Typed) -> None:
@@ -45,7 +45,7 @@ def _check_copy(target: Typed, source: Typed) -> None:
     after=lambda target, source, resets: target.note_copy(source, resets),
 )
 def copy(device: Primitives, target: Tensor, source: Tensor, resets: Flag = False) -> None:
-    """target = source, which broadcasts. `resets` makes optimisers take it for unwritten."""
+    """target = source, which broadcasts. After `resets`, optimisers skip that gradient."""
     device.xp.copyto(target, source)
 
 
@@ -62,6 +62,9 @@ def _product(a: Typed, b: Typed) -> list[Described]:
     rows, columns = (b.shape[0], ()) if len(b.shape) == 1 else (b.shape[-2], b.shape[-1:])
     if rows != a.shape[-1]:
         raise invalid("b.shape", b.shape, f"{a.shape[-1]} rows, to multiply {a.shape}")
+    pairs = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
+    if any(left != right and 1 not in (left, right) for left, right in pairs):
+        raise invalid("b.shape", b.shape, f"leading axes that broadcast with {a.shape[:-2]}")
     batch = checks.broadcast("b.shape", b.shape[:-2], a.shape[:-2])
     return [
         Described(checks.valid_shape("result.shape", batch + a.shape[-2:-1] + columns), a.dtype)
@@ -74,12 +77,16 @@ def _widened(a: Typed, b: Typed) -> int:
 
 
 @operation(rule=_product, scratch=_widened, replayable=False)  # CuPy's product cannot be captured.
-def matmul(device: Primitives, a: Floats, b: Floats) -> Array:
+def matmul(device: Primitives, result: Array, a: Floats, b: Floats) -> None:
     """a @ b, by NumPy's rule for the axes. Sums are float32, or float64 for float64."""
     if not (a.size and b.size):
-        return device.xp.zeros(_product(a, b)[0].shape, a.dtype)
-    factors = (each.astype(np.float32) if each.itemsize == 2 else each for each in (a, b))
-    return device.xp.asarray(device.xp.matmul(*factors))
+        result.fill(0)
+    elif a.itemsize == 2:
+        result[...] = device.xp.matmul(a.astype(np.float32), b.astype(np.float32))
+    elif min(a.ndim, b.ndim) == 1:
+        result[...] = device.xp.matmul(a, b)
+    else:
+        device.xp.matmul(a, b, out=result)
 
 
 def _joined(parts: list[Typed], axis: int) -> list[Described]:
@@ -97,8 +104,9 @@ def _joined(parts: list[Typed], axis: int) -> list[Described]:
 @operation(rule=_joined, replayable=False)  # CuPy uploads a table of the parts.
 def concatenate(
     device: Primitives,
+    result: Array,
     parts: Annotated[list[Any], Parameter("tensors", None, DTYPES)],
     axis: Integer = 0,
-) -> Array:
+) -> None:
     """The parts joined along an axis. Their other axes agree."""
-    return device.xp.concatenate(parts, axis)
+    device.xp.concatenate(parts, axis, out=result)

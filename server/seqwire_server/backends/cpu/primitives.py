@@ -19,6 +19,7 @@ from seqwire._shared.operations.primitives import (
 from seqwire_server.backends import randomness
 
 _PIECE = 1 << 14  # Elements. A formula's temporaries for so many stay in the cache.
+_BLOCK = 1 << 19  # Lines are taken in blocks of about so many, which bounds those of a reduction.
 
 
 class CpuPrimitives(Primitives):
@@ -55,8 +56,16 @@ class CpuPrimitives(Primitives):
         return getattr(formula(*_doubles(inputs)), reduction)(keepdims=True)
 
     def lines(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
-        integral = np.asarray(inputs[0]).dtype.kind in "bi"
-        out[...] = formula(*(np.asarray(each, "i8" if integral else "f8") for each in inputs))
+        first: Array = inputs[0]
+        if first.size <= _BLOCK or first.ndim == 1:
+            wide = np.int64 if first.dtype.kind in "bi" else np.float64
+            out[...] = formula(*(np.asarray(each, wide) for each in inputs))
+            return
+        step = _BLOCK * len(first) // first.size
+        whole = [np.broadcast_to(x, first.shape[:-1] + (np.shape(x)[-1:] or (1,))) for x in inputs]
+        for start in range(0, len(first), step or 1):
+            part = slice(start, start + step) if step else start
+            self.lines(formula, out[part], *(each[part] for each in whole))
 
     def mix(
         self,

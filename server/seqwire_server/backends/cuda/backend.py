@@ -21,7 +21,7 @@ from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
 from seqwire_server.backends.cuda.graphs import Graphs
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
-from seqwire_server.backends.cuda.primitives.engine import CudaPrimitives
+from seqwire_server.backends.cuda.primitives.device import CudaPrimitives
 from seqwire_server.backends.cuda.rnn import choice
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.cuda.transfers import Downloads, Uploads

@@ -43,11 +43,13 @@ struct Total : Sum {
 struct Largest {
   template <class T> INLINE T operator()(T a, T b) const { return larger(a, b); }
   template <class T> INLINE static T none(T) { return -INFINITY; }
+  INLINE static i64 none(i64) { return -0x7fffffffffffffffll - 1; }
 };
 struct Smallest {
   template <class T> INLINE T operator()(T a, T b) const { return smaller(a, b); }
   template <class T> INLINE static T none(T) { return INFINITY; }
   INLINE static int none(int) { return 0x7fffffff; }
+  INLINE static i64 none(i64) { return 0x7fffffffffffffffll; }
 };
 
 template <class T> struct Strided {

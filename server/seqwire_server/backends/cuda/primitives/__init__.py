@@ -1,1 +1,1 @@
-"""The primitives on a GPU. Only `engine` and `blas` need one: the rest plans launches."""
+"""The primitives on a GPU. Only `device` and `blas` need one: the rest plans launches."""

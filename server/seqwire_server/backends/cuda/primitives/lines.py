@@ -30,8 +30,9 @@ def as_three_axes(device: Primitives, values: Sequence[Any]) -> list[Any]:
         first.shape[:-1], [(x.itemsize, x.shape[:-1], x.strides[:-1]) for x in arrays]
     )
     if len(axes) > 2:
-        copies = {id(x): device.xp.empty_like(out, x.dtype, shape=first.shape) for x in arrays[1:]}
-        for each in arrays[1:]:
+        moving = [each for each in arrays[1:] if each.ndim > 1]
+        copies = {id(x): device.xp.empty_like(out, x.dtype, shape=first.shape) for x in moving}
+        for each in moving:
             device.elementwise(identity, copies[id(each)], each)
         return as_three_axes(device, [out, *(copies.get(id(each), each) for each in values[1:])])
     sizes, *steps = zip(*[[1] + [0] * len(arrays)] * (2 - len(axes)), *axes, strict=True)

@@ -66,23 +66,25 @@ class _Symbol(NDArrayOperatorsMixin):
         raise TypeError("a formula cannot branch on an element; use np.where")
 
     def sum(self, axis: int, keepdims: bool) -> "_Symbol":
-        return self._reduce("sum")
+        return self._reduce("sum", axis, keepdims)
 
     def mean(self, axis: int, keepdims: bool) -> "_Symbol":
-        return _Symbol(f"({self._reduce('sum').text} / place.length)", self._reductions)
+        return _Symbol(f"({self.sum(axis, keepdims).text} / place.length)", self._reductions)
 
     def max(self, axis: int, keepdims: bool) -> "_Symbol":
-        return self._reduce("max")
+        return self._reduce("max", axis, keepdims)
 
     def argmax(self, axis: int, keepdims: bool) -> "_Symbol":
         """Of a line without NaN."""
-        candidate = f"({self.text} == {self._reduce('max').text} ? at.position() : 0x7fffffff)"
-        return _Symbol(candidate, self._reductions)._reduce("min")
+        candidate = f"({self.text} == {self.max(axis, keepdims).text} ? at.position() : 0x7fffffff)"
+        return _Symbol(candidate, self._reductions).min(axis, keepdims)
 
     def min(self, axis: int, keepdims: bool) -> "_Symbol":
-        return self._reduce("min")
+        return self._reduce("min", axis, keepdims)
 
-    def _reduce(self, kind: str) -> "_Symbol":
+    def _reduce(self, kind: str, axis: int, keepdims: bool) -> "_Symbol":
+        if axis != -1 or not keepdims:
+            raise TypeError("a formula can only reduce with (-1, keepdims=True)")
         code = f"place.reduce({REDUCTIONS[kind]}(), [&](At at) {{ return {self.text}; }})"
         name = self._reductions.setdefault(code, f"r{len(self._reductions)}")
         return _Symbol(name, self._reductions)
