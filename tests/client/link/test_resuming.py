@@ -198,8 +198,7 @@ def test_a_stream_that_is_silent_for_many_pings_survives():
     """
     with Server("--listen", "127.0.0.1:0", "--backend", "cpu", "--lease", 0, prelude=quick) as own:
         client = f"""
-        import importlib, time, seqwire
-        importlib.reload(seqwire._link.endpoint)
+        import time, seqwire
         tensor = seqwire.connect({own.address!r}).tensor(5)
         time.sleep(3)
         print(tensor.item())
