@@ -84,3 +84,8 @@ def test_every_access_pattern_compiles(dtype, architecture):
     engine.mix(members.taken, square, square, far)
     engine.elementwise(members.identity, np.broadcast_to(square, (2**20, 64, 64)), square)
     engine.assert_all_compile(architecture)
+
+
+def test_an_empty_range_reaches_the_kernels_within_the_matrix():
+    chosen = selection.summing(Planner(), np.array([[1, 3], [-1, -1]]))
+    assert (chosen.starts.tolist(), chosen.stops.tolist(), chosen.terms) == ([1, 0], [3, 0], 2)

@@ -40,7 +40,9 @@ def skipping(device: Primitives, sources: Integers) -> Selection:
 
 
 def summing(device: Primitives, ranges: Integers) -> Selection:
-    return select(device, starts=ranges[:, 0], stops=ranges[:, 1])
+    """(-1, -1) becomes (0, 0), since a kernel's spare threads take every start for a real row."""
+    starts, stops = np.maximum(ranges, 0).T
+    return select(device, starts=starts, stops=stops)
 
 
 def scattering(

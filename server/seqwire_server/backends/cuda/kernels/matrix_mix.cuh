@@ -1,4 +1,4 @@
-// Rows of a target from mixtures of a source's rows. `Selection` is that of matrix/selection.py.
+// Rows of a target from mixtures of a source's rows. `Selection` is that of operations/primitives.py.
 // LISTS says whether it has starts and stops, and WEIGHTED whether it has weights.
 #pragma once
 #include "formula.cuh"
