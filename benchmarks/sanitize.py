@@ -99,7 +99,7 @@ def matrices() -> None:
             groups.group_pnorm(engine, t[:, :1], a, 2.0)
             groups.mul_rows_group_mat(engine, t, a[:, :1])
             indexed.copy_rows(engine, t, a, Indexes(picks))
-            ranges = np.column_stack([np.zeros_like(picks), picks + 1])
+            ranges = np.column_stack([picks.clip(0), picks + 1])
             ranges[-1] = -1
             indexed.add_row_ranges(engine, t, a, Indexes(ranges))
             indexed.add_to_rows(engine, a, Indexes(picks), t, 1.0)

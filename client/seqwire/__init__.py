@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from seqwire._tensor.tensor import Tensor
 
 # These load, in order, until one has the name that is wanted. `import seqwire` would otherwise take
-# 60 ms in place of 2, also in programs that only read Kaldi's files or ask for a server's status.
+# 93 ms in place of 3, also in programs that only read Kaldi's files or ask for a server's status.
 _DEFERRED = (
     *("_session.connect", "_session.session", "_info", "_profile", "_matrix"),
     *("_recognize", "_layers.layer", "_layers.feedforward", "_layers.optimizers", "_rnn.layer"),

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from seqwire._link.outbox import MAX_FREES, Outbox
-from seqwire._shared.framing import BULK_BYTES, detach, join, opening
+from seqwire._shared.framing import BULK_BYTES, detach, opening
 from seqwire._shared.wire import MAX_MESSAGE_BYTES, UPLOAD_PATH
 from seqwire.v1.compute_pb2 import Command, SessionRequest
 
@@ -29,13 +29,6 @@ def parsed(message, tail=None):
     if tail is not None:
         request.commands[-1].upload_chunk.data = bytes(tail)
     return request
-
-
-@pytest.mark.parametrize("head", [[], [b""], [b"\0a", memoryview(b"bc"), DATA]])
-@pytest.mark.parametrize("tail", [[], [b"z"], [DATA], [memoryview(DATA * 2)[3:-5]]])
-def test_joining_gives_ordinary_bytes(head, tail):
-    joined, expected = join(head + tail), b"".join(head + tail)
-    assert (type(joined), joined, hash(joined)) == (bytes, expected, hash(expected))
 
 
 def test_a_closing_chunk_is_detached_without_a_copy():

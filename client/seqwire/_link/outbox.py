@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sized
 from queue import Empty, SimpleQueue
 
 from seqwire._link.waiting import wait_in_slices
-from seqwire._shared.framing import BULK_BYTES, header, integer_tag, join, varint
+from seqwire._shared.framing import BULK_BYTES, header, integer_tag, varint
 from seqwire._shared.receipts import Kept
 from seqwire._shared.wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
@@ -165,7 +165,7 @@ class Outbox:
             self._add(header(Command.FREE_FIELD_NUMBER, len(free)) + free)
 
     def _seal(self) -> None:
-        request = join([_BATCH_NUMBER, varint(self._number), *self._open])
+        request = b"".join([_BATCH_NUMBER, varint(self._number), *self._open])
         # Only now, since Ctrl-C during the join must not leave a gap in the numbers.
         self._open, self._open_bytes, self._number = [], 0, self._number + 1
         self._sealed.append(request)

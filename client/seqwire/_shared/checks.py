@@ -167,7 +167,7 @@ def broadcast(name: str, shape: Shape, other: Shape) -> Shape:
 
 def within(name: str, numbers: NDArray[np.int64], high: int, what: str) -> NDArray[np.int64]:
     """Check that each number is from 0 to `high`."""
-    if numbers.size and (numbers.min() < 0 or numbers.max() > high):
+    if numbers.size and int(numbers.view(np.uint64).max()) > high:  # A negative one looks huge.
         place = np.argwhere((numbers < 0) | (numbers > high))[0]
         where = "".join(f"[{index}]" for index in place)
         raise invalid(name + where, numbers[tuple(place)], f"0 to {high}, {what}")

@@ -4,21 +4,14 @@ One is joining messages that are already encoded. The other is a tensor's bytes,
 copies twice on the way in and twice on the way out. All that is written here is plain protobuf.
 """
 
-import ctypes
 import functools
 from collections.abc import Sequence
-
-import numpy as np
 
 # Tensor data this long is worth keeping out of the library's hands.
 BULK_BYTES = 64 << 10
 
 _VARINT, _SIZED = 0, 2  # Wire types.
 _MAX_FIELDS = 256  # Past so many, the library's copies cost less than our walk.
-
-_blank_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
-    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
-)
 
 
 def varint(value: int) -> bytes:
@@ -52,22 +45,6 @@ def opening(path: Sequence[int], others: Sequence[bytes], size: int) -> bytes:
     for field, before in zip(reversed(path), reversed(others), strict=True):
         encoded = before + header(field, len(encoded) + size) + encoded
     return encoded
-
-
-def join(pieces: Sequence[bytes | memoryview]) -> bytes:
-    """As `bytes.join`, but other threads run while a long last piece is copied.
-
-    gRPC takes nothing but `bytes`, and Python's C API lets the maker of those fill them in.
-    Without this and the server's helper for uploads, those fall from 1.73 GB/s to 1.50.
-    """
-    if not pieces or len(pieces[-1]) < BULK_BYTES:
-        return b"".join(pieces)
-    head, tail = b"".join(pieces[:-1]), np.frombuffer(pieces[-1], np.uint8)
-    message: bytes = _blank_bytes(None, len(head) + len(tail))
-    start = np.frombuffer(message, np.uint8).ctypes.data
-    ctypes.memmove(start + len(head), tail.ctypes.data, len(tail))
-    ctypes.memmove(start, head, len(head))
-    return message
 
 
 def detach(message: bytes, path: Sequence[int]) -> tuple[bytes, memoryview | None]:

@@ -16,22 +16,22 @@ from seqwire_server.plans.call import Call
 
 def run(name: str, scope: Scope, command: Any) -> None:
     encoded = b""
-    if name == "matrix_call" or (name == "call" and not command.results):
+    if name == "matrix_call" or (name == "call" and command.operation.startswith("matrix.")):
         encoded = command.SerializeToString() + name.encode()
         if repeats.repeat(scope, encoded):
             return
     try:
-        message = typed_commands.to_call(name, command)
+        message = command if name == "call" else typed_commands.to_call(name, command)
         call, handles = Call(scope, operation_of(message), message), message.results[:]
         if encoded and not (call.made or handles):
             repeats.run_and_remember(scope, call, encoded)
             return
-        scope.handles.check_new(call.wanted(handles))
+        call.check_results(handles)
         results = call.run()
     except SeqwireError as error:
         error.operation = label(name, command)
         raise
-    for handle, result in zip(handles, results, strict=True):
+    for handle, result in zip(handles, results):  # noqa: B905
         if handle and result:
             scope.handles.bind(handle, result)
 

@@ -19,7 +19,7 @@ def upload(scope: Scope, command: pb.Upload) -> None:
     scope.check_result(command.result)
     shape, dtype = declared(command)
     scope.require(shape, dtype)
-    storage = scope.storage(scope.backend.empty(shape, dtype), dtype)
+    storage = scope.empty(shape, dtype)
     storage.missing_bytes = checks.nbytes(shape, dtype)
     _append(scope, storage, 0, data := command.data)
     if storage.is_mirrored() and not storage.missing_bytes:

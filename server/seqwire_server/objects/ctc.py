@@ -7,6 +7,7 @@ from seqwire._shared.checks import Described
 from seqwire._shared.operations.ctc import DESCRIPTOR, Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import Array, ctc
+from seqwire_server.backends.interface import wide_dtype
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resource
 
@@ -20,7 +21,7 @@ class Descriptor(Resource):
     def loss(
         self, scope: Scope, x: Array, targets: Targets, reduction: str, grad: bool
     ) -> tuple[Array, Array]:
-        described = Described(x.shape, x.dtype.name)
+        described = Described(x.shape, "float16" if x.itemsize == 2 else wide_dtype(x))
         workspace = ctc.workspace_bytes(scope.backend, self.settings, described, targets, grad)
         scope.memory.require(grad * x.nbytes + workspace)
         return ctc.loss(scope.backend, self.settings, x, targets, reduction, grad)

@@ -1,5 +1,6 @@
 """Layers and their forward passes, which run those of `operations/layers.py` and `rnn.py`."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +21,7 @@ from seqwire_server.backends.rnn.model import Rnn
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resource, Storage, Value
 
+_version = operator.attrgetter("version")
 _Settings = TypeVar("_Settings")
 _Engine = TypeVar("_Engine")
 
@@ -85,7 +87,7 @@ class Recurrent(Layer[RnnSettings, Rnn]):
         y_bytes = frames * len(lengths) * width * x.itemsize
         scope.memory.require(y_bytes + self.engine.scratch_bytes(int(lengths.sum()), training))
         random = self.random(scope) if training else None
-        version = sum(parameter.version for parameter in self.parameters.values())
+        version = sum(map(_version, self.parameters.values()))
         y, last, tape = self.engine.forward(x, frames, lengths, States(h, c), version, random)
         return y, *last, RecurrentRun(scope, self, tape, self.parameters)
 
@@ -105,18 +107,20 @@ class Run(Resource, Generic[_L]):
         self._tape = tape
         self._why_none = "a pass that was not made in training", "one made with training=True"
         self._charge: object = scope.memory.charge(tape.nbytes if tape else 0)
-        self._needs = [(name, need, need.version) for name, need in needs.items() if tape]
+        self._needs = needs if tape else {}
+        self._versions = [*map(_version, self._needs.values())]
 
     def tape(self) -> Any:
         """What the pass saved, if that is still good."""
         if self._tape is None:
             raise invalid("run", *self._why_none, "FAILED_PRECONDITION")
-        for name, storage, version in self._needs:
-            if storage.version != version:
-                expected = "it unchanged until the backward pass"
-                raise invalid(
-                    name, "written to since the forward pass", expected, "FAILED_PRECONDITION"
-                )
+        if [*map(_version, self._needs.values())] != self._versions:
+            pairs = zip(self._needs.items(), self._versions, strict=True)
+            name = next(name for (name, need), version in pairs if need.version != version)
+            expected = "it unchanged until the backward pass"
+            raise invalid(
+                name, "written to since the forward pass", expected, "FAILED_PRECONDITION"
+            )
         return self._tape
 
     def begin_backward(self, scope: Scope, retain: bool) -> None:
@@ -125,7 +129,7 @@ class Run(Resource, Generic[_L]):
         for gradient in self.layer.gradients.values():
             gradient.version += 1
         if not retain:
-            self._tape, self._charge, self._needs = None, None, []
+            self._tape, self._charge, self._needs = None, None, {}
             self._why_none = "a pass whose backward has run", "retain=True on all but the last"
 
 

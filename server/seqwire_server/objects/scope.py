@@ -35,17 +35,16 @@ class Scope:
     # Arguments
 
     def operand(self, name: str, message: Operand) -> Value:
-        if message.HasField("handle"):
+        if message.handle or message.HasField("handle"):
             return self.resident(name, message)
         if not message.HasField("literal"):
             raise invalid(name, "missing", "a handle or a literal")
         if message.HasField("view"):
             raise invalid(name, "a literal with a view", "a view of a handle only")
-        literal, data = message.literal, message.literal.data
-        shape, dtype = declared(literal, f"{name}.")
-        if len(data) != (size := checks.nbytes(shape, dtype)):
+        shape, dtype = declared(literal := message.literal, f"{name}.")
+        if len(data := literal.data) != (size := checks.nbytes(shape, dtype)):
             raise invalid(f"{name}.data", f"{len(data)} bytes", f"{size}, for {dtype} {shape}")
-        return Literal(self.backend, np.frombuffer(data, NUMPY_DTYPES[dtype]).reshape(shape), dtype)
+        return Literal(self.backend, np.ndarray(shape, NUMPY_DTYPES[dtype], data), dtype)
 
     def resident(self, name: str, message: Operand) -> Resident:
         if not (handle := message.handle) and message.HasField("literal"):
@@ -86,6 +85,10 @@ class Scope:
         """Count a new array against the session, as a dense tensor of `dtype`."""
         dense = self.backend.dense(array, dtype)
         return Storage(dense.shape, dtype).place(dense, self.memory.charge(dense.nbytes))
+
+    def empty(self, shape: Shape, dtype: str) -> Storage:
+        array = self.backend.empty(shape, dtype)
+        return Storage(shape, dtype).place(array, self.memory.charge(array.nbytes))
 
     def zeros(self, shape: Shape, dtype: str) -> Storage:
         self.require(shape, dtype)

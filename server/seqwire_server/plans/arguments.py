@@ -35,17 +35,16 @@ def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
             expected = f"each of {', '.join(operation.parameters)} at most once"
             raise invalid(name[:100], "given", expected)
         if (form := message.WhichOneof("value")) == "tensor" and parameter.kind in _TENSOR_KINDS:
-            # A member works on a resident matrix, even if it only reads it.
-            read = (
-                scope.target
-                if name == operation.writes
-                else scope.resident
-                if name == "self"
-                else scope.operand
-            )
-            arguments[name] = read(name, message.tensor)
+            if name == operation.writes:
+                arguments[name] = scope.target(name, message.tensor)
+            else:  # A member works on a resident matrix, even if it only reads it.
+                arguments[name] = (scope.resident if name == "self" else scope.operand)(
+                    name, message.tensor
+                )
         elif form == parameter.kind and form in ("real", "flag", "integer"):
             arguments[name] = getattr(message, form)
+        elif form == parameter.kind == "object":
+            arguments[name] = scope.handles.get(name, message.object, Resource, parameter.noun)
         elif form == parameter.kind == "elements":
             arguments[name] = None
             listed.append(message)
@@ -78,8 +77,6 @@ def _other(scope: Scope, parameter: Parameter, message: pb.Argument, written: bo
                     name, f"{len(values)} integers", f"at most {MAX_RANK}, one for each axis"
                 )
             return tuple(values)
-        case "object", "object":
-            return scope.handles.get(name, message.object, Resource, parameter.noun)
         case "tensors", "tensors":
             return _several(operand, name, message.tensors.operands)
         case "indexes" | "ranges", "pairs":

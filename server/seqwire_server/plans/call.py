@@ -9,7 +9,7 @@ from seqwire._shared import checks
 from seqwire._shared.checks import Described, invalid
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.parameters import Elements, Parameter, References
-from seqwire._shared.operations.table import Arguments, Made
+from seqwire._shared.operations.table import Made
 from seqwire._shared.typed_commands import result_fields
 from seqwire.v1 import call_pb2 as pb
 from seqwire_server.backends import Array
@@ -40,12 +40,14 @@ class Call:
         target = operation.writes and self.arguments[operation.writes]
         self.written: list[Resident] = getattr(target, "matrices", [target]) if target else []
 
-    def wanted(self, handles: Sequence[int]) -> list[tuple[str, int]]:
-        """Those of its result handles that will be used, with their names."""
+    def check_results(self, handles: Sequence[int]) -> None:
+        """Those that it will use must be new. That of an object may be 0."""
         if len(handles) != len(self.made):
             raise invalid("len(results)", len(handles), str(len(self.made)))
-        named = zip(result_fields(self.operation), handles, self.made, strict=True)
-        return [(name, h) for name, h, made in named if made and (h or type(made) is not Made)]
+        named = zip(result_fields(self.operation), handles, self.made)  # noqa: B905
+        self._scope.handles.check_new(
+            [(n, h) for n, h, made in named if made and (h or type(made) is not Made)]
+        )
 
     def is_replayable(self) -> bool:
         operation = self.operation
@@ -62,67 +64,53 @@ class Call:
 
     def run(self, places: Sequence[Storage | None] | None = None) -> list[Resource | None]:
         """Return the results. Each is new, unless a plan has a place for it."""
-        scope, operation = self._scope, self.operation
-        results: list[Any] = list(places or [None] * len(self.made))
-        if self.made or operation.scratch:
-            self._reserve(results)
-        given = self._arrays()
+        scope, operation, arguments = self._scope, self.operation, self.arguments
+        size_bytes = operation.scratch(arguments) if operation.scratch else 0
+        for made in () if places and operation.fills_results else self.made:
+            if type(made) is Described:
+                size_bytes += checks.nbytes(*made)
+        if size_bytes:
+            scope.memory.require(size_bytes)
+
+        given = {**arguments, "device": scope.backend.primitives, "scope": scope}
+        for name, parameter in operation.operands:
+            if (value := arguments[name]) is not None:
+                direct = parameter.kind == "tensor" and (
+                    not self.written or name == operation.writes
+                )
+                given[name] = value.array if direct else self._operand(name, parameter, value)
+        results: list[Any] = [*places] if places else [None] * len(self.made)
         if operation.fills_results:
-            given |= {
-                n: each and each.array for n, each in zip(operation.results, results, strict=True)
-            }
+            for index, name in enumerate(operation.results):
+                if not places and type(made := self.made[index]) is Described:
+                    results[index] = scope.empty(*made)
+                given[name] = results[index] and results[index].array
+
         own_kernel = operation.cuda if scope.backend.name == "cuda" else None
         returned = (own_kernel or operation.definition)(given)
-        if results and not operation.fills_results:
+        if not operation.fills_results and results:
             values = returned if type(returned) is tuple else (returned,)
-            results = list(map(self._keep, self.made, values, results))
+            results = [*map(self._keep, self.made, values, results)]
         for each in self.written:
             each.storage.version += 1
         for place in places or ():
             if place is not None:
                 place.version += 1
         if operation.after:
-            named = dict(zip(operation.results, results, strict=True))
-            operation.after(self.arguments | named | {"scope": scope})
+            given |= arguments
+            given.update(zip(operation.results, results))  # noqa: B905
+            operation.after(given)
         return results
 
-    def _arrays(self) -> Arguments:
-        """What the definition takes."""
-        given: Arguments = {"device": self._scope.backend.primitives, "scope": self._scope}
-        given |= self.arguments
-        for name, parameter in self.operation.operands:
-            if (value := given[name]) is None:
-                continue
-            if parameter.kind == "tensor" and (not self.written or name == self.operation.writes):
-                given[name] = value.array
-            else:
-                given[name] = self._operand(name, parameter, value)
-        return given
-
-    def _reserve(self, results: list[Any]) -> None:
-        """Check the quota, and allocate what the definition is to fill."""
-        scope, operation = self._scope, self.operation
-        new = [(n, made) for n, made in enumerate(self.made) if type(made) is Described]
-        if operation.fills_results and any(results):  # A plan has placed them all.
-            new = []
-        size_bytes = operation.scratch(self.arguments) if operation.scratch else 0
-        for _, made in new:
-            size_bytes += checks.nbytes(*made)
-        scope.memory.require(size_bytes)
-        for index, (shape, dtype) in new if operation.fills_results else ():
-            array = scope.backend.empty(shape, dtype)
-            results[index] = Storage(shape, dtype).place(array, scope.memory.charge(array.nbytes))
-
     def _keep(self, made: Described | Made | None, value: Any, place: Storage | None) -> Any:
-        if isinstance(made, Made):
+        if type(made) is Made:
             value.settings = made.settings
             return value
         if made is None or place is None:
-            return made and self._scope.storage(value, made.dtype)
+            return made and self._scope.storage(value, made[1])
         if made != (before := (place.shape, place.dtype)):
-            raise invalid(
-                "result", tuple(made), f"{before}, as in earlier runs", "FAILED_PRECONDITION"
-            )
+            expected = f"{before}, as in earlier runs"
+            raise invalid("result", tuple(made), expected, "FAILED_PRECONDITION")
         self._scope.backend.xp.copyto(place.array, value, "unsafe")
         return place
 

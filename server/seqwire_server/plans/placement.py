@@ -43,6 +43,6 @@ def take_buffers(scope: Scope, existing: WeakSet[Storage], sizes: list[int]) -> 
             taken[index] = spare.pop(fits)
         else:
             scope.memory.require(sizes[index])
-            taken[index] = scope.storage(scope.backend.empty((sizes[index],), "bool"), "bool")
+            taken[index] = scope.empty((sizes[index],), "bool")
             existing.add(taken[index])
     return [taken[index] for index in range(len(sizes))]

@@ -99,11 +99,11 @@ class Plan:
         operation = operation_of(message)
         try:
             call = Call(self._scope, operation, message)
-            self._handles.check_new(wanted := call.wanted(message.results))
+            call.check_results(message.results)
         except SeqwireError as error:
             error.operation = operation.label
             raise
-        for handle, made in zip(message.results, call.made, strict=True):
+        for handle, made in (results := [*zip(message.results, call.made, strict=True)]):
             if handle and made:
                 stand_in = _Expected(made) if isinstance(made, Made) else Storage(*made)
                 self._handles.bind(handle, stand_in)
@@ -113,7 +113,7 @@ class Plan:
             None if operation.takes_objects else call,
             bool(call.arguments.get("training")),
         )
-        return step, [handle for _, handle in wanted]
+        return step, [handle for handle, made in results if handle and made]
 
     def _place(
         self, steps: list[_Step], users: dict[int, list[int]], kept: Collection[int]

@@ -43,6 +43,8 @@ class _Decoded(asyncio.Future[None]):
     """A task that awaits this is cancelled only afterwards, so a stream is never left between two
     states."""
 
+    __slots__ = ()
+
     def cancel(self, msg: object = None) -> bool:
         return False
 

@@ -89,11 +89,11 @@ def read_targets(
         elif sizes.sum() != room:
             raise invalid("sum(label_lengths)", sizes.sum(), f"{room}, the number of labels given")
     longest = checks.MAX_SIZE if settings.max_label_length is None else settings.max_label_length
-    if (sizes > longest).any():
+    if room > longest and (sizes > longest).any():
         sequence = int((sizes > longest).argmax())
         expected = f"at most max_label_length = {longest}"
         raise invalid(f"label_lengths[{sequence}]", sizes[sequence], expected)
-    if (bad := (labels < 0) | (labels >= shape[2]) | (labels == settings.blank)).any():
+    if (bad := (labels.view(np.uint64) >= shape[2]) | (labels == settings.blank)).any():
         index, ends = int(bad.argmax()), sizes.cumsum()
         sequence = int(ends.searchsorted(index, "right"))
         place = index - (ends[sequence] - sizes[sequence])

@@ -19,9 +19,7 @@ LAYER = "a recurrent layer"
 RUN = f"a pass of {LAYER}"
 MAX_BATCH_FRAMES = 2**30  # Frames times sequences.
 
-Activations = Annotated[
-    Any, Parameter("tensor", None, checks.DTYPES, own_type=True)
-]  # The layer's type.
+Activations = Annotated[Any, Parameter("tensor", None, checks.FLOATS, own_type=True)]
 
 
 class Pass(NamedTuple):
@@ -64,12 +62,11 @@ def _padded(settings: RnnSettings, rows: Typed, lengths: Typed | None, frames: i
     return Described(checks.valid_shape("x.shape", shape), rows.dtype)
 
 
-def _check_given(**pairs: tuple[Typed | None, Described | None]) -> None:
-    for name, (given, expected) in pairs.items():
-        if given is not None:
-            if expected is None:
-                raise invalid(name, "given", "none, since this cell has only h")
-            checks.matches(name, given, *expected)
+def _check_state(name: str, given: Typed | None, expected: Described | None) -> None:
+    if given is not None:
+        if expected is None:
+            raise invalid(name, "given", "none, since this cell has only h")
+        checks.matches(name, given, *expected)
 
 
 def _forward(
@@ -78,7 +75,8 @@ def _forward(
     if packed_frames is not None:
         x = _padded(layer.settings, x, lengths, packed_frames)
     run = describe_pass(layer.settings, x, lengths)
-    _check_given(h=(h, run.h), c=(c, run.c))
+    _check_state("h", h, run.h)
+    _check_state("c", c, run.c)
     return [run.y, run.h, run.c, Made(RUN, run)]
 
 
@@ -108,7 +106,9 @@ def rnn_forward(
 
 def _backward(run: Any, dy: Typed, dh: Any, dc: Any) -> list[Described | None]:
     x, y, h, c = run.settings
-    _check_given(dy=(dy, y), dh=(dh, h), dc=(dc, c))
+    checks.matches("dy", dy, *y)
+    _check_state("dh", dh, h)
+    _check_state("dc", dc, c)
     return [x, h, c]
 
 

@@ -35,6 +35,7 @@ class Operation:
         writes: the parameter that it changes, if any. Other operands are read as they were before.
         rule: checks what the parameters cannot say, from shapes, types, attributes, objects'
             `settings` and `sizes`. It may return a `Described`, a `Made` or None for each result.
+            Where an operation takes an object, that decides what fits, so the rule checks all.
         scratch: the bytes that it needs beyond its results, from the same.
         flops: for a product, its arithmetic. A product's factors may not overlap what it writes.
         replayable: whether its launches are the same whatever its operands hold, so that a CUDA
@@ -60,9 +61,11 @@ class Operation:
     primitives_only: bool = False
     operands: list[tuple[str, Parameter]] = field(init=False)
     defaults: Arguments = field(init=False)
+    _checked: list[tuple[str, Parameter]] = field(init=False)
 
     def __post_init__(self) -> None:
         self.operands = [pair for pair in self.parameters.items() if pair[1].is_operand]
+        self._checked = [] if self.takes_objects else self.operands
         self.defaults = {
             n: p.default for n, p in self.parameters.items() if p.default is not REQUIRED
         }
@@ -78,10 +81,10 @@ class Operation:
         """Return what each letter stands for, and what each result will be."""
         sizes: Sizes = {}
         dtype = ""
-        for name, parameter in self.operands:
+        for name, parameter in self._checked:
             if (value := arguments[name]) is not None:
                 dtype = parameter.check(name, value, dtype, sizes)
-        if self.rule and (made := self.rule(arguments | {"sizes": sizes})) is not None:
+        if self.rule and (made := self.rule({**arguments, "sizes": sizes})) is not None:
             return sizes, made
         return sizes, [
             Described(sized(each.axes or "", sizes), each.dtype or dtype)

@@ -17,7 +17,7 @@ STAGE_BYTES = 1 << 20
 STAGES = 32  # Uploads wait once they are this far ahead of the device.
 
 # In a long upload, gRPC's own copies keep the server's thread busy, so a helper fills the stages.
-# Without it and the client's `framing.join`, uploads fall from 1.73 GB/s to 1.50.
+# Uploads run at 1.51 GB/s with it, and 1.28 without.
 UNHELPED_BYTES = 4 << 20  # The end of an upload, and so all of a short one.
 MAX_FILLING = 4  # Stages, beyond those of one message.
 
