@@ -26,14 +26,19 @@ from seqwire.v1 import call_pb2 as pb
 
 def prepare(link: Link, operation: Operation, given: Arguments) -> Arguments:
     """Keep the result until the command is sent: it holds whatever was uploaded for it."""
-    dtype = _common_type(operation, given)
+    # An object's own method has given its operands their types.
+    dtype = None if operation.takes_objects else _common_type(operation, given)
     arguments: Arguments = {}
     for name, value in given.items():
         parameter = operation.parameters[name]
-        if (kind := parameter.kind) == "tensor" and isinstance(value, Resident):
-            arguments[name] = resident(link, name, value, None)
-        elif value is None and parameter.default is None:
+        if value is parameter.default:
             continue
+        if (kind := parameter.kind) == "object" or (
+            type(value) is HostArray and operation.takes_objects
+        ):
+            arguments[name] = value
+        elif kind == "tensor" and isinstance(value, Resident):
+            arguments[name] = resident(link, name, value, None)
         elif kind in ATTRIBUTES:
             arguments[name] = parameter.attribute(name, value)
         elif kind == "tensor" and name == operation.writes:
@@ -116,8 +121,6 @@ def _operand(
             return parts
         case "counts":
             return argument(link, name, value, "int64")
-        case "object":
-            return value
         case "indexes" | "ranges":
             return integers(link, name, value, *map(int, (parameter.axes or "")[1:]))
         case "elements":

@@ -13,7 +13,7 @@ from seqwire.errors import SeqwireError
 from seqwire.v1.compute_pb2 import Command
 
 _MAX_REMEMBERED = 4096  # Calls of a session, which are not checked and encoded again.
-_SCALARS = frozenset([float, int, bool, str])
+_SCALARS = frozenset([float, int, bool, str, type(None)])
 
 
 def call(link: Link, name: str, /, *given: object, **options: object) -> list[Any]:
@@ -25,10 +25,8 @@ def send(
     link: Link, operation: Operation, given: tuple[object, ...], options: dict[str, object]
 ) -> list[Any]:
     try:
-        remembered, key = (
-            link.encoded_calls,
-            _key(link, [operation, *options], (*given, *options.values())),
-        )
+        remembered = link.encoded_calls
+        key = _key(link, [operation, *options], (*given, *options.values()))
         if (checked := remembered.get(key)) is None:
             *checked, _uploads = _encode(link, operation, given, options)
             if key is not None:
@@ -36,10 +34,12 @@ def send(
                     remembered.clear()
                 remembered[key] = checked
         command, made = checked
-        results = [_new(link, each) for each in made] if made else []
-        if results:  # Encoded messages merge when they are joined.
-            handles = [0 if each is None else each._id for each in results]
-            command += Command(call={"results": handles}).SerializeToString()
+        results: list[Any] = []
+        if made:  # Encoded messages merge when they are joined.
+            results = [_new(link, each) for each in made]
+            naming = Command()
+            naming.call.results.extend([0 if each is None else each._id for each in results])
+            command += naming.SerializeToString()
         if link.revision < CALL_REVISION:
             command = from_call(Command.FromString(command).call).SerializeToString()
         link.send_encoded(command)
@@ -50,13 +50,13 @@ def send(
 
 
 def _new(link: Link, made: Described | Made | None) -> Any:
-    if isinstance(made, Made):
+    if type(made) is Made:
         return Held(link.new_handle(), made.settings)
     return made and new_tensor(link, *made)
 
 
 def _key(link: Link, key: list[object], values: tuple[Any, ...]) -> object:
-    """All that decides a call's encoding, or None if it has objects or values from the host.
+    """All that decides a call's encoding, or None if it has layers or values from the host.
     A session never uses a handle's number twice."""
     for value in values:
         if (kind := type(value)) in _SCALARS:
@@ -65,6 +65,8 @@ def _key(link: Link, key: list[object], values: tuple[Any, ...]) -> object:
             key += handle.id, value._layout
         elif kind is StructuredMatrix and value._handle.link is link:
             key += value._handle.id, value._transposed
+        elif kind is Held and type(value.settings) is str:  # An optimiser's never change.
+            key.append(value.handle.id)
         else:
             return None
     return tuple(key)

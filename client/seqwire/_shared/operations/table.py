@@ -61,10 +61,12 @@ class Operation:
     primitives_only: bool = False
     operands: list[tuple[str, Parameter]] = field(init=False)
     defaults: Arguments = field(init=False)
+    takes_objects: bool = field(init=False)
     _checked: list[tuple[str, Parameter]] = field(init=False)
 
     def __post_init__(self) -> None:
         self.operands = [pair for pair in self.parameters.items() if pair[1].is_operand]
+        self.takes_objects = any(each.kind == "object" for each in self.parameters.values())
         self._checked = [] if self.takes_objects else self.operands
         self.defaults = {
             n: p.default for n, p in self.parameters.items() if p.default is not REQUIRED
@@ -104,10 +106,6 @@ class Operation:
             for name, each in self.results.items()
         )
         return f"({', '.join(takes)})" + f" -> {gives}" * bool(gives)
-
-    @property
-    def takes_objects(self) -> bool:
-        return any(each.kind == "object" for each in self.parameters.values())
 
     @property
     def is_plain(self) -> bool:
