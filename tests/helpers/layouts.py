@@ -4,7 +4,7 @@ import numpy as np
 
 LAYOUTS = ["dense", "pitched", "inner", "transposed", "stepped", "reversed"]
 
-# Large enough to spoil a result that reads it, and out of range as an index.
+# Large enough to ruin a result that reads it, and out of range as an index.
 BORDER = 777_777
 
 # For each kind of view: how many elements an axis of n takes, and the slice that picks them.

@@ -248,7 +248,7 @@ def test_any_write_to_a_gradient_counts(gpu, write):
     sgd = seqwire.Sgd([(value, gradient)], lr=0.5, weight_decay=1)
     sgd.step()
     assert (value.numpy() == 1).all()
-    for _ in range(3):  # A repeated call takes a shorter way through the server.
+    for _ in range(3):  # A repeated call skips the checks on the server.
         write(gradient, ones)
         expected = (value.numpy() - gradient.numpy()) / 2
         sgd.step()

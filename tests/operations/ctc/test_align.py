@@ -138,9 +138,9 @@ def test_aligning_nothing(gpu):
 def test_nan_stays_in_its_sequence(gpu, rng, kind, dtype):
     x = rounded(as_kind(rng.dirichlet(np.ones(6), (12, 5)), kind), dtype)
     x[3, 0, 0] = np.nan
-    spoilt, *rest = seqwire.Ctc(gpu, input=kind, dtype=dtype).align(x, LABELS, LENGTHS)
-    assert math.isnan(spoilt.score)
-    assert (len(spoilt.path), spoilt.spans) == (0, [])
+    broken, *rest = seqwire.Ctc(gpu, input=kind, dtype=dtype).align(x, LABELS, LENGTHS)
+    assert math.isnan(broken.score)
+    assert (len(broken.path), broken.spans) == (0, [])
     assert_best(rest, log_probs(x[:, 1:], kind), LABELS[1:], LENGTHS[1:], dtype=dtype)
 
 

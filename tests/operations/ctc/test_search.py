@@ -141,9 +141,9 @@ def test_nan_stays_in_its_sequence(gpu, rng, kind):
     probs = rng.dirichlet(np.ones(4), (6, 2))
     x = as_kind(probs, kind).copy()
     x[3, 0, 2] = np.nan
-    [spoilt], found = seqwire.Ctc(gpu, input=kind).decode(x, beam=4, nbest=4)
-    assert (spoilt.labels, spoilt.frames) == ([], [])
-    assert math.isnan(spoilt.score)
+    [broken], found = seqwire.Ctc(gpu, input=kind).decode(x, beam=4, nbest=4)
+    assert (broken.labels, broken.frames) == ([], [])
+    assert math.isnan(broken.score)
     assert_equal(found, prefix_search(np.log(probs[:, 1]), 4))
 
 

@@ -40,9 +40,9 @@ INDEX_FAULTS = [
 ]
 
 
-def spoiled(indexes, position, value):
+def with_value(indexes, position, value):
     if isinstance(indexes, Elements):
-        cells = spoiled(np.column_stack(indexes[:2]), position, value)
+        cells = with_value(np.column_stack(indexes[:2]), position, value)
         return Elements(*cells.T, indexes.weights)
     indexes = indexes.copy()
     indexes[position] = value
@@ -61,7 +61,7 @@ def test_an_index_out_of_range(gpu, rng, label, name, position, bad):
     trials = [(form, value) for form in ["list", "int32", "int64"] for value in bad]
     trials += [("list", 2**32 + 1), ("int64", 2**32 + 1)]  # Cut to 32 bits, it would be valid.
     for form, value in trials:
-        wrong = values | {name: spoiled(values[name], position, value)}
+        wrong = values | {name: with_value(values[name], position, value)}
         stage = Stage(gpu, wrong, "float32", index_dtype="int32" if form == "int32" else "int64")
         if form == "list" and isinstance(wrong[name], np.ndarray):
             stage.arguments[name] = wrong[name].tolist()

@@ -24,7 +24,7 @@ def rewrite(path, change):
 
 
 @pytest.mark.parametrize(
-    ("reason", "spoil"),
+    ("reason", "damage"),
     [
         ("rnn is bidirectional", lambda gpu, path: save(gpu, path, 8, bidirectional=True)),
         ("head.in_features is 8", lambda gpu, path: save(gpu, path, 8)),
@@ -55,10 +55,10 @@ def rewrite(path, change):
         ),
     ],
 )
-def test_a_file_is_refused_with_its_name_and_the_reason(gpu, tmp_path, reason, spoil):
+def test_a_file_is_refused_with_its_name_and_the_reason(gpu, tmp_path, reason, damage):
     save(gpu, path := tmp_path / "model")
     assert read_network(path).head.out_features == 5
-    spoil(gpu, path)
+    damage(gpu, path)
     with pytest.raises(seqwire.SeqwireError) as caught:
         read_network(path)
     assert reason in str(caught.value)

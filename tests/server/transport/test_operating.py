@@ -19,7 +19,7 @@ from helpers.wire import channel_to, health_of
 LOOPBACK = "--listen", "127.0.0.1:0"
 STATUS = "-m", "seqwire_server", "status"
 
-# Each makes the `seed` command spoil the device.
+# Each makes the `seed` command cause a sticky device error.
 FAULTS = {
     "cpu": """
         from seqwire.errors import SessionLostError
