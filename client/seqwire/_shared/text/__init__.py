@@ -1,0 +1,1 @@
+"""What both sides know of text: alphabets, n-gram models and timed words."""

@@ -1,0 +1,41 @@
+"""Words with times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Word:
+    """
+    Attributes:
+        start, end: in seconds from the first frame, or None if it was not `found`.
+        confidence: from 0 to 1.
+        found: False for a word of a transcript that was not spoken.
+    """
+
+    text: str
+    start: float | None
+    end: float | None
+    confidence: float = 1.0
+    found: bool = True
+
+
+@dataclass(slots=True)
+class Segment:
+    """A decoded utterance or an aligned line. Its first five attributes are those of a `Word`.
+
+    Attributes:
+        alternatives: the next best hypotheses, best first.
+        score: what a decoder ranks by: the natural logarithm of the text's probability under the
+            scores, plus what the language model and the bonuses add. None for an aligned line.
+    """
+
+    text: str
+    start: float | None
+    end: float | None
+    confidence: float = 1.0
+    found: bool = True
+    words: list[Word] = field(default_factory=list)
+    alternatives: list[Segment] = field(default_factory=list)
+    score: float | None = None

@@ -1,0 +1,1 @@
+"""From scores to words: what every backend does alike."""
