@@ -13,7 +13,7 @@ MAX_PIECE_BYTES = 256
 class AlphabetSettings:
     """
     Attributes:
-        tokens: each class's name, as the model's own files and a language model over tokens have it.
+        tokens: each class's name, as in the model's files and in a language model over tokens.
         pieces: what each class adds to the text, in UTF-8, with a space wherever a word begins or
             ends. A piece may be part of a character. That of the blank, and of a token such as
             `<unk>`, is empty. If no piece has a space, words are not marked.
