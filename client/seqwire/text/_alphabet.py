@@ -1,0 +1,90 @@
+"""A model's classes, and the text that they spell."""
+
+import json
+import os
+from collections.abc import Collection, Iterable, Mapping, Set
+from pathlib import Path
+from typing import Self
+
+from seqwire._shared import checks
+from seqwire._shared.checks import invalid
+from seqwire._shared.text.alphabet import AlphabetSettings
+from seqwire.text._pieces import SPELLINGS, find_marks, spell
+
+
+class Alphabet:
+    """The characters or subwords of a CTC model, one for each class.
+
+    Args:
+        tokens: in the order of the classes. One in angle or square brackets, such as `<unk>`,
+            spells nothing, except for `<space>` and bytes such as `<0xE4>`.
+        blank: its class or its token. -1 is the last token, and `len(tokens)` adds a class.
+        delimiter: the token between words, or None. A space is always one. The default applies
+            only to tokens without marks, and need not be among them.
+        marks: how subwords show where words end: "\u2581", "bytes" (GPT-2), "##", "@@", "</w>" or
+            "none". By default, the kind that the most tokens have.
+        special: further tokens that spell nothing.
+    """
+
+    @checks.reported_as("Alphabet")
+    def __init__(
+        self,
+        tokens: Iterable[str],
+        blank: int | str = 0,
+        delimiter: str | None = "|",
+        *,
+        marks: str | None = None,
+        special: Collection[str] = (),
+    ) -> None:
+        names = _listed(tokens)
+        if isinstance(blank, str):
+            if blank not in names:
+                raise invalid("blank", repr(blank), "one of the tokens, or a class number")
+            blank = names.index(blank)
+        blank = checks.integer("blank", blank, -len(names), len(names))
+        if blank == len(names):
+            names.append("<blank>")
+        blank %= len(names)
+        marks = find_marks(names) if marks is None else checks.choice("marks", marks, SPELLINGS)
+        if delimiter not in (None, "|", " ", *names):
+            raise invalid("delimiter", repr(delimiter), "one of the tokens, or None")
+        if delimiter == "|" and marks != "none":
+            delimiter = None
+        silent = set(special)
+        pieces = [spell(name, marks, delimiter, silent) for name in names]
+        pieces[blank] = b""
+        self._settings = AlphabetSettings(tuple(names), tuple(pieces), blank)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        vocabulary = json.loads(Path(path).read_bytes())
+        return cls(sorted(vocabulary, key=vocabulary.get))
+
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        """Each class's token, with the blank's."""
+        return self._settings.tokens
+
+    @property
+    def blank(self) -> int:
+        """The blank's class, from 0."""
+        return self._settings.blank
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __repr__(self) -> str:
+        return f"Alphabet({len(self)} classes, blank={self.blank})"
+
+
+def _listed(tokens: Iterable[str]) -> list[str]:
+    if isinstance(tokens, Mapping | Set | os.PathLike) or not isinstance(tokens, Iterable):
+        expected = "strings in the order of the classes; Alphabet.load reads files"
+        raise invalid("tokens", f"a {type(tokens).__name__}", expected)
+    names = list(tokens)
+    if not names:
+        raise invalid("tokens", "empty", "a token for each class")
+    for index, name in enumerate(names):
+        if not isinstance(name, str):
+            raise invalid(f"tokens[{index}]", repr(name), "a string")
+    return list(map(str, names))
