@@ -1,0 +1,143 @@
+"""Anchors: pairs of positions at which a transcript and the greedy text agree.
+
+The transcript is cut into blocks, and the greedy text into bins. Each k-gram that they share votes
+for the bin in which its block would begin. The best chain of bins through the blocks is found by
+dynamic programming, with a cost for each jump, so text that repeats is placed by its context.
+"""
+
+import numpy as np
+
+from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, ranges
+
+_BLOCK = 64  # Letters: enough that some k-grams survive when a third of them are wrong.
+_BIN = 16  # Letters: more than insertions and deletions add up to within a block.
+_STEPS = (3, 4, 5)  # Bins from one block to the next, without a jump.
+_GRAM_NATS = 13  # The information in a k-gram: five letters of English, or two of Chinese.
+
+# A block scores 10 * sqrt(votes) - 13: 67 if it is exact, 20 if a third of its letters are wrong,
+# and about 0 by chance. The root lets one cost of a jump serve good models and poor ones.
+_GAINS = (10 * np.sqrt(np.arange(_BLOCK + 1)) - 13).astype(np.int64)
+_JUMP = 25
+
+# The table has at most this many cells for each block and bin, so an hour is searched in full.
+# Of a longer text, runs of blocks are sampled, and then the parts between them are searched.
+_CELLS = 768
+_RUN = 16  # Blocks: a dozen lines, whose order is unique even where each of them repeats.
+_MAX_DEPTH = 4  # A level divides the text by about 30.
+_CLEARANCE = 4  # Blocks from a sure anchor, within which an unsure one is left out.
+
+_CELL_BITS = 32  # A score has its cell's number in these low bits, so a maximum gives both.
+_CELL_MASK = (1 << _CELL_BITS) - 1
+
+
+def find_anchors(written: Integers, heard: Integers, nats: float, require: Require) -> Integers:
+    """[anchors, 2]: positions in both texts, which rise in both. `nats` is a letter's entropy."""
+    k = int(np.clip(round(_GRAM_NATS / nats), 2, 12))
+    anchors = _search(_grams(written, k), _grams(heard, k), _MAX_DEPTH, require) + k // 2
+    earlier = np.maximum.accumulate(np.append(0, anchors[:-1, 1]))
+    return anchors[anchors[:, 1] > earlier]
+
+
+def _grams(letters: Integers, k: int) -> Integers:
+    """A hash of the k letters from each position."""
+    hashes = np.zeros(max(len(letters) - k + 1, 0), np.int64)
+    for offset in range(k):
+        hashes = hashes * 1_000_003 + letters[offset : offset + len(hashes)]
+    return hashes
+
+
+def _search(written: Integers, heard: Integers, depth: int, require: Require) -> Integers:
+    count, bins = len(written) // _BLOCK, len(heard) // _BIN
+    if min(count, bins) < 2 or not depth:
+        return np.zeros((0, 2), np.int64)
+    runs = _CELLS * (count + bins) // bins // _RUN
+    if count <= (runs + 1) * _RUN:
+        blocks, places, _ = _chain(written, heard, np.arange(count), require)
+        wanted = _is_sure(blocks, places)
+        near = blocks[wanted].searchsorted([blocks - _CLEARANCE, blocks + _CLEARANCE + 1])
+        wanted |= near[0] == near[1]
+        return _locate(written, heard, blocks[wanted], places[wanted])
+
+    firsts = np.linspace(0, count - _RUN, runs).astype(np.int64)
+    blocks, places, gains = _chain(written, heard, ranges(firsts, np.full(runs, _RUN)), require)
+    # Text that was not spoken may be chained through the speech between the samples, with more
+    # jumps. So only the runs that score best are trusted, with one anchor each.
+    sure = np.flatnonzero(_is_sure(blocks, places))
+    owners = firsts.searchsorted(blocks[sure], "right") - 1
+    scores = np.bincount(owners, gains[sure], runs)
+    trusted = np.flatnonzero(scores > max(np.sort(scores)[-runs // 3], scores.max() / 2) - 1)
+    trusted = trusted[scores[trusted] > 0]
+    middles = sure[(owners.searchsorted(trusted) + owners.searchsorted(trusted, "right")) // 2]
+    anchors = _locate(written, heard, blocks[middles], places[middles])
+    if not len(anchors):
+        return anchors
+    found = []
+    for start, stop in zip([(0, 0), *anchors], [*anchors, (None, None)], strict=True):
+        parts = written[start[0] : stop[0]], heard[start[1] : stop[1]]
+        found.append(_search(*parts, depth - 1, require) + start)
+    return np.concatenate(found)
+
+
+def _chain(
+    written: Integers, heard: Integers, blocks: Integers, require: Require
+) -> tuple[Integers, Integers, Integers]:
+    """The blocks on the best chain, with the bin in which each begins and its score."""
+    bins = len(heard) // _BIN + 1
+    require(5 * (len(blocks) + 8 * _BLOCK) * bins + 64 * len(heard))
+    # Each k-gram's bins, each of them once.
+    order = np.argsort(heard, kind="stable")
+    grams, homes = heard[order], order // _BIN
+    distinct = np.append(True, (np.diff(grams) != 0) | (np.diff(homes) != 0))
+    grams, homes = grams[distinct], homes[distinct]
+    queries = written[blocks[:, None] * _BLOCK + np.arange(_BLOCK)]
+    firsts = grams.searchsorted(queries)
+    counts = grams.searchsorted(queries, "right") - firsts
+    lead = _BLOCK // _BIN
+    shifts = lead - np.arange(_BLOCK) // _BIN  # Adding `lead` keeps all bins positive.
+
+    parents = np.empty((len(blocks), bins), np.uint32)
+    votes = np.empty((len(blocks), bins), np.uint8)
+    # Cells are numbered from 1, and 0 begins a chain. Both rows are padded for the longest step.
+    pad = max(_STEPS)
+    last, best = np.full(pad + bins, -_JUMP << _CELL_BITS), np.zeros(pad + bins, np.int64)
+    cells = np.arange(1, bins + 1)
+    for row in range(len(blocks)):
+        hits = homes[ranges(firsts[row], counts[row])] + shifts.repeat(counts[row])
+        tally = np.bincount(hits, minlength=lead + bins + 1)[lead:]
+        votes[row] = np.minimum(tally[:-1] + tally[1:], _BLOCK)
+        before = best[pad - min(_STEPS) :][:bins] - (_JUMP << _CELL_BITS)
+        for step in _STEPS:
+            np.maximum(before, last[pad - step :][:bins], out=before)
+        parents[row] = before & _CELL_MASK
+        last[pad:] = (before & ~_CELL_MASK) + (_GAINS << _CELL_BITS)[votes[row]] + cells
+        np.maximum(best, np.maximum.accumulate(last), out=best)
+        cells += bins
+
+    chain, cell = [], int(best[-1] & _CELL_MASK)
+    while cell:
+        chain.append(cell - 1)
+        cell = parents.item(cell - 1)
+    rows, places = np.divmod(np.array(chain[::-1], np.int64), bins)
+    gains = _GAINS[votes[rows, places]]
+    return blocks[rows][gains > 0], places[gains > 0], gains[gains > 0]
+
+
+def _is_sure(blocks: Integers, places: Integers) -> Flags:
+    """Whether the chain goes on without a jump to both sides. Next to a jump, a block may have
+    matched the same words in another line."""
+    joined = np.zeros(len(blocks) + 1, bool)
+    joined[1:-1] = (np.diff(blocks) == 1) & (np.diff(places) <= max(_STEPS))
+    return joined[:-1] & joined[1:]
+
+
+def _locate(written: Integers, heard: Integers, blocks: Integers, places: Integers) -> Integers:
+    """For each block, the middle k-gram on the diagonal that has the most of them."""
+    ours = blocks[:, None] * _BLOCK + np.arange(_BLOCK)
+    theirs = places[:, None] * _BIN + np.arange(-_BIN, _BLOCK + 2 * _BIN)
+    theirs = theirs.clip(0, len(heard) - 1)
+    windows = np.lib.stride_tricks.sliding_window_view(heard[theirs], _BLOCK, axis=1)
+    equal = windows == written[ours][:, None]
+    each, diagonals = np.arange(len(blocks)), equal.sum(axis=2).argmax(axis=1)
+    seen = equal[each, diagonals].cumsum(axis=1)
+    middles = (2 * seen > seen[:, -1:]).argmax(axis=1)
+    return np.stack([ours[each, middles], theirs[each, diagonals + middles]], axis=1)

@@ -1,0 +1,32 @@
+"""Helpers for arrays on the host."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Flags: TypeAlias = NDArray[np.bool_]
+Require: TypeAlias = Callable[[int], None]  # Raises unless there is room for that many bytes.
+
+
+def code_points(text: str) -> Integers:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.int64)
+
+
+def offsets(counts: Integers) -> Integers:
+    """Where each of some runs starts, if they lie end to end."""
+    return counts.cumsum() - counts
+
+
+def ranges(starts: Integers, counts: Integers) -> Integers:
+    """arange(start, start + count) for each pair, end to end."""
+    return (starts - offsets(counts)).repeat(counts) + np.arange(counts.sum())
+
+
+def totals(flags: Flags, starts: Integers, stops: Integers) -> Integers:
+    """flags[start:stop].sum() for each pair."""
+    sums: Integers = np.append(0, flags.cumsum())
+    return sums[stops] - sums[starts]

@@ -1,0 +1,155 @@
+"""The best edit of a transcript into the greedy text, with skips over either.
+
+Anchors cut the table into rectangles. These lie side by side in one array, so a step of Python
+fills a row of all of them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from seqwire_server.backends.text.alignment.anchors import find_anchors
+from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, offsets
+from seqwire_server.backends.text.alignment.greedy import Greedy
+from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
+
+# Scores are log-odds, on a scale where unrelated English loses 8 a letter, and speech with a third
+# of its letters wrong gains as much. Where letters are rarer, as in Chinese, a match gains more.
+ENGLISH_NATS = 2.7  # Minus the logarithm of the chance that two of its letters are equal.
+_MATCH = 20
+_INSERTION = 16
+_NEVER = 1000  # More than any way round.
+
+# By kind of row: the score of taking a different letter, and of taking none; half the cost of a
+# skip of any length that begins or ends there; and the weight of the costs of a boundary.
+_SCORES = {
+    Kind.WORD_END: (-_NEVER, 0, 100, 1),
+    Kind.LINE_END: (-_NEVER, 0, 50, 2),
+    Kind.SYMBOL: (_MATCH, -20, 200, 0),
+    Kind.LIKELY: (0, 0, 200, 0),
+    Kind.SPARE: (-1, 0, 200, 0),
+    Kind.UNKNOWN: (-4, -10, 200, 0),
+    Kind.LETTER: (-16, -20, 200, 0),
+}
+# A boundary pays these on either side: within a word of the greedy text, and between two words
+# with no pause. A pause as long as that between sentences makes it free.
+_WITHIN_WORD, _NO_PAUSE, _PAUSE_SECONDS = 10, 4, 0.4
+
+# Far from any anchor the texts do not agree, so a larger rectangle keeps only its outer rows and
+# columns. That bounds the work for each letter.
+_MAX_ROWS, _MAX_CELLS = 2048, 1 << 22
+_BATCH_CELLS = 1 << 22  # An hour's rectangles, in 16 MiB.
+
+# A value is a rectangle's number, a score, a cell's number, and whether the next row takes a
+# letter. So a maximum gives its own origin, and a running maximum stays within each rectangle.
+_SCORE_SHIFT, _RECTANGLE_SHIFT = 25, 46
+_ORIGIN_MASK = (1 << _SCORE_SHIFT) - 1
+_UNREACHED = -(1 << 19)  # Below any score of `_MAX_ROWS` rows.
+
+
+class Edit(NamedTuple):
+    """For each row: its position in the greedy text, or -1 if it was skipped, and whether it takes
+    the letter there."""
+
+    positions: Integers
+    takes: Flags
+
+
+def letter_nats(letters: Integers) -> float:
+    """Minus the logarithm of the chance that two of these letters are equal."""
+    counts = np.unique(letters, return_counts=True)[1]
+    return float(-np.log((counts @ (counts - 1.0) + 1) / (len(letters) ** 2 + 16)))
+
+
+def best_edit(
+    transcript: Transcript, greedy: Greedy, nats: float, frame_seconds: float, require: Require
+) -> Edit:
+    kinds = transcript.kinds
+    usual = np.flatnonzero((kinds > Kind.LINE_END) & (kinds != Kind.SPARE))
+    anchors = find_anchors(transcript.rows[usual], greedy.letters, nats, require)
+    tops = [0, *usual[anchors[:, 0]].tolist(), len(kinds)]
+    lefts = [0, *anchors[:, 1].tolist(), len(greedy.letters)]
+
+    pauses = (greedy.resumed - greedy.ended) * frame_seconds / _PAUSE_SECONDS
+    boundaries = np.where(greedy.spaced, _NO_PAUSE * (1 - pauses.clip(0, 1)), _WITHIN_WORD).round()
+    boundaries[[0, -1]] = 0
+    by_column = np.stack([np.append(-1, greedy.letters), boundaries.astype(np.int64)])
+    by_kind = np.array([_SCORES[kind] for kind in Kind]).T << _SCORE_SHIFT
+    by_row = np.vstack([transcript.rows, by_kind[:, kinds]])
+    match = round(_MATCH * np.clip(nats / ENGLISH_NATS, 1, 2.5))
+
+    edit = Edit(np.full(len(kinds), -1), np.zeros(len(kinds), bool))
+    batch, cells = [], 0
+    for index in range(len(tops) - 1):
+        rows = _outer(tops[index], tops[index + 1], _MAX_ROWS)
+        columns = _outer(lefts[index], lefts[index + 1] + 1, _MAX_CELLS // len(rows))
+        batch.append((rows, columns))
+        cells += (len(rows) + 1) * len(columns)
+        if cells >= _BATCH_CELLS or index == len(tops) - 2:
+            require(4 * cells + 160 * sum(len(columns) for _, columns in batch))
+            _solve(batch, by_row, by_column, match, edit)
+            batch, cells = [], 0
+    return edit
+
+
+def _outer(start: int, stop: int, most: int) -> Integers:
+    if stop - start <= most:
+        return np.arange(start, stop)
+    return np.r_[start : start + most // 2, stop - most // 2 : stop].astype(np.int64)
+
+
+def _solve(
+    rectangles: list[tuple[Integers, Integers]],
+    by_row: Integers,
+    by_column: Integers,
+    match: int,
+    edit: Edit,
+) -> None:
+    """Enter into `edit` the best path from the first corner of each rectangle to its last."""
+    rectangles.sort(key=lambda rectangle: -len(rectangle[0]))
+    rows, columns = (np.concatenate(side) for side in zip(*rectangles, strict=True))
+    heights, widths = np.array([[len(side) for side in sides] for sides in rectangles]).T
+    tops, edges = offsets(heights), np.append(0, widths.cumsum())
+    alive = len(heights) - np.bincount(heights).cumsum()[:-1]
+    # Cells are numbered row by row, after a row of those from which paths start.
+    firsts = np.append(0, edges[np.append(alive[0], alive)].cumsum())
+    origins = np.zeros(firsts[-1], np.int32)
+
+    letters, boundaries = by_column[:, columns]
+    numbers = 2 * np.arange(len(columns))
+    ramp = _INSERTION * np.arange(len(columns)) << _SCORE_SHIFT
+    floor = (np.arange(len(widths)) << _RECTANGLE_SHIFT).repeat(widths)
+    skipping = floor + (_UNREACHED << _SCORE_SHIFT) + numbers
+    values = skipping.copy()
+    values[edges[:-1]] -= _UNREACHED << _SCORE_SHIFT
+    for step, count in enumerate(alive.tolist()):
+        n = edges[count]
+        row = by_row[:, rows[tops[:count] + step]].repeat(widths[:count], axis=1)
+        letter, different, nothing, skip, weight = row
+        boundary = (weight * boundaries[:n]) if weight.any() else 0
+        above, skipping = values[:n], skipping[:n]
+
+        here = above + nothing
+        taken = np.where(letter == letters[:n], match << _SCORE_SHIFT, different)
+        np.maximum(here[1:], above[:-1] + taken[1:] + 1, out=here[1:])
+        here -= boundary
+        resumed = skipping - skip
+        np.maximum(skipping, here - skip, out=skipping)
+        np.maximum(here, resumed, out=here)
+        passed = np.maximum.accumulate(here) - 2 * skip
+        here = np.maximum(np.maximum.accumulate(here + ramp[:n]) - ramp[:n], passed) - boundary
+
+        first = firsts[step + 1]
+        origins[first : first + n] = here & _ORIGIN_MASK
+        values = (here & ~_ORIGIN_MASK) + (numbers[:n] + 2 * first)
+
+    path, begun = [], int(firsts[1])
+    for cell in (firsts[heights] + edges[1:] - 1).tolist():
+        while cell >= begun:
+            cell = (origin := origins.item(cell)) >> 1
+            path.append(origin)
+    steps = np.array(path)
+    above = firsts.searchsorted(steps >> 1, "right") - 1
+    places = (steps >> 1) - firsts[above]
+    visited = rows[tops[edges.searchsorted(places, "right") - 1] + above]
+    edit.positions[visited], edit.takes[visited] = columns[places], steps & 1
