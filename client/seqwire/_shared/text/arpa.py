@@ -2,8 +2,6 @@
 
 import codecs
 import io
-import itertools
-import math
 import re
 from collections.abc import Iterator
 
@@ -11,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._shared.checks import invalid, unsupported
+from seqwire._shared.text.fields import Fields, Indexes, WordIds
 from seqwire._shared.text.ngrams import MAX_ORDER, Ngrams
 from seqwire._shared.text.trie import Entries, build
 from seqwire.errors import InvalidArgumentError
@@ -45,7 +44,7 @@ class _Reader:
         self._parts = self._split(file)
         self._heading: bytes | None = None  # The last one read; None at the file's end.
         self._line = 1  # Where the last part that was read begins.
-        self._ids: dict[bytes, int] = {}
+        self._vocabulary = WordIds()
         self._words: list[str] = []
 
     def read(self) -> Ngrams:
@@ -121,63 +120,48 @@ class _Reader:
         return Entries(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def _parse(self, block: bytes, order: int) -> Entries:
-        fields = np.array(block.split(), object)
-        widths = _fields_per_line(block)
-        lines = (self._line + np.flatnonzero(widths)).astype(np.uint32)
-        widths = widths[widths > 0]
+        fields = Fields(block)
+        lines = (self._line + np.flatnonzero(fields.per_line)).astype(np.uint32)
+        widths = fields.per_line[fields.per_line > 0]
         firsts = np.cumsum(widths) - widths
         weighted = widths == order + 2
         for row in np.flatnonzero(~weighted & (widths != order + 1))[:1]:
-            got = _shown(b" ".join(fields[firsts[row] :][: widths[row]]))
+            got = _shown(*fields.texts(firsts[row] + np.arange(widths[row])))
             expected = f"a log probability, a {order}-gram and an optional back-off weight"
             raise self._error(lines[row], "the entry", got, expected)
-        scores = self._numbers(fields[firsts].tolist(), lines, "the log probability")
+        scores = self._numbers(fields, firsts, lines, "the log probability")
         backoffs = np.zeros_like(scores)
-        weights = fields[firsts[weighted] + order + 1].tolist()
-        backoffs[weighted] = self._numbers(weights, lines[weighted], "the back-off weight")
-        words = fields[(firsts[:, None] + np.arange(1, order + 1)).ravel()].tolist()
+        weights = firsts[weighted] + order + 1
+        backoffs[weighted] = self._numbers(fields, weights, lines[weighted], "the back-off weight")
+        words = (firsts[:, None] + np.arange(1, order + 1)).ravel()
         if order == 1:
-            self._add_words(words, lines)
-        ids = np.fromiter(map(self._ids.get, words, itertools.repeat(-1)), np.int32, len(words))
+            self._add_words(fields.texts(words), lines)
+        ids = self._vocabulary.find(fields, words)
         for index in np.flatnonzero(ids < 0)[:1]:
-            got = _shown(words[index])
+            got = _shown(*fields.texts(words[[index]]))
             raise self._error(lines[index // order], "a word", got, "one of the 1-grams")
         return Entries(ids.reshape(-1, order), scores, backoffs, lines)
 
     def _add_words(self, words: list[bytes], lines: NDArray[np.uint32]) -> None:
         for word, line in zip(words, lines, strict=True):
-            self._ids.setdefault(word, len(self._words))
+            self._vocabulary.ids.setdefault(word, len(self._words))
             try:
                 self._words.append(word.decode())
             except UnicodeDecodeError as error:
                 raise self._error(line, "the word", _shown(word), "UTF-8") from error
 
     def _numbers(
-        self, texts: list[bytes], lines: NDArray[np.uint32], what: str
+        self, fields: Fields, indexes: Indexes, lines: NDArray[np.uint32], what: str
     ) -> NDArray[np.float32]:
-        with np.errstate(over="ignore"):
-            numbers = np.fromiter(map(_number, texts), np.float32, len(texts))
+        numbers = fields.numbers(indexes)
         for row in np.flatnonzero(~(numbers < np.inf))[:1]:
-            raise self._error(lines[row], what, _shown(texts[row]), "a finite number or -inf")
+            got = _shown(*fields.texts(indexes[[row]]))
+            raise self._error(lines[row], what, got, "a finite number or -inf")
         return numbers
 
     def _error(self, line: int, what: str, got: object, expected: str) -> InvalidArgumentError:
         return invalid(f"{self._name}, line {line}: {what}", got, expected)
 
 
-def _fields_per_line(block: bytes) -> NDArray[np.intp]:
-    codes = np.frombuffer(b"\n" + block + b"\n", np.uint8)
-    space = (codes == ord(" ")) | ((codes >= ord("\t")) & (codes <= ord("\r")))
-    before_fields = np.flatnonzero(space[:-1] & ~space[1:])
-    return np.diff(np.searchsorted(before_fields, np.flatnonzero(codes == ord("\n"))))
-
-
-def _number(text: bytes) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _shown(text: bytes) -> str:
-    return f"'{text.decode(errors='backslashreplace')}'"
+def _shown(*texts: bytes) -> str:
+    return f"'{b' '.join(texts).decode(errors='backslashreplace')}'"

@@ -1,7 +1,7 @@
 """Sorting lists of n-grams into the trie."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from seqwire._shared import checks
 from seqwire._shared.checks import invalid
 from seqwire._shared.text.ngrams import Ngrams
+
+_BATCH = 1 << 16  # Keys that are searched for together, in ascending order to stay in the cache.
 
 
 class Entries(NamedTuple):
@@ -39,33 +41,39 @@ def build(name: str, words: list[str], orders: list[Entries]) -> Ngrams:
     with its backed-off probability and no back-off weight, which changes no score."""
     size = len(words)
     levels: list[_Level] = []
-    keys = [each.ids[:, 0].astype(np.int64) for each in orders]  # Of prefixes of the next length.
+    # For each order that is left, the keys of its n-grams' prefixes in the level being built.
+    keys: list[NDArray[Any]] = [each.ids[:, 0].astype(np.int64) for each in orders]
     while orders:
         level = _sort(name, words, orders.pop(0), keys.pop(0))
         length = len(levels) + 1
-        for longer, prefixes in zip(orders, keys, strict=True):
-            rows = np.flatnonzero(_search(level.keys, prefixes) < 0)
-            missing, firsts = np.unique(prefixes[rows], return_index=True)
-            if len(missing):
-                scores = _back_off(levels, size, longer.ids[rows[firsts], :length])
-                places = np.searchsorted(level.keys, missing)
-                level = _Level(
-                    np.insert(level.keys, places, missing),
-                    np.insert(level.scores, places, scores),
-                    np.insert(level.backoffs, places, 0),
-                )
-        for longer, prefixes in zip(orders, keys, strict=True):
-            np.multiply(np.searchsorted(level.keys, prefixes), size, out=prefixes)
-            np.add(prefixes, longer.ids[:, length], out=prefixes)
+        places = [_search(level.keys, each) for each in keys] if levels else keys
+        if any((each < 0).any() for each in places):
+            rows = [longer.ids[at < 0, :length] for longer, at in zip(orders, places, strict=True)]
+            level = _add(levels, size, level, np.concatenate(rows))
+            places = [_search(level.keys, each) for each in keys]
+        keys = [at * size + each.ids[:, length] for each, at in zip(orders, places, strict=True)]
         levels.append(level)
+        del places
     return _flatten(words, levels)
 
 
+def _add(lower: Sequence[_Level], size: int, level: _Level, ids: NDArray[np.int32]) -> _Level:
+    """The level with n-grams that it lacks, which may repeat."""
+    keys = _find(lower, size, ids[:, :-1]) * size + ids[:, -1]
+    keys, firsts = np.unique(keys, return_index=True)
+    places = np.searchsorted(level.keys, keys)
+    return _Level(
+        np.insert(level.keys, places, keys),
+        np.insert(level.scores, places, _back_off(lower, size, ids[firsts])),
+        np.insert(level.backoffs, places, 0),
+    )
+
+
 def _sort(name: str, words: list[str], entries: Entries, keys: NDArray[np.int64]) -> _Level:
-    order = np.argsort(keys, kind="stable")
+    order = np.argsort(keys)
     keys = keys[order]
     for place in np.flatnonzero(keys[1:] == keys[:-1])[:1]:
-        first, second = order[place : place + 2]
+        first, second = np.sort(order[keys == keys[place]])[:2]
         ngram = " ".join(words[index] for index in entries.ids[first])
         got = f"{ngram!r}, as on line {entries.lines[first]}"
         raise invalid(f"{name}, line {entries.lines[second]}: the n-gram", got, "each one once")
@@ -74,8 +82,11 @@ def _sort(name: str, words: list[str], entries: Entries, keys: NDArray[np.int64]
 
 def _search(keys: NDArray[np.int64], wanted: NDArray[np.int64]) -> NDArray[np.int64]:
     """Each wanted key's place, or -1."""
-    places = np.searchsorted(keys, wanted)
-    places[keys.take(places, mode="clip") != wanted if len(keys) else ...] = -1
+    places = np.full(len(wanted), -1, np.int64)
+    for start in range(0, len(wanted) if len(keys) else 0, _BATCH):
+        rows = start + np.argsort(wanted[start : start + _BATCH])
+        found = np.searchsorted(keys, batch := wanted[rows])
+        places[rows] = np.where(keys.take(found, mode="clip") == batch, found, -1)
     return places
 
 
