@@ -1,6 +1,5 @@
 """A model's classes, and the text that they spell."""
 
-import json
 import os
 from collections.abc import Collection, Iterable, Mapping, Set
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Self
 
 from seqwire._shared import checks
 from seqwire._shared.checks import invalid
-from seqwire._shared.text.alphabet import AlphabetSettings
+from seqwire._shared.text.alphabet import MAX_CLASSES, AlphabetSettings
+from seqwire.text._alphabet_files import read_listing
 from seqwire.text._pieces import SPELLINGS, find_marks, spell
 
 
@@ -56,9 +56,41 @@ class Alphabet:
         self._settings = AlphabetSettings(tuple(names), tuple(pieces), blank)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        vocabulary = json.loads(Path(path).read_bytes())
-        return cls(sorted(vocabulary, key=vocabulary.get))
+    @checks.reported_as("Alphabet.load")
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        blank: int | str | None = None,
+        delimiter: str | None = None,
+        *,
+        marks: str | None = None,
+        language: str | None = None,
+        classes: int | None = None,
+    ) -> Self:
+        """Read a file of Hugging Face, NeMo, k2 or PaddleOCR, or a folder that has one.
+
+        Args:
+            blank, delimiter, marks: as for `Alphabet`. By default, what the files say.
+            language: which vocabulary of a vocab.json that has several.
+            classes: how many the model has, with the blank. It overrides config.json, and tells
+                whether a PaddleOCR model has the final space.
+        """
+        if classes is not None:
+            classes = checks.integer("classes", classes, 2, MAX_CLASSES)
+        listing = read_listing(Path(path), language, classes, plain=blank is not None)
+        if (blank := listing.blank if blank is None else blank) is None:
+            expected = f"blank=, a class or a token, or {len(listing.tokens)} to add one at the end"
+            raise invalid(f"the blank of {path}", "not named", expected)
+        alphabet = cls(
+            listing.tokens,
+            blank,
+            listing.delimiter if delimiter is None else delimiter,
+            marks=listing.marks if marks is None else marks,
+            special=listing.special,
+        )
+        if classes not in (None, len(alphabet)):
+            raise invalid("classes", classes, f"{len(alphabet)}, as {path} gives with the blank")
+        return alphabet
 
     @property
     def tokens(self) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from seqwire._shared.checks import invalid
 
-_SPECIAL = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+_SPECIAL = re.compile(r"(?=.*\w)(<[^<>\s]+>|\[[^\[\]\s]+\])")
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SPACES = ("<space>", "<SPACE>")
 

@@ -70,7 +70,8 @@ class WordIds:
         cached[misses, :2] = packed[misses]
         cached[misses, 2] = [self.ids.get(word, -1) + 1 for word in fields.texts(indexes[misses])]
         self._cache[slots[misses]] = cached[misses]
-        return (cached[:, 2].view(np.int64) - 1).astype(np.int32)
+        ids: NDArray[np.int32] = cached[:, 2].astype(np.int32) - 1
+        return ids
 
 
 def _number(text: bytes) -> float:
