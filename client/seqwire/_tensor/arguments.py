@@ -20,6 +20,7 @@ from seqwire._shared.operations.parameters import (
 from seqwire._shared.operations.table import Arguments
 from seqwire._tensor.host import HostArray, numeric
 from seqwire._tensor.references import Resident, StructuredMatrix
+from seqwire._tensor.texts import SentTexts
 from seqwire._tensor.uploads import argument, integers, operands, resident
 from seqwire.v1 import call_pb2 as pb
 
@@ -65,6 +66,8 @@ def encode(operation: Operation, arguments: Arguments, call: pb.Call) -> None:
                 add(name=name, object=value._id)
             case "integers":
                 add(name=name, integers={"values": value})
+            case "texts":
+                add(name=name, texts=value.message)
             case "tensors":
                 add(name=name, tensors={"operands": [each._operand() for each in value]})
             case "elements":
@@ -119,6 +122,8 @@ def _operand(
                 parts[index] = resident(link, f"{name}[{index}]", part, dtype)
                 dtype = dtype or parts[0].dtype
             return parts
+        case "texts":
+            return SentTexts(link, name, value)
         case "counts":
             return argument(link, name, value, "int64")
         case "indexes" | "ranges":

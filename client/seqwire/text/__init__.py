@@ -1,6 +1,9 @@
 """From a CTC model's scores to words with times."""
 
 from seqwire._shared.text.segments import Segment, Word
+from seqwire.text._aligner import Aligner
 from seqwire.text._alphabet import Alphabet
+from seqwire.text._decoder import Decoder
+from seqwire.text._language_model import LanguageModel
 
-__all__ = ["Alphabet", "Segment", "Word"]
+__all__ = ["Aligner", "Alphabet", "Decoder", "LanguageModel", "Segment", "Word"]

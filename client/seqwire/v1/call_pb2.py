@@ -24,9 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from seqwire.v1 import matrix_pb2 as seqwire_dot_v1_dot_matrix__pb2
 from seqwire.v1 import tensor_pb2 as seqwire_dot_v1_dot_tensor__pb2
+from seqwire.v1 import text_pb2 as seqwire_dot_v1_dot_text__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15seqwire/v1/call.proto\x12\nseqwire.v1\x1a\x17seqwire/v1/matrix.proto\x1a\x17seqwire/v1/tensor.proto\"S\n\x04\x43\x61ll\x12\x11\n\toperation\x18\x01 \x01(\t\x12\'\n\targuments\x18\x02 \x03(\x0b\x32\x14.seqwire.v1.Argument\x12\x0f\n\x07results\x18\x03 \x03(\x04\"\xe6\x03\n\x08\x41rgument\x12\x0c\n\x04name\x18\x0f \x01(\t\x12%\n\x06tensor\x18\x01 \x01(\x0b\x32\x13.seqwire.v1.OperandH\x00\x12\x0e\n\x04real\x18\x02 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x03 \x01(\x12H\x00\x12\x0e\n\x04\x66lag\x18\x04 \x01(\x08H\x00\x12\x33\n\nstructured\x18\x05 \x01(\x0b\x32\x1d.seqwire.v1.StructuredOperandH\x00\x12\'\n\x05pairs\x18\x06 \x01(\x0b\x32\x16.seqwire.v1.Int32PairsH\x00\x12.\n\x08\x65lements\x18\x07 \x01(\x0b\x32\x1a.seqwire.v1.MatrixElementsH\x00\x12\x35\n\x0f\x65lement_tensors\x18\x08 \x01(\x0b\x32\x1a.seqwire.v1.ElementTensorsH\x00\x12/\n\nreferences\x18\t \x01(\x0b\x32\x19.seqwire.v1.RowReferencesH\x00\x12\x0e\n\x04text\x18\n \x01(\tH\x00\x12(\n\x08integers\x18\x0b \x01(\x0b\x32\x14.seqwire.v1.IntegersH\x00\x12\'\n\x07tensors\x18\x0c \x01(\x0b\x32\x14.seqwire.v1.OperandsH\x00\x12\x10\n\x06object\x18\r \x01(\x04H\x00\x42\x07\n\x05value\"\x1a\n\x08Integers\x12\x0e\n\x06values\x18\x01 \x03(\x12\"1\n\x08Operands\x12%\n\x08operands\x18\x01 \x03(\x0b\x32\x13.seqwire.v1.Operand\"0\n\rOperationInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tsignature\x18\x02 \x01(\tB=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15seqwire/v1/call.proto\x12\nseqwire.v1\x1a\x17seqwire/v1/matrix.proto\x1a\x17seqwire/v1/tensor.proto\x1a\x15seqwire/v1/text.proto\"S\n\x04\x43\x61ll\x12\x11\n\toperation\x18\x01 \x01(\t\x12\'\n\targuments\x18\x02 \x03(\x0b\x32\x14.seqwire.v1.Argument\x12\x0f\n\x07results\x18\x03 \x03(\x04\"\x8a\x04\n\x08\x41rgument\x12\x0c\n\x04name\x18\x0f \x01(\t\x12%\n\x06tensor\x18\x01 \x01(\x0b\x32\x13.seqwire.v1.OperandH\x00\x12\x0e\n\x04real\x18\x02 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x03 \x01(\x12H\x00\x12\x0e\n\x04\x66lag\x18\x04 \x01(\x08H\x00\x12\x33\n\nstructured\x18\x05 \x01(\x0b\x32\x1d.seqwire.v1.StructuredOperandH\x00\x12\'\n\x05pairs\x18\x06 \x01(\x0b\x32\x16.seqwire.v1.Int32PairsH\x00\x12.\n\x08\x65lements\x18\x07 \x01(\x0b\x32\x1a.seqwire.v1.MatrixElementsH\x00\x12\x35\n\x0f\x65lement_tensors\x18\x08 \x01(\x0b\x32\x1a.seqwire.v1.ElementTensorsH\x00\x12/\n\nreferences\x18\t \x01(\x0b\x32\x19.seqwire.v1.RowReferencesH\x00\x12\x0e\n\x04text\x18\n \x01(\tH\x00\x12(\n\x08integers\x18\x0b \x01(\x0b\x32\x14.seqwire.v1.IntegersH\x00\x12\'\n\x07tensors\x18\x0c \x01(\x0b\x32\x14.seqwire.v1.OperandsH\x00\x12\x10\n\x06object\x18\r \x01(\x04H\x00\x12\"\n\x05texts\x18\x0e \x01(\x0b\x32\x11.seqwire.v1.TextsH\x00\x42\x07\n\x05value\"\x1a\n\x08Integers\x12\x0e\n\x06values\x18\x01 \x03(\x12\"1\n\x08Operands\x12%\n\x08operands\x18\x01 \x03(\x0b\x32\x13.seqwire.v1.Operand\"0\n\rOperationInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tsignature\x18\x02 \x01(\tB=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +35,14 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.call_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
-  _globals['_CALL']._serialized_start=87
-  _globals['_CALL']._serialized_end=170
-  _globals['_ARGUMENT']._serialized_start=173
-  _globals['_ARGUMENT']._serialized_end=659
-  _globals['_INTEGERS']._serialized_start=661
-  _globals['_INTEGERS']._serialized_end=687
-  _globals['_OPERANDS']._serialized_start=689
-  _globals['_OPERANDS']._serialized_end=738
-  _globals['_OPERATIONINFO']._serialized_start=740
-  _globals['_OPERATIONINFO']._serialized_end=788
+  _globals['_CALL']._serialized_start=110
+  _globals['_CALL']._serialized_end=193
+  _globals['_ARGUMENT']._serialized_start=196
+  _globals['_ARGUMENT']._serialized_end=718
+  _globals['_INTEGERS']._serialized_start=720
+  _globals['_INTEGERS']._serialized_end=746
+  _globals['_OPERANDS']._serialized_start=748
+  _globals['_OPERANDS']._serialized_end=797
+  _globals['_OPERATIONINFO']._serialized_start=799
+  _globals['_OPERATIONINFO']._serialized_end=847
 # @@protoc_insertion_point(module_scope)

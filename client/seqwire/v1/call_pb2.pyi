@@ -1,5 +1,6 @@
 from seqwire.v1 import matrix_pb2 as _matrix_pb2
 from seqwire.v1 import tensor_pb2 as _tensor_pb2
+from seqwire.v1 import text_pb2 as _text_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -18,7 +19,7 @@ class Call(_message.Message):
     def __init__(self, operation: _Optional[str] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., results: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Argument(_message.Message):
-    __slots__ = ("name", "tensor", "real", "integer", "flag", "structured", "pairs", "elements", "element_tensors", "references", "text", "integers", "tensors", "object")
+    __slots__ = ("name", "tensor", "real", "integer", "flag", "structured", "pairs", "elements", "element_tensors", "references", "text", "integers", "tensors", "object", "texts")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     REAL_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +34,7 @@ class Argument(_message.Message):
     INTEGERS_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     tensor: _tensor_pb2.Operand
     real: float
@@ -47,7 +49,8 @@ class Argument(_message.Message):
     integers: Integers
     tensors: Operands
     object: int
-    def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., real: _Optional[float] = ..., integer: _Optional[int] = ..., flag: bool = ..., structured: _Optional[_Union[_matrix_pb2.StructuredOperand, _Mapping]] = ..., pairs: _Optional[_Union[_matrix_pb2.Int32Pairs, _Mapping]] = ..., elements: _Optional[_Union[_matrix_pb2.MatrixElements, _Mapping]] = ..., element_tensors: _Optional[_Union[_matrix_pb2.ElementTensors, _Mapping]] = ..., references: _Optional[_Union[_matrix_pb2.RowReferences, _Mapping]] = ..., text: _Optional[str] = ..., integers: _Optional[_Union[Integers, _Mapping]] = ..., tensors: _Optional[_Union[Operands, _Mapping]] = ..., object: _Optional[int] = ...) -> None: ...
+    texts: _text_pb2.Texts
+    def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., real: _Optional[float] = ..., integer: _Optional[int] = ..., flag: bool = ..., structured: _Optional[_Union[_matrix_pb2.StructuredOperand, _Mapping]] = ..., pairs: _Optional[_Union[_matrix_pb2.Int32Pairs, _Mapping]] = ..., elements: _Optional[_Union[_matrix_pb2.MatrixElements, _Mapping]] = ..., element_tensors: _Optional[_Union[_matrix_pb2.ElementTensors, _Mapping]] = ..., references: _Optional[_Union[_matrix_pb2.RowReferences, _Mapping]] = ..., text: _Optional[str] = ..., integers: _Optional[_Union[Integers, _Mapping]] = ..., tensors: _Optional[_Union[Operands, _Mapping]] = ..., object: _Optional[int] = ..., texts: _Optional[_Union[_text_pb2.Texts, _Mapping]] = ...) -> None: ...
 
 class Integers(_message.Message):
     __slots__ = ("values",)

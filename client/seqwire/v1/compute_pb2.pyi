@@ -8,6 +8,7 @@ from seqwire.v1 import profile_pb2 as _profile_pb2
 from seqwire.v1 import recognize_pb2 as _recognize_pb2
 from seqwire.v1 import rnn_pb2 as _rnn_pb2
 from seqwire.v1 import tensor_pb2 as _tensor_pb2
+from seqwire.v1 import text_pb2 as _text_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -54,7 +55,7 @@ class Hello(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., resumable: bool = ..., secret: _Optional[bytes] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "call", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile")
+    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "call", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile", "create_language_model", "create_decoder", "create_aligner", "read_segments")
     ID_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +96,10 @@ class Command(_message.Message):
     RUN_PROGRAM_FIELD_NUMBER: _ClassVar[int]
     START_PROFILE_FIELD_NUMBER: _ClassVar[int]
     STOP_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    CREATE_LANGUAGE_MODEL_FIELD_NUMBER: _ClassVar[int]
+    CREATE_DECODER_FIELD_NUMBER: _ClassVar[int]
+    CREATE_ALIGNER_FIELD_NUMBER: _ClassVar[int]
+    READ_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     id: int
     free: Free
     sync: Sync
@@ -135,10 +140,14 @@ class Command(_message.Message):
     run_program: RunProgram
     start_profile: _profile_pb2.StartProfile
     stop_profile: _profile_pb2.StopProfile
-    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., call: _Optional[_Union[_call_pb2.Call, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ..., matrix_call: _Optional[_Union[_matrix_pb2.MatrixCall, _Mapping]] = ..., create_structured_matrix: _Optional[_Union[_matrix_pb2.CreateStructuredMatrix, _Mapping]] = ..., create_program: _Optional[_Union[CreateProgram, _Mapping]] = ..., record: _Optional[_Union[Record, _Mapping]] = ..., finish_program: _Optional[_Union[FinishProgram, _Mapping]] = ..., run_program: _Optional[_Union[RunProgram, _Mapping]] = ..., start_profile: _Optional[_Union[_profile_pb2.StartProfile, _Mapping]] = ..., stop_profile: _Optional[_Union[_profile_pb2.StopProfile, _Mapping]] = ...) -> None: ...
+    create_language_model: _text_pb2.CreateLanguageModel
+    create_decoder: _text_pb2.CreateDecoder
+    create_aligner: _text_pb2.CreateAligner
+    read_segments: _text_pb2.ReadSegments
+    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., call: _Optional[_Union[_call_pb2.Call, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ..., matrix_call: _Optional[_Union[_matrix_pb2.MatrixCall, _Mapping]] = ..., create_structured_matrix: _Optional[_Union[_matrix_pb2.CreateStructuredMatrix, _Mapping]] = ..., create_program: _Optional[_Union[CreateProgram, _Mapping]] = ..., record: _Optional[_Union[Record, _Mapping]] = ..., finish_program: _Optional[_Union[FinishProgram, _Mapping]] = ..., run_program: _Optional[_Union[RunProgram, _Mapping]] = ..., start_profile: _Optional[_Union[_profile_pb2.StartProfile, _Mapping]] = ..., stop_profile: _Optional[_Union[_profile_pb2.StopProfile, _Mapping]] = ..., create_language_model: _Optional[_Union[_text_pb2.CreateLanguageModel, _Mapping]] = ..., create_decoder: _Optional[_Union[_text_pb2.CreateDecoder, _Mapping]] = ..., create_aligner: _Optional[_Union[_text_pb2.CreateAligner, _Mapping]] = ..., read_segments: _Optional[_Union[_text_pb2.ReadSegments, _Mapping]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("command_id", "failure", "synced", "session_info", "read_chunk", "random_state", "rnn_state", "workspace_bytes", "profile")
+    __slots__ = ("command_id", "failure", "synced", "session_info", "read_chunk", "random_state", "rnn_state", "workspace_bytes", "segments_chunk", "profile")
     COMMAND_ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     SYNCED_FIELD_NUMBER: _ClassVar[int]
@@ -147,6 +156,7 @@ class Reply(_message.Message):
     RANDOM_STATE_FIELD_NUMBER: _ClassVar[int]
     RNN_STATE_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_CHUNK_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     command_id: int
     failure: _error_pb2.Error
@@ -156,8 +166,9 @@ class Reply(_message.Message):
     random_state: int
     rnn_state: _rnn_pb2.RnnState
     workspace_bytes: int
+    segments_chunk: _text_pb2.SegmentsChunk
     profile: _profile_pb2.Profile
-    def __init__(self, command_id: _Optional[int] = ..., failure: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., synced: _Optional[_Union[Synced, _Mapping]] = ..., session_info: _Optional[_Union[SessionInfo, _Mapping]] = ..., read_chunk: _Optional[_Union[_tensor_pb2.ReadChunk, _Mapping]] = ..., random_state: _Optional[int] = ..., rnn_state: _Optional[_Union[_rnn_pb2.RnnState, _Mapping]] = ..., workspace_bytes: _Optional[int] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ...) -> None: ...
+    def __init__(self, command_id: _Optional[int] = ..., failure: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., synced: _Optional[_Union[Synced, _Mapping]] = ..., session_info: _Optional[_Union[SessionInfo, _Mapping]] = ..., read_chunk: _Optional[_Union[_tensor_pb2.ReadChunk, _Mapping]] = ..., random_state: _Optional[int] = ..., rnn_state: _Optional[_Union[_rnn_pb2.RnnState, _Mapping]] = ..., workspace_bytes: _Optional[int] = ..., segments_chunk: _Optional[_Union[_text_pb2.SegmentsChunk, _Mapping]] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ...) -> None: ...
 
 class Free(_message.Message):
     __slots__ = ("handles",)

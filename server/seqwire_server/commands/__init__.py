@@ -3,7 +3,16 @@
 A handler checks everything first and binds its results last, so a refused command changes nothing.
 """
 
-from seqwire_server.commands import calls, ctc, layers, optimizers, programs, structures, transfers  # noqa: F401
+from seqwire_server.commands import (  # noqa: F401
+    calls,
+    ctc,
+    layers,
+    optimizers,
+    programs,
+    structures,
+    text,
+    transfers,
+)
 from seqwire_server.commands.handler import HANDLERS, Answer, Handler
 
 __all__ = ["HANDLERS", "Answer", "Handler"]

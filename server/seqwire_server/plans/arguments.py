@@ -14,6 +14,7 @@ from seqwire.v1 import call_pb2 as pb
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.structures import Structure
 from seqwire_server.objects.tensors import Literal, Resource
+from seqwire_server.objects.texts import read_texts
 
 _TENSOR_KINDS = frozenset(["tensor", "counts", "operand", "general", "indexes", "ranges"])
 _DATA = ("literal", "view", "pairs", "elements", "integers")  # Long, and without handles.
@@ -77,6 +78,8 @@ def _other(scope: Scope, parameter: Parameter, message: pb.Argument, written: bo
                     name, f"{len(values)} integers", f"at most {MAX_RANK}, one for each axis"
                 )
             return tuple(values)
+        case "texts", "texts":
+            return read_texts(scope, name, message.texts)
         case "tensors", "tensors":
             return _several(operand, name, message.tensors.operands)
         case "indexes" | "ranges", "pairs":

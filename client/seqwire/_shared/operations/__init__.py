@@ -14,6 +14,7 @@ from seqwire._shared.operations import (  # noqa: F401
     optimizers,
     rnn,
     tensors,
+    text,
 )
 from seqwire._shared.operations.table import TABLE, Operation
 

@@ -44,6 +44,7 @@ class Parameter(NamedTuple):
             "operand": a tensor (the server's `Value`, for an object's method to look into);
             "indexes" or "ranges" (`Indexes`), "elements", "references";
             one of `STRUCTURES`, or "general" for dense or sparse;
+            "texts": a list of strings;
             "object": something else that the server holds; or one of `ATTRIBUTES`.
         axes: None for any shape.
         dtypes: those that an operand may have, or the texts that an attribute may be.
@@ -67,7 +68,7 @@ class Parameter(NamedTuple):
 
     @property
     def is_operand(self) -> bool:
-        return self.kind not in (*ATTRIBUTES, "object")
+        return self.kind not in (*ATTRIBUTES, "object", "texts")
 
     def attribute(self, name: str, value: Any) -> Any:
         """Check a value of one of `ATTRIBUTES`, and return it as a plain one."""
@@ -116,7 +117,7 @@ class Parameter(NamedTuple):
 
     def __str__(self) -> str:
         axes = self.axes[0] if self.axes and self.kind in ("elements", "references") else self.axes
-        if self.kind in ATTRIBUTES or self.kind == "object":
+        if not self.is_operand:
             return self.noun or " | ".join(map(repr, self.dtypes)) or self.kind
         prefix = {"general": "dense or sparse", "indexes": "int", "ranges": "int", "counts": "int"}
         if self.kind in ("tensor", "tensors", "operand"):
@@ -176,6 +177,7 @@ OptionalCounts: TypeAlias = Annotated[NDArray[np.int64] | None, COUNTS]
 Real: TypeAlias = Annotated[Any, Parameter("real")]
 Integer: TypeAlias = Annotated[Any, Parameter("integer")]
 Flag: TypeAlias = Annotated[Any, Parameter("flag")]
+Texts: TypeAlias = Annotated[Any, Parameter("texts")]
 Scope: TypeAlias = Any  # The caller's session on the server, which its objects' methods take.
 
 

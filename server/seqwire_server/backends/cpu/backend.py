@@ -14,13 +14,14 @@ from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends import randomness
-from seqwire_server.backends.cpu import alignment, ctc, search
+from seqwire_server.backends.cpu import alignment, ctc, search, text_search
 from seqwire_server.backends.cpu.optimizers import CpuUpdater
 from seqwire_server.backends.cpu.primitives import CpuPrimitives
 from seqwire_server.backends.cpu.recurrence import NumpyRecurrence
 from seqwire_server.backends.interface import Array, Backend, Pending, Slot, Updater
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Engine, Parameters
+from seqwire_server.backends.interface.text import Found, Search
 from seqwire_server.backends.rnn.products import ProductEngine
 
 
@@ -131,6 +132,9 @@ class CpuBackend(Backend):
         self, settings: CtcSettings, x: Array, lengths: NDArray[np.int64], beam: int, nbest: int
     ) -> tuple[Array, Array, Array]:
         return search.search(settings, x, lengths, beam, nbest)
+
+    def text_search(self, search: Search, x: Array, lengths: NDArray[np.int64]) -> Found:
+        return text_search.search(search, x, lengths)
 
     def rnn_engines(
         self, settings: RnnSettings, parameters: Parameters

@@ -17,6 +17,7 @@ from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.interface.arrays import Arrays
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Engine, Parameters
+from seqwire_server.backends.interface.text import Found, Search
 
 
 @dataclass
@@ -110,6 +111,11 @@ class Backend(Arrays):
         self, settings: CtcSettings, x: Array, lengths: NDArray[np.int64], beam: int, nbest: int
     ) -> tuple[Array, Array, Array]:
         """The three results of `CtcDecode`, by prefix beam search. `x` is as in `ctc_loss`."""
+
+    def text_search(self, search: Search, x: Array, lengths: NDArray[np.int64]) -> Found:
+        """Beam search for words. `x` is dense float32 log-probabilities, [rows, classes], with the
+        sequences end to end. All are finite, and no sequence is empty."""
+        raise NotImplementedError
 
     @abstractmethod
     def rnn_engines(

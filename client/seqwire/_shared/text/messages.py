@@ -1,0 +1,60 @@
+"""Settings and segments as the protocol has them."""
+
+from seqwire._shared.settings.text import ScoreSettings
+from seqwire._shared.text.alphabet import AlphabetSettings
+from seqwire._shared.text.segments import Segment, Word
+from seqwire._shared.wire import Names
+from seqwire.v1 import ctc_pb2
+from seqwire.v1 import text_pb2 as pb
+
+_INPUTS = Names(ctc_pb2.CtcInput.DESCRIPTOR, "logits")
+
+
+def encode_scores(settings: ScoreSettings) -> pb.ScoreSettings:
+    return pb.ScoreSettings(
+        alphabet=pb.Alphabet(**vars(settings.alphabet)),
+        input=_INPUTS.number(settings.input),
+        frame_seconds=settings.frame_seconds,
+    )
+
+
+def decode_scores(message: pb.ScoreSettings) -> ScoreSettings:
+    given = message.alphabet
+    return ScoreSettings(
+        AlphabetSettings(tuple(given.tokens), tuple(given.pieces), given.blank),
+        _INPUTS.name(message.input, "input"),
+        message.frame_seconds if message.HasField("frame_seconds") else ScoreSettings.frame_seconds,
+    )
+
+
+def encode_word(word: Word | Segment, message: pb.Word | pb.Segment) -> None:
+    message.text, message.confidence = word.text, word.confidence
+    if word.start is not None and word.end is not None:
+        message.start_seconds, message.end_seconds, message.found = word.start, word.end, True
+
+
+def decode_word(message: pb.Word | pb.Segment) -> Word:
+    if message.found:
+        return Word(message.text, message.start_seconds, message.end_seconds, message.confidence)
+    return Word(message.text, None, None, message.confidence, False)
+
+
+def encode_segment(segment: Segment, message: pb.Segment) -> None:
+    encode_word(segment, message)
+    if segment.score is not None:
+        message.score = segment.score
+    add = message.words.add
+    for word in segment.words:
+        encode_word(word, add())
+    for alternative in segment.alternatives:
+        encode_segment(alternative, message.alternatives.add())
+
+
+def decode_segment(message: pb.Segment) -> Segment:
+    own = decode_word(message)
+    return Segment(
+        *(own.text, own.start, own.end, own.confidence, own.found),
+        list(map(decode_word, message.words)),
+        list(map(decode_segment, message.alternatives)),
+        message.score if message.HasField("score") else None,
+    )

@@ -1,0 +1,37 @@
+"""Lists of strings on their way to the server."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from seqwire._link import Link
+from seqwire._shared.checks import invalid
+from seqwire._tensor.uploads import MAX_LITERAL_BYTES, resident
+from seqwire.v1.text_pb2 import Texts
+
+
+def as_texts(name: str, given: object) -> list[str]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise invalid(name, f"a {type(given).__name__}", "a list of strings")
+    texts = list(given)
+    try:
+        "".join(texts).encode()
+    except (TypeError, UnicodeEncodeError):
+        for index, text in enumerate(texts):
+            if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
+                raise invalid(f"{name}[{index}]", repr(text), "a string of valid Unicode") from None
+    return texts
+
+
+class SentTexts(list[str]):
+    """Checked strings with their message. Keep it until that is sent: it holds any upload."""
+
+    def __init__(self, link: Link, name: str, given: object) -> None:
+        super().__init__(as_texts(name, given))
+        ends = np.fromiter(map(len, self), np.int64, len(self)).cumsum()
+        if not self or ends[-1] + len(self) <= MAX_LITERAL_BYTES // 2:
+            self.message = Texts(values=self)
+        else:
+            points = np.frombuffer("".join(self).encode("utf-32-le"), "<i4")
+            self._upload = resident(link, name, np.insert(points, ends, -1), "int32")
+            self.message = Texts(code_points=self._upload._operand())

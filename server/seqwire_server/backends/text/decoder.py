@@ -1,0 +1,166 @@
+"""A decoder's tables, and the texts that a search with them finds."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.checks import invalid
+from seqwire._shared.operations.text import MAX_WORD_CHARACTERS
+from seqwire._shared.settings.text import DELIMITERS, DecoderSettings
+from seqwire._shared.text.letters import UNSPACED, fold
+from seqwire._shared.text.lookup import Lookup
+from seqwire._shared.text.segments import Segment, Word
+from seqwire_server.backends.interface import Array, Backend
+from seqwire_server.backends.interface.text import (
+    NO_WORD,
+    UNKNOWN,
+    Found,
+    Hotwords,
+    Scoring,
+    Search,
+)
+from seqwire_server.backends.text import tries
+from seqwire_server.backends.text.labels import Speller
+from seqwire_server.backends.text.language_model import IMPOSSIBLE, NgramModel
+
+LEAST_LOG_PROBABILITY = -1000.0  # In place of less, so that some hypothesis is always possible.
+
+# As log10 probabilities of the language model:
+BYTE_SCORE = -0.5  # Each byte of an unknown word.
+UNKNOWN_SCORE = -7.0  # An unknown word before its bytes, at least, where the model has no <unk>.
+HOT_SCORE = -4.0  # A hot word, at least.
+
+# The margin behind the best hypothesis, in nats, and what a unit of the weight adds to it.
+MARGIN, LM_MARGIN = 12.0, 8.0
+
+_T = TypeVar("_T", bound=tuple[Any, ...])
+
+
+class TextDecoder:
+    def __init__(
+        self,
+        backend: Backend,
+        settings: DecoderSettings,
+        model: NgramModel | None,
+        lexicon: Sequence[str] | None,
+    ) -> None:
+        self._backend, self.settings = backend, settings
+        alphabet, search = settings.scores.alphabet, settings.search
+        self._lookup = Lookup(alphabet)
+        over_words = model is not None and search.lm_unit == "words"
+        words = self._known_words(model) if model and over_words else {}
+        rarest = min((score for _, score in words.values() if score > IMPOSSIBLE), default=0)
+        unknown_score, unknown = min(rarest, UNKNOWN_SCORE), UNKNOWN
+        if model and model.unknown != UNKNOWN and model.ngrams.scores[model.unknown] > IMPOSSIBLE:
+            unknown_score, unknown = float(model.ngrams.scores[model.unknown]), model.unknown
+        if lexicon is not None:
+            absent = (unknown, unknown_score if over_words else 0)
+            allowed = " ".join(self._lookup.spellings(lexicon)).split()
+            keys = map(str.encode, filter(self._lookup.can_spell, allowed))
+            if not (words := {key: words.get(key, absent) for key in keys}):
+                raise invalid("lexicon", "without a word that the alphabet can spell", "some")
+
+        tokens = self._tokens(model, unknown) if model and not over_words else {}
+        self.speller = Speller(alphabet, self._lookup, bool(words), tokens)
+        self._labels = self._on_device(self.speller.labels)
+        self._vocabulary = self._on_device(tries.vocabulary(words))
+        self._ngrams = model.on_device if model else ()
+        self._scoring = Scoring(
+            blank=alphabet.blank,
+            beam=search.beam,
+            order=model.ngrams.order if model else 0,
+            over_words=over_words,
+            closed=lexicon is not None,
+            start=model.start if model else NO_WORD,
+            end=model.end if model else NO_WORD,
+            unknown=unknown,
+            lm_weight=search.lm_weight * math.log(10) if model else 0.0,
+            unknown_score=unknown_score,
+            byte_score=BYTE_SCORE,
+            hot_score=HOT_SCORE,
+            word_bonus=search.word_bonus or 0.0,
+            margin=MARGIN + LM_MARGIN * search.lm_weight * (model is not None),
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self._labels, *self._vocabulary))
+
+    def hotwords(self, phrases: Sequence[str]) -> Hotwords:
+        spellings = filter(self._lookup.can_spell, self._lookup.spellings(phrases))
+        # See JOIN.
+        spaced = (each if each.isascii() else UNSPACED.sub(r" \g<0> ", each) for each in spellings)
+        keys = [" ".join(each.split()).encode() for each in spaced]
+        return self._on_device(tries.hotwords(keys, self.settings.search.hotword_weight))
+
+    def search(
+        self,
+        x: Array,
+        lengths: NDArray[np.int64],
+        hotwords: Hotwords,
+        nbest: int,
+        beams: list[Any] | None = None,
+    ) -> tuple[Found, NDArray[np.int32], NDArray[np.float32]]:
+        """With what is found, return its paths and their frames' log-probabilities, on the host.
+        `x` is log-probabilities, and is changed."""
+        backend, xp = self._backend, self._backend.xp
+        xp.maximum(x, LEAST_LOG_PROBABILITY, out=x)
+        tables = self._labels, self._vocabulary, self._ngrams, hotwords
+        found = backend.text_search(Search(self._scoring, *tables, nbest, beams), x, lengths)
+        scores = x[xp.arange(len(x)), self._labels.classes[found.paths]]
+        return found, backend.to_host(found.paths), backend.to_host(scores)
+
+    def decode(
+        self, x: Array, lengths: NDArray[np.int64], hotwords: Hotwords, nbest: int
+    ) -> list[Segment]:
+        found, paths, scores = self.search(x, lengths, hotwords, nbest)
+        ranked: list[list[Segment]] = [[] for _ in lengths]
+        frame_seconds = self.settings.scores.frame_seconds
+        for k, totals in enumerate(found.scores.T.tolist()):
+            spelled = self.speller.read(paths[k], scores[k], lengths, frame_seconds)
+            for n, total in enumerate(totals):
+                if total > -math.inf:
+                    words = spelled.words[spelled.bounds[n] : spelled.bounds[n + 1]]
+                    text = spelled.text(n)
+                    if found.unfinished[n]:
+                        text = text.removesuffix(words.pop().text).rstrip(" ")
+                    ranked[n].append(segment(text, words, total))
+        for best, *others in ranked:
+            best.alternatives = others
+        return [segments[0] for segments in ranked]
+
+    def _known_words(self, model: NgramModel) -> dict[bytes, tuple[int, float]]:
+        """Of words that are looked up alike, the likeliest without punctuation stands for all."""
+        words = model.ngrams.words
+        spellings, scores = self._lookup.spellings(words), model.ngrams.scores[: len(words)]
+        is_plain = [len(a) >= len(b) for a, b in zip(spellings, words, strict=True)]
+        markers, unigrams = (model.start, model.end, model.unknown), scores.tolist()
+        return {
+            spellings[n].encode(): (n, max(unigrams[n], IMPOSSIBLE))
+            for n in np.lexsort([scores, is_plain]).tolist()
+            if 0 < len(spellings[n]) <= MAX_WORD_CHARACTERS and n not in markers
+        }
+
+    def _tokens(self, model: NgramModel, unknown: int) -> dict[int, int]:
+        """Each class's word, by its name. A model over characters may leave out the space."""
+        alphabet = self.settings.scores.alphabet
+        folded = {fold(word): number for word, number in model.numbers.items()}
+        space = next((folded[name] for name in DELIMITERS if name in folded), NO_WORD)
+        return {
+            c: model.numbers.get(name, folded.get(fold(name), space if piece == b" " else unknown))
+            for c, (name, piece) in enumerate(zip(alphabet.tokens, alphabet.pieces, strict=True))
+            if piece
+        }
+
+    def _on_device(self, arrays: _T) -> _T:
+        return type(arrays)(*map(self._backend.from_host, arrays))
+
+
+def segment(text: str, words: list[Word], score: float) -> Segment:
+    if not words:
+        return Segment("", 0.0, 0.0, score=score)
+    confidence = sum([word.confidence for word in words]) / len(words)
+    return Segment(text, words[0].start, words[-1].end, confidence, True, words, score=score)
