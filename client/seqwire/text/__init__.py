@@ -5,5 +5,6 @@ from seqwire.text._aligner import Aligner
 from seqwire.text._alphabet import Alphabet
 from seqwire.text._decoder import Decoder
 from seqwire.text._language_model import LanguageModel
+from seqwire.text._write import write
 
-__all__ = ["Aligner", "Alphabet", "Decoder", "LanguageModel", "Segment", "Word"]
+__all__ = ["Aligner", "Alphabet", "Decoder", "LanguageModel", "Segment", "Word", "write"]
