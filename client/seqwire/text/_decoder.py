@@ -40,8 +40,8 @@ class Decoder(Resource[Mode]):
         frame_seconds: the time from one frame of scores to the next.
         input: what the scores are: "logits", "log_probs" or "probs".
         beam: the hypotheses to keep at each frame, up to 256.
-        word_bonus: 1 with a language model, and 0 without.
         hotword_weight: the bonus for a hot word or phrase. One of under 8 bytes gets its share.
+            By default it is 5 for up to 100 of them, and less for more.
         lm_unit: whether the language model is over "words" or "tokens". By default its vocabulary
             decides, and the attribute of this name tells which.
     """
@@ -60,8 +60,8 @@ class Decoder(Resource[Mode]):
         *,
         beam: int = SearchSettings.beam,
         lm_weight: float = SearchSettings.lm_weight,
-        word_bonus: float | None = None,
-        hotword_weight: float = SearchSettings.hotword_weight,
+        word_bonus: float = SearchSettings.word_bonus,
+        hotword_weight: float | None = None,
         lm_unit: str | None = None,
     ) -> None:
         super().__init__(link := link_of(gpu))
@@ -70,7 +70,8 @@ class Decoder(Resource[Mode]):
             raise invalid("lm", repr(lm), "a text.LanguageModel of this session")
         scores = score_settings(alphabet, input, frame_seconds)
         search = SearchSettings(beam, lm_weight, word_bonus, hotword_weight, lm_unit)
-        search.complete(scores.alphabet, lm and lm.words)
+        if lm is not None:
+            search.choose_unit(scores.alphabet, lm.words)
         self._settings, self._key = DecoderSettings(scores, search), secrets.token_bytes(32)
         self._lookup, self._hotwords = Lookup(scores.alphabet), list[str]()
         words = None if lexicon is None else SentTexts(link, "lexicon", _words(lexicon))

@@ -49,7 +49,7 @@ def as_batch(
     if x.ndim == 2:
         counts = lengths if isinstance(lengths, Tensor | None) else numeric("lengths", lengths)
         return Batch(x[None], None if counts is None else counts.reshape(-1), True)
-    return Batch(x if batch_first else x.transpose(1, 0, 2), lengths, False)
+    return Batch(x if batch_first else x.permute(1, 0, 2), lengths, False)
 
 
 def as_recording(link: Link, settings: ScoreSettings, scores: Any) -> Tensor:

@@ -26,7 +26,7 @@ from seqwire.v1 import ctc_pb2 as seqwire_dot_v1_dot_ctc__pb2
 from seqwire.v1 import tensor_pb2 as seqwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15seqwire/v1/text.proto\x12\nseqwire.v1\x1a\x14seqwire/v1/ctc.proto\x1a\x17seqwire/v1/tensor.proto\"A\n\x05Texts\x12\x0e\n\x06values\x18\x01 \x03(\t\x12(\n\x0b\x63ode_points\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\"9\n\x08\x41lphabet\x12\x0e\n\x06tokens\x18\x01 \x03(\t\x12\x0e\n\x06pieces\x18\x02 \x03(\x0c\x12\r\n\x05\x62lank\x18\x03 \x01(\x05\"\x8a\x01\n\rScoreSettings\x12&\n\x08\x61lphabet\x18\x01 \x01(\x0b\x32\x14.seqwire.v1.Alphabet\x12#\n\x05input\x18\x02 \x01(\x0e\x32\x14.seqwire.v1.CtcInput\x12\x1a\n\rframe_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x10\n\x0e_frame_seconds\"\xf2\x01\n\x13\x43reateLanguageModel\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12 \n\x05words\x18\x02 \x01(\x0b\x32\x11.seqwire.v1.Texts\x12\r\n\x05order\x18\x03 \x01(\x05\x12\'\n\nlast_words\x18\x04 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12#\n\x06scores\x18\x05 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12%\n\x08\x62\x61\x63koffs\x18\x06 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12%\n\x08\x63hildren\x18\x07 \x01(\x0b\x32\x13.seqwire.v1.Operand\"\xcf\x01\n\x0eSearchSettings\x12\x11\n\x04\x62\x65\x61m\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x16\n\tlm_weight\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x17\n\nword_bonus\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0ehotword_weight\x18\x04 \x01(\x01H\x03\x88\x01\x01\x12#\n\x07lm_unit\x18\x05 \x01(\x0e\x32\x12.seqwire.v1.LmUnitB\x07\n\x05_beamB\x0c\n\n_lm_weightB\r\n\x0b_word_bonusB\x11\n\x0f_hotword_weight\"\xb3\x01\n\rCreateDecoder\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12)\n\x06scores\x18\x02 \x01(\x0b\x32\x19.seqwire.v1.ScoreSettings\x12*\n\x06search\x18\x03 \x01(\x0b\x32\x1a.seqwire.v1.SearchSettings\x12\n\n\x02lm\x18\x04 \x01(\x04\x12\"\n\x07lexicon\x18\x05 \x01(\x0b\x32\x11.seqwire.v1.Texts\x12\x0b\n\x03key\x18\x06 \x01(\x0c\"J\n\rCreateAligner\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12)\n\x06scores\x18\x02 \x01(\x0b\x32\x19.seqwire.v1.ScoreSettings\"\x1e\n\x0cReadSegments\x12\x0e\n\x06handle\x18\x01 \x01(\x04\"+\n\rSegmentsChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"1\n\x08Segments\x12%\n\x08segments\x18\x01 \x03(\x0b\x32\x13.seqwire.v1.Segment\"\xd0\x01\n\x07Segment\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\r\n\x05\x66ound\x18\x05 \x01(\x08\x12\x1f\n\x05words\x18\x06 \x03(\x0b\x32\x10.seqwire.v1.Word\x12)\n\x0c\x61lternatives\x18\x07 \x03(\x0b\x32\x13.seqwire.v1.Segment\x12\x12\n\x05score\x18\x08 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_score\"c\n\x04Word\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\r\n\x05\x66ound\x18\x05 \x01(\x08*H\n\x06LmUnit\x12\x17\n\x13LM_UNIT_UNSPECIFIED\x10\x00\x12\x11\n\rLM_UNIT_WORDS\x10\x01\x12\x12\n\x0eLM_UNIT_TOKENS\x10\x02\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15seqwire/v1/text.proto\x12\nseqwire.v1\x1a\x14seqwire/v1/ctc.proto\x1a\x17seqwire/v1/tensor.proto\"A\n\x05Texts\x12\x0e\n\x06values\x18\x01 \x03(\t\x12(\n\x0b\x63ode_points\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\"9\n\x08\x41lphabet\x12\x0e\n\x06tokens\x18\x01 \x03(\t\x12\x0e\n\x06pieces\x18\x02 \x03(\x0c\x12\r\n\x05\x62lank\x18\x03 \x01(\x05\"\x8a\x01\n\rScoreSettings\x12&\n\x08\x61lphabet\x18\x01 \x01(\x0b\x32\x14.seqwire.v1.Alphabet\x12#\n\x05input\x18\x02 \x01(\x0e\x32\x14.seqwire.v1.CtcInput\x12\x1a\n\rframe_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x10\n\x0e_frame_seconds\"\xf2\x01\n\x13\x43reateLanguageModel\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12 \n\x05words\x18\x02 \x01(\x0b\x32\x11.seqwire.v1.Texts\x12\r\n\x05order\x18\x03 \x01(\x05\x12\'\n\nlast_words\x18\x04 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12#\n\x06scores\x18\x05 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12%\n\x08\x62\x61\x63koffs\x18\x06 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12%\n\x08\x63hildren\x18\x07 \x01(\x0b\x32\x13.seqwire.v1.Operand\"\xbb\x01\n\x0eSearchSettings\x12\x11\n\x04\x62\x65\x61m\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x16\n\tlm_weight\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\nword_bonus\x18\x03 \x01(\x01\x12\x1b\n\x0ehotword_weight\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12#\n\x07lm_unit\x18\x05 \x01(\x0e\x32\x12.seqwire.v1.LmUnitB\x07\n\x05_beamB\x0c\n\n_lm_weightB\x11\n\x0f_hotword_weight\"\xb3\x01\n\rCreateDecoder\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12)\n\x06scores\x18\x02 \x01(\x0b\x32\x19.seqwire.v1.ScoreSettings\x12*\n\x06search\x18\x03 \x01(\x0b\x32\x1a.seqwire.v1.SearchSettings\x12\n\n\x02lm\x18\x04 \x01(\x04\x12\"\n\x07lexicon\x18\x05 \x01(\x0b\x32\x11.seqwire.v1.Texts\x12\x0b\n\x03key\x18\x06 \x01(\x0c\"J\n\rCreateAligner\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12)\n\x06scores\x18\x02 \x01(\x0b\x32\x19.seqwire.v1.ScoreSettings\"\x1e\n\x0cReadSegments\x12\x0e\n\x06handle\x18\x01 \x01(\x04\"+\n\rSegmentsChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"1\n\x08Segments\x12%\n\x08segments\x18\x01 \x03(\x0b\x32\x13.seqwire.v1.Segment\"\xd0\x01\n\x07Segment\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\r\n\x05\x66ound\x18\x05 \x01(\x08\x12\x1f\n\x05words\x18\x06 \x03(\x0b\x32\x10.seqwire.v1.Word\x12)\n\x0c\x61lternatives\x18\x07 \x03(\x0b\x32\x13.seqwire.v1.Segment\x12\x12\n\x05score\x18\x08 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_score\"c\n\x04Word\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rstart_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x03 \x01(\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\r\n\x05\x66ound\x18\x05 \x01(\x08*H\n\x06LmUnit\x12\x17\n\x13LM_UNIT_UNSPECIFIED\x10\x00\x12\x11\n\rLM_UNIT_WORDS\x10\x01\x12\x12\n\x0eLM_UNIT_TOKENS\x10\x02\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.text_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
-  _globals['_LMUNIT']._serialized_start=1504
-  _globals['_LMUNIT']._serialized_end=1576
+  _globals['_LMUNIT']._serialized_start=1484
+  _globals['_LMUNIT']._serialized_end=1556
   _globals['_TEXTS']._serialized_start=84
   _globals['_TEXTS']._serialized_end=149
   _globals['_ALPHABET']._serialized_start=151
@@ -45,19 +45,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATELANGUAGEMODEL']._serialized_start=352
   _globals['_CREATELANGUAGEMODEL']._serialized_end=594
   _globals['_SEARCHSETTINGS']._serialized_start=597
-  _globals['_SEARCHSETTINGS']._serialized_end=804
-  _globals['_CREATEDECODER']._serialized_start=807
-  _globals['_CREATEDECODER']._serialized_end=986
-  _globals['_CREATEALIGNER']._serialized_start=988
-  _globals['_CREATEALIGNER']._serialized_end=1062
-  _globals['_READSEGMENTS']._serialized_start=1064
-  _globals['_READSEGMENTS']._serialized_end=1094
-  _globals['_SEGMENTSCHUNK']._serialized_start=1096
-  _globals['_SEGMENTSCHUNK']._serialized_end=1139
-  _globals['_SEGMENTS']._serialized_start=1141
-  _globals['_SEGMENTS']._serialized_end=1190
-  _globals['_SEGMENT']._serialized_start=1193
-  _globals['_SEGMENT']._serialized_end=1401
-  _globals['_WORD']._serialized_start=1403
-  _globals['_WORD']._serialized_end=1502
+  _globals['_SEARCHSETTINGS']._serialized_end=784
+  _globals['_CREATEDECODER']._serialized_start=787
+  _globals['_CREATEDECODER']._serialized_end=966
+  _globals['_CREATEALIGNER']._serialized_start=968
+  _globals['_CREATEALIGNER']._serialized_end=1042
+  _globals['_READSEGMENTS']._serialized_start=1044
+  _globals['_READSEGMENTS']._serialized_end=1074
+  _globals['_SEGMENTSCHUNK']._serialized_start=1076
+  _globals['_SEGMENTSCHUNK']._serialized_end=1119
+  _globals['_SEGMENTS']._serialized_start=1121
+  _globals['_SEGMENTS']._serialized_end=1170
+  _globals['_SEGMENT']._serialized_start=1173
+  _globals['_SEGMENT']._serialized_end=1381
+  _globals['_WORD']._serialized_start=1383
+  _globals['_WORD']._serialized_end=1482
 # @@protoc_insertion_point(module_scope)

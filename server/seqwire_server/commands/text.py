@@ -30,7 +30,7 @@ def create_language_model(scope: Scope, command: pb.CreateLanguageModel) -> None
         checks.fit(name, tensor.shape, "N", {})
     scope.memory.require(2 * sum(checks.nbytes(each.shape, each.dtype) for each in tensors))
     words = read_texts(scope, "words", command.words)
-    arrays = (np.require(tensor.host(), requirements="CAO") for tensor in tensors)
+    arrays = (np.require(tensor.host(), None, ["C", "ALIGNED"]) for tensor in tensors)
     ngrams.check(model := ngrams.Ngrams(words, command.order, *arrays))
     scope.handles.bind(command.result, LanguageModel(scope, model))
 
@@ -40,7 +40,8 @@ def create_decoder(scope: Scope, command: pb.CreateDecoder) -> None:
     scope.check_result(command.result)
     scores, search = decode_scores(command.scores), decode_settings(command.search, SearchSettings)
     lm = scope.handles.get("lm", command.lm, LanguageModel) if command.lm else None
-    search.complete(scores.alphabet, lm and lm.model.ngrams.words)
+    if lm is not None:
+        search.choose_unit(scores.alphabet, lm.model.ngrams.words)
     lexicon = read_texts(scope, "lexicon", command.lexicon) if command.HasField("lexicon") else None
     check_lengths("lexicon", lexicon or [])
     if (key := command.key) and (not 16 <= len(key) <= 64 or key in Decoder.shared):

@@ -79,7 +79,7 @@ class Decoder(Resource):
         spelling_bytes = _CLASS_BYTES * len(pieces) + 256 * sum(map(len, pieces))
         building = sum(_text_bytes(each, BYTES_PER_NODE) for each in (words, lexicon or []))
         scope.memory.require(spelling_bytes + building)
-        self.decoder = TextDecoder(scope.backend, settings, lm and lm.model, lexicon)
+        self.decoder = TextDecoder(scope.backend, settings, lm.model if lm else None, lexicon)
         self._charge = _hold(scope.memory, self.decoder.nbytes + STRING_BYTES * len(pieces))
         self._hotwords: HeldHotwords | None = None
 

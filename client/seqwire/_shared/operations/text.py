@@ -85,7 +85,7 @@ def text_decode(
     hotwords: Texts = None,
     nbest: Integer = 1,
 ) -> Any:
-    """The best texts for [batch, frames, classes], or for sequences end to end in [frames, classes]."""  # noqa: E501
+    """The best texts for [batch, frames, classes], or for [frames, classes] end to end."""
     return decoder.decode(scope, x, lengths, hotwords or [], nbest)
 
 

@@ -11,6 +11,7 @@ from seqwire._shared.text.letters import fold
 
 MAX_BEAM = 256
 MAX_WEIGHT = 1000.0
+DELIMITERS = ("|", "<space>", "\u2581")  # What a model over characters may call a space.
 
 
 @dataclass
@@ -28,30 +29,26 @@ class ScoreSettings:
 
 @dataclass
 class SearchSettings:
-    """What is None depends on the language model: see `complete`."""
-
-    beam: int = 64
-    lm_weight: float = 0.7
-    word_bonus: float | None = None
-    hotword_weight: float = 5.0
+    beam: int = 32
+    lm_weight: float = 0.6
+    word_bonus: float = 0.0
+    hotword_weight: float | None = None
     lm_unit: str | None = None
 
     def __post_init__(self) -> None:
         self.beam = checks.integer("beam", self.beam, 1, MAX_BEAM)
         self.lm_weight = checks.number("lm_weight", self.lm_weight, MAX_WEIGHT)
-        self.hotword_weight = checks.number("hotword_weight", self.hotword_weight, MAX_WEIGHT)
-        if (bonus := self.word_bonus) is not None:
-            if not isinstance(bonus, numbers.Real) or not -MAX_WEIGHT < float(bonus) < MAX_WEIGHT:
-                expected = f"a number between {-MAX_WEIGHT:g} and {MAX_WEIGHT:g}"
-                raise invalid("word_bonus", repr(bonus), expected)
-            self.word_bonus = float(bonus)
+        bonus = self.word_bonus
+        if not isinstance(bonus, numbers.Real) or not -MAX_WEIGHT < float(bonus) < MAX_WEIGHT:
+            raise invalid("word_bonus", repr(bonus), f"a number within ±{MAX_WEIGHT:g}")
+        self.word_bonus = float(bonus)
+        if self.hotword_weight is not None:
+            self.hotword_weight = checks.number("hotword_weight", self.hotword_weight, MAX_WEIGHT)
         if self.lm_unit is not None:
             checks.choice("lm_unit", self.lm_unit, ("words", "tokens"))
 
-    def complete(self, alphabet: AlphabetSettings, lm_words: Collection[str] | None) -> None:
-        if self.word_bonus is None:  # It makes up for what the language model charges for a word.
-            self.word_bonus = 0.0 if lm_words is None else 1.0
-        if self.lm_unit is None and lm_words is not None:
+    def choose_unit(self, alphabet: AlphabetSettings, lm_words: Collection[str]) -> None:
+        if self.lm_unit is None:
             self.lm_unit = "tokens" if _is_over_tokens(alphabet, lm_words) else "words"
 
 
@@ -72,6 +69,3 @@ def _is_over_tokens(alphabet: AlphabetSettings, lm_words: Collection[str]) -> bo
         known |= dict.fromkeys(words.intersection(DELIMITERS), b" ")
     marks = any(fold(piece.decode(errors="replace")).strip() != t for t, piece in known.items())
     return marks and 2 * len(known) > len(words)
-
-
-DELIMITERS = ("|", "<space>", "\u2581")  # What a model over characters may call a space.

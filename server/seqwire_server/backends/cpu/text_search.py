@@ -2,7 +2,7 @@
 frames, so plain Python is quicker here than arrays."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -27,7 +27,7 @@ _Trail = Any
 # prefix's; the prefix; the label; and the trail of the path that adds most.
 _Hypothesis = tuple[float, Prefix, int, _Trail]
 
-_Frame = list[tuple[int, float]]  # Classes and their log-probabilities, best first.
+_Frame = Iterable[tuple[int, float]]  # Classes and their log-probabilities, best first.
 
 
 def search(search: Search, x: NDArray[np.float32], lengths: NDArray[np.int64]) -> Found:
@@ -44,7 +44,10 @@ def search(search: Search, x: NDArray[np.float32], lengths: NDArray[np.int64]) -
     )
     for n, (end, length) in enumerate(zip(lengths.cumsum(), lengths, strict=True)):
         earlier = (search.beams and search.beams[n]) or [(0.0, scorer.empty(), scoring.blank)]
-        beam = [(*each, (0, each[2], place)) for place, each in enumerate(earlier)]
+        beam: list[_Hypothesis] = [
+            (score, prefix, last, (0, last, place))
+            for place, (score, prefix, last) in enumerate(earlier)
+        ]
         for t, frame in enumerate(_frames(x[end - length : end], scoring.blank)):
             beam = _prune(_advance(search, scorer, beam, t, frame), scoring.beam, search.nbest)
 
@@ -68,11 +71,9 @@ def _frames(x: NDArray[np.float32], blank: int) -> Iterator[_Frame]:
         block = x[start : start + step]
         classes = _best_classes(block)
         scores = np.take_along_axis(block, classes, axis=1).tolist()
-        for own, score, extra in zip(
-            classes.tolist(), scores, block[:, blank].tolist(), strict=True
-        ):
-            frame = list(zip(own, score, strict=True))
-            yield frame if blank in own else [*frame, (blank, extra)]
+        for t, own in enumerate(classes.tolist()):
+            frame = zip(own, scores[t], strict=True)
+            yield frame if blank in own else [*frame, (blank, float(block[t, blank]))]
 
 
 def _best_classes(block: NDArray[np.float32]) -> NDArray[np.int64]:
@@ -80,8 +81,9 @@ def _best_classes(block: NDArray[np.float32]) -> NDArray[np.int64]:
         return np.argsort(-block, axis=1, kind="stable")
     least = np.partition(block, -MAX_FRAME_CLASSES, axis=1)[:, -MAX_FRAME_CLASSES, None]
     rows, classes = np.nonzero(block >= least)
-    classes = classes[np.lexsort([-block[rows, classes], rows])]
-    return classes[rows.searchsorted(np.arange(len(block)))[:, None] + np.arange(MAX_FRAME_CLASSES)]
+    classes = classes[np.lexsort((-block[rows, classes], rows))]
+    firsts = rows.searchsorted(np.arange(len(block)))
+    return classes.take(firsts[:, None] + np.arange(MAX_FRAME_CLASSES))
 
 
 def _advance(
@@ -129,7 +131,8 @@ def _prune(hypotheses: list[_Hypothesis], width: int, nbest: int) -> list[_Hypot
     beam."""
     kept, counts = [], dict[tuple[int, int], int]()
     for hypothesis in hypotheses:
-        count = counts[key] = counts.get(key := (hypothesis[1].ending, hypothesis[2]), 0) + 1
+        key = hypothesis[1].ending, hypothesis[2]
+        count = counts[key] = counts.get(key, 0) + 1
         if count <= nbest:
             kept.append(hypothesis)
     return kept[:width]

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from seqwire._shared.operations.parameters import Array
 
-# A label is spelled in symbols. The low 8 bits of a positive one are a byte to look up in the tries,
-# or 0 for none. The rest tell apart characters that are looked up alike. The others are these:
+# A label is spelled in symbols. The low 8 bits of a positive one are a byte to look up in the
+# tries, or 0 for none. Its other bits tell apart characters that are looked up alike.
 SPACE = -1  # Ends a word. It may not follow JOIN.
 ENTER = -2  # Before a character of a script without spaces: ends a word, unless it follows JOIN.
 JOIN = -3  # After such a character: the word goes on, though hot words are matched as if it ended.
@@ -130,7 +130,7 @@ class Found(NamedTuple):
         places: [batch, nbest], the hypothesis in the beam that adds most to each.
         unfinished: [batch], whether every hypothesis ends within a word of a closed vocabulary.
         paths: on the device, [traced, rows]: each frame's label. Traced are the hypotheses in
-            `places`, or with `Search.beams` all of the beam. Those that do not exist repeat the first.
+            `places`, or with `Search.beams` all of the beam. A missing one repeats the first.
         origins: [batch, traced], the place in the earlier beam at which each path began.
         beams: with `Search.beams`, what the next chunks go on from.
     """

@@ -29,12 +29,16 @@ from seqwire_server.backends.text.language_model import IMPOSSIBLE, NgramModel
 LEAST_LOG_PROBABILITY = -1000.0  # In place of less, so that some hypothesis is always possible.
 
 # As log10 probabilities of the language model:
-BYTE_SCORE = -0.5  # Each byte of an unknown word.
-UNKNOWN_SCORE = -7.0  # An unknown word before its bytes, at least, where the model has no <unk>.
-HOT_SCORE = -4.0  # A hot word, at least.
+UNKNOWN_SCORE = -7.0  # An unknown word, where the model has no <unk>,
+BYTE_SCORE = -0.25  # and what each of its bytes adds.
+HOT_SCORE = -6.0  # A hot word, at least.
 
-# The margin behind the best hypothesis, in nats, and what a unit of the weight adds to it.
-MARGIN, LM_MARGIN = 12.0, 8.0
+# The margin behind the best hypothesis, in nats for each doubling of the beam, and what each unit
+# of the language model's weight adds to that.
+MARGIN, LM_MARGIN = 1.4, 0.9
+
+# The default bonus for up to so many hot words. Each of a longer list is less likely to be spoken.
+HOTWORD_WEIGHT, FEW_HOTWORDS = 5.0, 100
 
 _T = TypeVar("_T", bound=tuple[Any, ...])
 
@@ -52,8 +56,7 @@ class TextDecoder:
         self._lookup = Lookup(alphabet)
         over_words = model is not None and search.lm_unit == "words"
         words = self._known_words(model) if model and over_words else {}
-        rarest = min((score for _, score in words.values() if score > IMPOSSIBLE), default=0)
-        unknown_score, unknown = min(rarest, UNKNOWN_SCORE), UNKNOWN
+        unknown_score, unknown = UNKNOWN_SCORE, UNKNOWN
         if model and model.unknown != UNKNOWN and model.ngrams.scores[model.unknown] > IMPOSSIBLE:
             unknown_score, unknown = float(model.ngrams.scores[model.unknown]), model.unknown
         if lexicon is not None:
@@ -68,6 +71,7 @@ class TextDecoder:
         self._labels = self._on_device(self.speller.labels)
         self._vocabulary = self._on_device(tries.vocabulary(words))
         self._ngrams = model.on_device if model else ()
+        weight = search.lm_weight if model else 0.0
         self._scoring = Scoring(
             blank=alphabet.blank,
             beam=search.beam,
@@ -77,12 +81,12 @@ class TextDecoder:
             start=model.start if model else NO_WORD,
             end=model.end if model else NO_WORD,
             unknown=unknown,
-            lm_weight=search.lm_weight * math.log(10) if model else 0.0,
+            lm_weight=weight * math.log(10),
             unknown_score=unknown_score,
             byte_score=BYTE_SCORE,
             hot_score=HOT_SCORE,
-            word_bonus=search.word_bonus or 0.0,
-            margin=MARGIN + LM_MARGIN * search.lm_weight * (model is not None),
+            word_bonus=search.word_bonus,
+            margin=math.log2(search.beam + 1) * (MARGIN + LM_MARGIN * weight),
         )
 
     @property
@@ -93,8 +97,10 @@ class TextDecoder:
         spellings = filter(self._lookup.can_spell, self._lookup.spellings(phrases))
         # See JOIN.
         spaced = (each if each.isascii() else UNSPACED.sub(r" \g<0> ", each) for each in spellings)
-        keys = [" ".join(each.split()).encode() for each in spaced]
-        return self._on_device(tries.hotwords(keys, self.settings.search.hotword_weight))
+        keys = {" ".join(each.split()).encode() for each in spaced}
+        if (weight := self.settings.search.hotword_weight) is None:
+            weight = HOTWORD_WEIGHT * (FEW_HOTWORDS / max(len(keys), FEW_HOTWORDS)) ** (1 / 3)
+        return self._on_device(tries.hotwords(keys, weight))
 
     def search(
         self,
@@ -140,7 +146,7 @@ class TextDecoder:
         markers, unigrams = (model.start, model.end, model.unknown), scores.tolist()
         return {
             spellings[n].encode(): (n, max(unigrams[n], IMPOSSIBLE))
-            for n in np.lexsort([scores, is_plain]).tolist()
+            for n in np.lexsort((scores, np.array(is_plain))).tolist()
             if 0 < len(spellings[n]) <= MAX_WORD_CHARACTERS and n not in markers
         }
 

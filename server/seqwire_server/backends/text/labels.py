@@ -72,9 +72,8 @@ class Speller:
         self._joins = np.array([symbols[-1:] == [JOIN] for symbols in spelled])
         self._breaks = np.array([symbols[-1:] == [BREAK] for symbols in spelled])
         # Accents and punctuation stay with the word before them.
-        self._follows = np.array(
-            [unicodedata.category(f"{texts[c]} "[0])[0] in "MP" for c in classes]
-        )
+        kinds = [unicodedata.category(texts[c][:1] or " ")[0] for c in classes]
+        self._follows = np.isin(kinds, ["M", "P"])
 
     def read(
         self,
@@ -112,9 +111,8 @@ class Speller:
         first, last = tokens[firsts], tokens[lasts]
 
         sums = np.append(0, scores.cumsum(dtype=np.float64))
-        confidences = np.exp(
-            np.minimum(sums[ends[last]] - sums[starts[first]], 0) / (last - first + 1)
-        )
+        totals = np.minimum(sums[ends[last]] - sums[starts[first]], 0)
+        confidences = np.exp(totals / (last - first + 1))
         shift, raw = first_frame - origins[owners[first]], data.tobytes()
         texts = [
             raw[a:b].decode(errors="replace")

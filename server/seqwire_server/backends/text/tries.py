@@ -1,6 +1,6 @@
 """Tries of bytes in flat arrays, built a level at a time: vocabularies and hot words."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +60,9 @@ def vocabulary(words: dict[bytes, tuple[int, float]]) -> Vocabulary:
     return Vocabulary(*trie.arrays(), numbers, best)
 
 
-def hotwords(phrases: Sequence[bytes], weight: float) -> Hotwords:
+def hotwords(phrases: Set[bytes], weight: float) -> Hotwords:
     """Each phrase has single spaces between its words, and none around them."""
-    trie = _build(sorted({b" " + phrase + b" " for phrase in phrases}))
+    trie = _build(sorted([b" " + phrase + b" " for phrase in phrases]))
     children, last_bytes = trie.arrays()
     edges = 256 * trie.parents + trie.last_bytes
     shorter, depths = np.zeros((2, len(edges)), np.int32)
