@@ -114,6 +114,8 @@ def _listed(tokens: Iterable[str]) -> list[str]:
         expected = "strings in the order of the classes; Alphabet.load reads files"
         raise invalid("tokens", f"a {type(tokens).__name__}", expected)
     names = list(tokens)
+    if isinstance(tokens, str) and len(set(names)) < len(names):
+        raise invalid("tokens", repr(tokens), "distinct characters; Alphabet.load reads files")
     if not names:
         raise invalid("tokens", "empty", "a token for each class")
     for index, name in enumerate(names):

@@ -6,7 +6,6 @@ from pathlib import Path
 from seqwire._shared.checks import invalid
 from seqwire.text._hugging_face import read_json
 from seqwire.text._listing import BLANKS, Listing, by_id, find, in_order, library, read_text
-from seqwire.text._pieces import find_marks
 
 # What a folder is searched for, best first. NeMo puts a hash before its files' names.
 _PATTERNS = (
@@ -33,17 +32,20 @@ def read_listing(path: Path, language: str | None, classes: int | None, plain: b
         return _sentencepiece(path)
     if suffix == ".nemo":
         raise invalid(str(path), "an archive", "the folder that `tar xf` unpacks it into")
-    lines = [line.removesuffix("\r") for line in read_text(path).rstrip("\r\n").split("\n")]
-    if not any(lines):
-        raise invalid(str(path), "empty", "a token on each line")
+    lines = re.split(r"\r\n?|\n", read_text(path))  # Other line separators may be tokens.
     if _mostly([bool(_NUMBERED.fullmatch(line)) for line in lines if line.strip()]):
         return _numbered(path, lines)
+    lines = [line if line == " " else line.strip(" \t") for line in lines]
+    while lines and not lines[-1]:
+        lines.pop()
+    if not lines:
+        raise invalid(str(path), "empty", "a token on each line")
     if (blank := find(lines, BLANKS)) is None and path.name.lower().endswith("vocab.txt"):
         return _nemo(lines)
     if blank is None and not plain and _mostly([len(line) == 1 for line in lines]):
         space = [] if classes == len(lines) + 1 else [" "]
         return Listing(["<blank>", *lines, *space], 0, None, "none")  # As PaddleOCR has it.
-    return Listing([line.strip(" \t") or line for line in lines], blank)
+    return Listing(lines, blank)
 
 
 def _find_file(folder: Path) -> Path:
@@ -77,7 +79,7 @@ def _numbered(path: Path, lines: list[str]) -> Listing:
 
 def _nemo(lines: list[str]) -> Listing:
     """NeMo lists a SentencePiece model with WordPiece's marks, and without its <unk>."""
-    if find_marks(lines) == "##" and find(lines, ["[UNK]", "<unk>"]) is None:
+    if any(line.startswith("##") for line in lines) and find(lines, ["[UNK]", "<unk>"]) is None:
         pieces = [
             line[2:] if line[:2] == "##" else "\u2581" + line.lstrip("\u2581") for line in lines
         ]

@@ -18,6 +18,7 @@ COLUMNS = 42
 MAX_SECONDS = 7.0
 MAX_PAUSE_SECONDS = 1.5
 
+_INSET = 0.25  # In characters. It keeps a word's end apart from the start of one that touches it.
 _RUN = re.compile(r"(?:[^\s\x00-\x1f\x7f]|[\xa0\u2007\u202f])+")  # No-break spaces stay inside.
 _SENTENCE_END = re.compile(r"[.!?\u2026\u3002\uff01\uff1f\u061f\u0964]\W{0,3}$")
 _CLAUSE_END = re.compile(r"[,;:\u2013\u2014\u3001\uff0c\uff1b\uff1a\u060c]\W{0,3}$")
@@ -55,16 +56,14 @@ def _units(segment: Segment) -> list[_Unit]:
     text = segment.text
     if not (spans := list(_unbreakable(text))):
         return []
-    places, times = [spans[0][0] + 0.2], [segment.start]
+    places, times = [spans[0][0] + _INSET - 1e-6], [segment.start]
     for word, (first, stop) in zip(segment.words, _word_spans(segment), strict=True):
         if word.found and word.start is not None and first < stop:
-            places += first + 0.25, stop - 0.25  # Neighbours with no space get distinct places.
+            places += first + _INSET, stop - _INSET
             times += word.start, word.end
     ascending = np.maximum.accumulate(np.array([*times, segment.end], float))
-    places.append(spans[-1][1] - 0.2)
-    margins = np.full((len(spans), 2), (0.25, -0.25))
-    margins[0, 0], margins[-1, 1] = 0.2, -0.2
-    timed = np.interp(spans + margins, places, ascending).tolist()
+    places.append(spans[-1][1] - _INSET + 1e-6)
+    timed = np.interp(np.add(spans, (_INSET, -_INSET)), places, ascending).tolist()
     nexts = [first for first, _ in spans[1:]] + [len(text)]
     return [
         _Unit(text[first:stop], text[stop:after], *pair)
@@ -144,7 +143,7 @@ class _Layout:
         def cost(cut: int) -> tuple[int, bool, float]:
             longer = max(self._width(first, cut), self._width(cut, stop))
             own = "\n" in self._units[cut - 1].gap
-            return max(longer, COLUMNS), not own, longer - 12 * self._rewards[cut]
+            return max(longer, COLUMNS), not own, longer - 20 * self._rewards[cut]
 
         cut = min(range(first + 1, stop), key=cost, default=stop)
         if self._width(first, stop) <= COLUMNS and "\n" not in self._units[cut - 1].gap:

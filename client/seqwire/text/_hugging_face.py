@@ -29,17 +29,18 @@ def read_json(path: Path, language: str | None, classes: int | None) -> Listing:
         raise invalid("language", repr(language), f"None, since {path} lists no languages")
     elif isinstance(vocabulary.get("model"), dict):
         tokenizer = _tokenizer(path)
+        extra = vocabulary.get("added_tokens") or ()
+        special += [token["content"] for token in extra if token.get("special")]
+        added |= tokenizer.get_vocab(with_added_tokens=True)
         vocabulary = tokenizer.get_vocab(with_added_tokens=False)
-        for index, token in tokenizer.get_added_tokens_decoder().items():
-            added[token.content] = index
-            special += [token.content] * token.special
 
-    listed = by_id(path, vocabulary.items())
+    if not (listed := by_id(path, vocabulary.items())):
+        raise invalid(str(path), "empty", "tokens and their ids")
     known = by_id(path, added.items()) | listed
     name = "classes" if classes else f"vocab_size in {path.with_name('config.json')}"
     if classes := classes or config.get("vocab_size"):
         # A model may lack the tokens that its tokenizer added, or have classes with no token.
-        classes = checks.integer(name, classes, max(listed, default=0) + 1, MAX_CLASSES)
+        classes = checks.integer(name, classes, max(listed) + 1, MAX_CLASSES)
         known = {index: known.get(index, f"<unused{index}>") for index in range(classes)}
     tokens = in_order(path, known)
 
