@@ -5,25 +5,29 @@ for the bin in which its block would begin. The best chain of bins through the b
 dynamic programming, with a cost for each jump, so text that repeats is placed by its context.
 """
 
+import functools
+
 import numpy as np
 
 from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, ranges
 
 _BLOCK = 64  # Letters: enough that some k-grams survive when a third of them are wrong.
 _BIN = 16  # Letters: more than insertions and deletions add up to within a block.
-_STEPS = (3, 4, 5)  # Bins from one block to the next, without a jump.
 _GRAM_NATS = 13  # The information in a k-gram: five letters of English, or two of Chinese.
 
 # A block scores 10 * sqrt(votes) - 13: 67 if it is exact, 20 if a third of its letters are wrong,
 # and about 0 by chance. The root lets one cost of a jump serve good models and poor ones.
 _GAINS = (10 * np.sqrt(np.arange(_BLOCK + 1)) - 13).astype(np.int64)
-_JUMP = 25
+# Costs by the bins from one block to the next: in step, past a line or two of other speech, and
+# past any more speech or text.
+_STEPS, _JUMP = {range(3, 6): 0, range(6, 14): 5}, 25
 
 # The table has at most this many cells for each block and bin, so an hour is searched in full.
 # Of a longer text, runs of blocks are sampled, and then the parts between them are searched.
 _CELLS = 768
 _RUN = 16  # Blocks: a dozen lines, whose order is unique even where each of them repeats.
 _MAX_DEPTH = 4  # A level divides the text by about 30.
+_MAX_DRIFT = 8  # Letters between two anchors: less than a line, and more than most errors make.
 _CLEARANCE = 4  # Blocks from a sure anchor, within which an unsure one is left out.
 
 _CELL_BITS = 32  # A score has its cell's number in these low bits, so a maximum gives both.
@@ -51,26 +55,30 @@ def _search(written: Integers, heard: Integers, depth: int, require: Require) ->
     if min(count, bins) < 2 or not depth:
         return np.zeros((0, 2), np.int64)
     runs = _CELLS * (count + bins) // bins // _RUN
-    if count <= (runs + 1) * _RUN:
-        blocks, places, _ = _chain(written, heard, np.arange(count), require)
-        wanted = _is_sure(blocks, places)
-        near = blocks[wanted].searchsorted([blocks - _CLEARANCE, blocks + _CLEARANCE + 1])
-        wanted |= near[0] == near[1]
-        return _locate(written, heard, blocks[wanted], places[wanted])
-
-    firsts = np.linspace(0, count - _RUN, runs).astype(np.int64)
-    blocks, places, gains = _chain(written, heard, ranges(firsts, np.full(runs, _RUN)), require)
-    # Text that was not spoken may be chained through the speech between the samples, with more
-    # jumps. So only the runs that score best are trusted, with one anchor each.
-    sure = np.flatnonzero(_is_sure(blocks, places))
-    owners = firsts.searchsorted(blocks[sure], "right") - 1
-    scores = np.bincount(owners, gains[sure], runs)
-    trusted = np.flatnonzero(scores > max(np.sort(scores)[-runs // 3], scores.max() / 2) - 1)
-    trusted = trusted[scores[trusted] > 0]
-    middles = sure[(owners.searchsorted(trusted) + owners.searchsorted(trusted, "right")) // 2]
-    anchors = _locate(written, heard, blocks[middles], places[middles])
+    is_sampled = count > (runs + 1) * _RUN
+    blocks = np.arange(count)
+    if is_sampled:
+        firsts = np.linspace(0, count - _RUN, runs).astype(np.int64)
+        blocks = ranges(firsts, np.full(runs, _RUN))
+    blocks, places, gains = _chain(written, heard, blocks, require)
+    anchors = _locate(written, heard, blocks, places)
     if not len(anchors):
         return anchors
+    sure = _is_sure(blocks, anchors)
+    if not is_sampled:
+        near = blocks[sure].searchsorted([blocks - _CLEARANCE, blocks + _CLEARANCE + 1])
+        is_peak = (np.diff(gains, prepend=0) >= 0) & (np.diff(gains, append=0) <= 0)
+        return anchors[sure | (is_peak & (near[0] == near[1]))]
+    if not sure.any():
+        return anchors[sure]
+
+    # Text that was not spoken may be chained through the speech between the samples, with more
+    # jumps. So only the runs that score best are trusted, each with its middle anchor.
+    owners = firsts.searchsorted(blocks[sure], "right")
+    _, starts, counts = np.unique(owners, return_index=True, return_counts=True)
+    scores = np.add.reduceat(gains[sure], starts)
+    trusted = scores >= max(np.median(scores), scores.max() / 2)
+    anchors = anchors[sure][(starts + counts // 2)[trusted]]
     found = []
     for start, stop in zip([(0, 0), *anchors], [*anchors, (None, None)], strict=True):
         parts = written[start[0] : stop[0]], heard[start[1] : stop[1]]
@@ -98,16 +106,17 @@ def _chain(
     parents = np.empty((len(blocks), bins), np.uint32)
     votes = np.empty((len(blocks), bins), np.uint8)
     # Cells are numbered from 1, and 0 begins a chain. Both rows are padded for the longest step.
-    pad = max(_STEPS)
+    pad, least = max(map(max, _STEPS)), min(map(min, _STEPS))
     last, best = np.full(pad + bins, -_JUMP << _CELL_BITS), np.zeros(pad + bins, np.int64)
     cells = np.arange(1, bins + 1)
     for row in range(len(blocks)):
         hits = homes[ranges(firsts[row], counts[row])] + shifts.repeat(counts[row])
         tally = np.bincount(hits, minlength=lead + bins + 1)[lead:]
         votes[row] = np.minimum(tally[:-1] + tally[1:], _BLOCK)
-        before = best[pad - min(_STEPS) :][:bins] - (_JUMP << _CELL_BITS)
-        for step in _STEPS:
-            np.maximum(before, last[pad - step :][:bins], out=before)
+        before = best[pad - least :][:bins] - (_JUMP << _CELL_BITS)
+        for steps, cost in _STEPS.items():
+            nearest = functools.reduce(np.maximum, (last[pad - step :][:bins] for step in steps))
+            np.maximum(before, nearest - (cost << _CELL_BITS), out=before)
         parents[row] = before & _CELL_MASK
         last[pad:] = (before & ~_CELL_MASK) + (_GAINS << _CELL_BITS)[votes[row]] + cells
         np.maximum(best, np.maximum.accumulate(last), out=best)
@@ -122,11 +131,15 @@ def _chain(
     return blocks[rows][gains > 0], places[gains > 0], gains[gains > 0]
 
 
-def _is_sure(blocks: Integers, places: Integers) -> Flags:
-    """Whether the chain goes on without a jump to both sides. Next to a jump, a block may have
-    matched the same words in another line."""
+def _is_sure(blocks: Integers, anchors: Integers) -> Flags:
+    """Whether both texts advance alike to the anchors on both sides. Next to a skip, a block may
+    have matched the same words in another line."""
+    drifts = np.diff(anchors[:, 1] - anchors[:, 0])
     joined = np.zeros(len(blocks) + 1, bool)
-    joined[1:-1] = (np.diff(blocks) == 1) & (np.diff(places) <= max(_STEPS))
+    if len(drifts):
+        steps = np.diff(blocks) == 1
+        usual = np.median(drifts[steps]) if steps.any() else 0
+        joined[1:-1] = steps & (abs(drifts - usual) <= _MAX_DRIFT)
     return joined[:-1] & joined[1:]
 
 

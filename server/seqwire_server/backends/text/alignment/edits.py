@@ -17,7 +17,8 @@ from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
 # of its letters wrong gains as much. Where letters are rarer, as in Chinese, a match gains more.
 ENGLISH_NATS = 2.7  # Minus the logarithm of the chance that two of its letters are equal.
 _MATCH = 20
-_INSERTION = 16
+# A letter that only the greedy text has costs less where it barely beats silence, as noise does.
+_INSERTION, _FAINT_INSERTION = 16, 3
 _NEVER = 1000  # More than any way round.
 
 # By kind of row: the score of taking a different letter, and of taking none; half the cost of a
@@ -34,6 +35,7 @@ _SCORES = {
 # A boundary pays these on either side: within a word of the greedy text, and between two words
 # with no pause. A pause as long as that between sentences makes it free.
 _WITHIN_WORD, _NO_PAUSE, _PAUSE_SECONDS = 10, 4, 0.4
+_SKIP_WEIGHT = 2  # A skip pays them so many times more, or a line would take letters from its ends.
 
 # Far from any anchor the texts do not agree, so a larger rectangle keeps only its outer rows and
 # columns. That bounds the work for each letter.
@@ -73,7 +75,9 @@ def best_edit(
     pauses = (greedy.resumed - greedy.ended) * frame_seconds / _PAUSE_SECONDS
     boundaries = np.where(greedy.spaced, _NO_PAUSE * (1 - pauses.clip(0, 1)), _WITHIN_WORD).round()
     boundaries[[0, -1]] = 0
-    by_column = np.stack([np.append(-1, greedy.letters), boundaries.astype(np.int64)])
+    insertions = _INSERTION * greedy.margins / np.median(greedy.margins)
+    insertions = np.append(0, insertions.clip(_FAINT_INSERTION, _INSERTION).round())
+    by_column = np.stack([np.append(-1, greedy.letters), boundaries, insertions]).astype(np.int64)
     by_kind = np.array([_SCORES[kind] for kind in Kind]).T << _SCORE_SHIFT
     by_row = np.vstack([transcript.rows, by_kind[:, kinds]])
     match = round(_MATCH * np.clip(nats / ENGLISH_NATS, 1, 2.5))
@@ -115,9 +119,9 @@ def _solve(
     firsts = np.append(0, edges[np.append(alive[0], alive)].cumsum())
     origins = np.zeros(firsts[-1], np.int32)
 
-    letters, boundaries = by_column[:, columns]
+    letters, boundaries, insertions = by_column[:, columns]
     numbers = 2 * np.arange(len(columns))
-    ramp = _INSERTION * np.arange(len(columns)) << _SCORE_SHIFT
+    ramp = insertions.cumsum() << _SCORE_SHIFT
     floor = (np.arange(len(widths)) << _RECTANGLE_SHIFT).repeat(widths)
     skipping = floor + (_UNREACHED << _SCORE_SHIFT) + numbers
     values = skipping.copy()
@@ -126,7 +130,7 @@ def _solve(
         n = edges[count]
         row = by_row[:, rows[tops[:count] + step]].repeat(widths[:count], axis=1)
         letter, different, nothing, skip, weight = row
-        boundary = (weight * boundaries[:n]) if weight.any() else 0
+        boundary = weight * boundaries[:n]
         above, skipping = values[:n], skipping[:n]
 
         here = above + nothing
@@ -136,7 +140,8 @@ def _solve(
         resumed = skipping - skip
         np.maximum(skipping, here - skip, out=skipping)
         np.maximum(here, resumed, out=here)
-        passed = np.maximum.accumulate(here) - 2 * skip
+        toll = skip + _SKIP_WEIGHT * boundary
+        passed = np.maximum.accumulate(here - toll) - toll
         here = np.maximum(np.maximum.accumulate(here + ramp[:n]) - ramp[:n], passed) - boundary
 
         first = firsts[step + 1]

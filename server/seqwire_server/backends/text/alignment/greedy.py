@@ -4,18 +4,13 @@ import codecs
 
 import numpy as np
 
-from seqwire._shared.text.letters import UNSPACED
 from seqwire_server.backends.interface import Array, Backend
-from seqwire_server.backends.text.alignment.arrays import (
-    Integers,
-    Require,
-    code_points,
-    offsets,
-    totals,
-)
-from seqwire_server.backends.text.alignment.spelling import Spellings, letters_of
+from seqwire_server.backends.text.alignment.arrays import Integers, Require, code_points, offsets
+from seqwire_server.backends.text.alignment.spelling import Spellings, letters_of, unspaced
 
 _LETTER_BYTES = 256  # A bound on this class's arrays and the later steps' copies, for each letter.
+_SILENT_CLASSES = 8  # Columns that are copied at a time.
+LOWEST_SCORE = -100.0  # In place of a masked class's, so that every text has a path.
 
 
 class Greedy:
@@ -29,10 +24,13 @@ class Greedy:
         ended, resumed: for each position, the frame after the letter before it, and the first
             frame of the letter after it. Within a token, `resumed` is the lower.
         spaced: for each position, whether a word may end there.
+        margins: for each letter, by how much its token beats `silence`, in nats.
+        silence: on the device, for each frame: the best score of a class that spells no letter.
     """
 
     def __init__(self, backend: Backend, spellings: Spellings, x: Array, require: Require) -> None:
-        best = backend.xp.where(x.max(axis=1) > -np.inf, x.argmax(axis=1), spellings.blank)
+        top, self.silence = x.max(axis=1), _silence(backend, spellings, x)
+        best = backend.xp.where(top > -np.inf, x.argmax(axis=1), spellings.blank)
         path: Integers = backend.to_host(best).astype(np.int64)
         edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
         classes = path[edges[:-1]]
@@ -50,15 +48,26 @@ class Greedy:
 
         places = np.arange(len(self.text))
         self.ended = np.append(0, self.ends[self.firsts.searchsorted(places, "right") - 1])
-        self.resumed = np.append(self.starts[self.stops.searchsorted(places, "right")], len(x))
+        owners = self.stops.searchsorted(places, "right")
+        self.resumed = np.append(self.starts[owners], len(x))
+        margins = backend.to_host(top - backend.xp.maximum(self.silence, np.float32(LOWEST_SCORE)))
+        self.margins = np.maximum.reduceat(margins, edges[:-1])[spoken][owners].clip(1e-3, 1e3)
 
         marked = spellings.opens.any() or spellings.closes.any()
         self.spaced = np.full(len(self.text) + 1, not marked)
         self.spaced[firsts[spellings.opens[classes]]] = True
         self.spaced[(firsts + counts)[spellings.closes[classes]]] = True
-        unspaced = np.isin(self.letters, [ord(c) for c in set(self.text) if UNSPACED.match(c)])
-        self.spaced[1:-1] |= totals(unspaced, places[:-1], places[1:] + 1) > 0
+        alone = unspaced(self.letters)
+        self.spaced[1:-1] |= alone[:-1] | alone[1:]
         self.spaced[[0, -1]] = True
+
+
+def _silence(backend: Backend, spellings: Spellings, x: Array) -> Array:
+    silent = np.flatnonzero(spellings.silent)
+    best = x[:, spellings.blank]
+    for part in np.split(silent, range(_SILENT_CLASSES, len(silent), _SILENT_CLASSES)):
+        best = backend.xp.maximum(best, x.take(backend.from_host(part), axis=1).max(axis=1))
+    return best
 
 
 def _join_bytes(spellings: Spellings, classes: Integers, texts: list[str]) -> Integers:

@@ -19,11 +19,10 @@ from seqwire_server.backends.text.alignment.arrays import (
     ranges,
     totals,
 )
-from seqwire_server.backends.text.alignment.greedy import Greedy
+from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
 from seqwire_server.backends.text.alignment.script import Script
 from seqwire_server.backends.text.alignment.spelling import Spellings
 
-LOWEST_SCORE = -100.0  # In place of a masked class's, so that every text has a path.
 _MAX_PIECE_BYTES = 24  # Longer pieces are rare, and shorter ones spell the same.
 _MAX_FRAMES = 32  # Of a long pause, a token is looked for in the frames at both ends.
 _GROUP = 2048  # Runs of letters that are scored together: few transfers, and little memory.

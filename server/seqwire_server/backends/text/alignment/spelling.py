@@ -8,7 +8,8 @@ import unicodedata
 import numpy as np
 
 from seqwire._shared.text.alphabet import AlphabetSettings
-from seqwire._shared.text.letters import fold
+from seqwire._shared.text.letters import UNSPACED, fold
+from seqwire_server.backends.text.alignment.arrays import Flags, Integers
 
 _SPOKEN_PUNCTUATION = "#%&*/@\\§‰"  # Unicode calls these punctuation, but they have spoken names.
 _MAX_VARIANTS = 16  # Classes tried for one spelling: enough for its cases, spaces and punctuation.
@@ -32,6 +33,7 @@ class Spellings:
         silent: whether it spells no letter, like the blank, a delimiter or a comma.
         opens, closes: whether a word begins with it, and whether one ends with it.
         classes: the classes that spell some letters, by their UTF-8.
+        delimiter: the class of a space, if nothing else divides words.
     """
 
     def __init__(self, alphabet: AlphabetSettings) -> None:
@@ -51,3 +53,11 @@ class Spellings:
                 self.silent[index] = True
             elif len(variants := self.classes.setdefault(spelled, [])) < _MAX_VARIANTS:
                 variants.append(index)
+        marks = (self.opens | self.closes) & ~self.silent
+        is_delimited = b" " in self.pieces and not marks.any()
+        self.delimiter = self.pieces.index(b" ") if is_delimited else None
+
+
+def unspaced(letters: Integers) -> Flags:
+    """Whether each letter is of a script that puts no spaces between words."""
+    return np.isin(letters, [c for c in np.unique(letters).tolist() if UNSPACED.match(chr(c))])

@@ -11,21 +11,19 @@ from seqwire_server.backends.text.alignment.arrays import (
     Floats,
     Integers,
     Require,
-    offsets,
     ranges,
     totals,
 )
-from seqwire_server.backends.text.alignment.greedy import Greedy
-from seqwire_server.backends.text.alignment.labels import LOWEST_SCORE, Labels
+from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
+from seqwire_server.backends.text.alignment.labels import Labels
 from seqwire_server.backends.text.alignment.script import PASSED_OVER, Script
-from seqwire_server.backends.text.alignment.spelling import Spellings
+from seqwire_server.backends.text.alignment.spelling import Spellings, unspaced
 
 _CONTEXT = 3  # Greedy labels on each side of a cut. Forced alignment would not move past so many.
 _USUAL_LABELS = 16  # Work grows with the labels of a window, and the overhead with their number.
 _MAX_LABELS = 64  # Where the texts differ for longer, the edit alone places the cut.
 _REACH = 32  # Frames from a greedy token. Those farther into a silence are left out.
 _BATCH_CELLS = 1 << 22  # Scores in a batch: 16 MiB, and enough to fill a GPU.
-_SILENT_CLASSES = 8  # Columns that are copied at a time.
 
 
 class Spans(NamedTuple):
@@ -46,7 +44,9 @@ def align_labels(
     require: Require,
 ) -> Spans:
     firsts, lows, highs = _cut(greedy, script, labels, len(x))
-    counts = np.diff(firsts, append=len(labels.classes))
+    classes, own = _delimit(spellings, script, labels, firsts)
+    firsts = own[firsts]
+    counts = np.diff(firsts, append=len(classes))
     # A window with too few frames for a path keeps these: equal shares, with no confidence.
     shares = ((highs - lows) / counts).repeat(counts)
     starts = lows.repeat(counts) + shares * ranges(0 * counts, counts)
@@ -58,7 +58,6 @@ def align_labels(
     frames = frames[near]
     lows, lengths = frames.searchsorted(lows), totals(near, lows, highs)
 
-    silence = _silence(backend, spellings, x)
     sizes = np.where(lengths >= counts, np.frexp(lengths)[1], 0)
     for size in np.unique(sizes[sizes > 0]).tolist():
         windows = np.flatnonzero(sizes == size)
@@ -68,9 +67,10 @@ def align_labels(
             require(len(batch) * (32 * cells + 128 * int(lengths[batch].max())))
             places = lows[batch, None] + np.arange(lengths[batch].max())
             which = ranges(firsts[batch], counts[batch])
-            targets = Targets(lengths[batch], labels.classes[which], counts[batch])
-            _align(backend, x, silence, frames.take(places, mode="clip"), targets, which, spans)
-    return spans
+            targets = Targets(lengths[batch], classes[which], counts[batch])
+            times = frames.take(places, mode="clip")
+            _align(backend, x, greedy.silence, times, targets, which, spans)
+    return Spans(*(values[own] for values in spans))
 
 
 def _cut(
@@ -98,13 +98,17 @@ def _cut(
     return firsts, middles[begins], np.maximum(middles[finishes], middles[begins])
 
 
-def _silence(backend: Backend, spellings: Spellings, x: Array) -> Array:
-    """Each frame's best score of a class that spells no letter. It stands for the blank's."""
-    silent = np.flatnonzero(spellings.silent)
-    best = x[:, spellings.blank]
-    for part in np.split(silent, range(_SILENT_CLASSES, len(silent), _SILENT_CLASSES)):
-        best = backend.xp.maximum(best, x.take(backend.from_host(part), axis=1).max(axis=1))
-    return best
+def _delimit(
+    spellings: Spellings, script: Script, labels: Labels, firsts: Integers
+) -> tuple[Integers, Integers]:
+    """The classes with delimiters between the words of each window, and the labels' places."""
+    each = np.arange(len(labels.classes))
+    if spellings.delimiter is None:
+        return labels.classes, each
+    spaced = ~unspaced(script.letters)[labels.firsts]
+    begins = np.append(False, (np.diff(script.words[labels.firsts]) > 0) & spaced[:-1] & spaced[1:])
+    begins[firsts] = False
+    return np.insert(labels.classes, each[begins], spellings.delimiter), each + begins.cumsum()
 
 
 def _align(
