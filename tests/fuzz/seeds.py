@@ -131,6 +131,49 @@ def ctc(s):
     s.read(s.pick(*made.values()))
 
 
+def words(s):
+    lm, decoder, aligner, result = (s.handle() for _ in range(4))
+    arrays = {"last_words": [0, 1, 2, 1, 2], "children": [3, 5, 5, 5]}
+    tables = {name: s.constant(values, "int32") for name, values in arrays.items()}
+    tables |= {"scores": s.reals([5], "float32"), "backoffs": s.reals([3], "float32")}
+    vocabulary = {"values": ["<s>", "a", "北京"]}
+    s.add(create_language_model={"result": lm, "words": vocabulary, "order": 2, **tables})
+    tokens = ["", " ", "a", " Ab", "北", "京"]
+    alphabet = {"tokens": tokens, "pieces": [token.encode() for token in tokens]}
+    scores = {"alphabet": alphabet, "input": s.pick(1, 2, 3), "frame_seconds": 0.04}
+    search = {"beam": s.pick(2, 8), "lm_weight": 0.5, "word_bonus": 1, "lm_unit": s.pick(0, 1, 2)}
+    options = {"search": search, "lm": lm * s.flag(), "lexicon": s.pick(None, vocabulary)}
+    s.add(create_decoder={"result": decoder, "scores": scores, **options})
+    s.add(create_aligner={"result": aligner, "scores": scores})
+
+    lines = ["a ab", "", "北京 21, a!"]
+    points = s.constant([point for line in lines for point in (*map(ord, line), -1)], "int32")
+    texts, dtype = s.pick({"values": lines}, {"code_points": points}), s.variant(*FLOATS)
+    frames, batch = s.size(1), s.size(1)
+    match operation := s.pick("text_decode", "text_decode", "text_align", "lm_score", "lm_arrays"):
+        case "text_decode":
+            given = {"decoder": {"object": decoder}, "hotwords": {"texts": texts}}
+            given["x"] = {"tensor": s.reals([batch, frames, len(tokens)], dtype)}
+            given |= {
+                "lengths": {"tensor": s.integers([batch], 1, frames)},
+                "nbest": {"integer": 2},
+            }
+        case "text_align":
+            given = {"aligner": {"object": aligner}, "lines": {"texts": texts}}
+            given["x"] = {"tensor": s.reals([frames, len(tokens)], dtype)}
+        case "lm_score":
+            given = {"lm": {"object": lm}, "sentences": {"texts": texts}}
+        case "lm_arrays":
+            given = {"lm": {"object": lm}}
+    results = [result, *(s.handle() for _ in range(3 * (operation == "lm_arrays")))]
+    arguments = [{"name": name, **value} for name, value in given.items()]
+    s.run(call={"operation": operation, "arguments": arguments, "results": results})
+    if operation.startswith("lm_"):
+        s.read(result)
+    elif not s.program:
+        s.add(read_segments={"handle": result})
+
+
 def optimizer(s):
     dtype, shapes = s.variant("float32", "float64"), [[s.size(), s.size()], [s.size()]]
     _optimize(s, [[s.reals(shape, dtype, written=True) for _ in range(2)] for shape in shapes])
@@ -141,7 +184,7 @@ def program(s):
     s.program = handle = s.handle()
     s.add(create_program={"result": handle})
     for _ in range(s.pick(1, 2)):
-        s.pick(tensors, tensors, table_call, table_call, feedforward, recurrent, ctc, optimizer)(s)
+        s.pick(*[tensors, table_call] * 2, feedforward, recurrent, ctc, words, optimizer)(s)
     s.program = None
     recorded = [each.record.command for each in s.commands if each.record.program == handle]
     s.add(finish_program={"program": handle, "commands": len(recorded)})
@@ -171,6 +214,7 @@ SEEDS = {
     feedforward: 1,
     recurrent: 2,
     ctc: 3,
+    words: 2,
     optimizer: 1,
     program: 1,
     housekeeping: 2,

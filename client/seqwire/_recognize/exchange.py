@@ -1,17 +1,27 @@
 """A live stream's requests and responses, apart from the threads or tasks that carry them."""
 
+import functools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 from numpy.typing import ArrayLike
 
 from seqwire import errors
+from seqwire._link import Link
 from seqwire._link.retries import Retries, is_break
-from seqwire._recognize.transcript import Growing, Transcript
+from seqwire._recognize.transcript import Growing, SearchedTranscript, Transcript, join_words
 from seqwire._shared.checks import invalid, reported_as
+from seqwire._shared.text.segments import Segment
+from seqwire._shared.text_messages import decode_segment
 from seqwire._shared.wire import MAX_CHUNK_FRAMES, MAX_UNANSWERED_CHUNKS, SERVICE
 from seqwire._tensor.host import HostArray
-from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse, RecognizeResumption
+from seqwire.v1.recognize_pb2 import (
+    RecognizeRequest,
+    RecognizeResponse,
+    RecognizeResumption,
+    StreamSearch,
+)
 
 METHOD = f"/{SERVICE}/Recognize"
 OPENING_SECONDS = 30.0
@@ -34,16 +44,32 @@ _ERRORS: dict[str, type[errors.SeqwireError]] = {
 Put = Callable[[bytes | None], None]
 
 
+class Searcher(Protocol):
+    """A `text.Decoder`."""
+
+    def _for_stream(self, link: Link, hotwords: Any, nbest: int) -> StreamSearch: ...
+
+
+def search_options(
+    link: Link, decoder: Searcher | None, hotwords: Iterable[str] | None, nbest: int
+) -> StreamSearch | None:
+    if decoder is None and hotwords is None and nbest == 1:
+        return None
+    if decoder is None or not hasattr(decoder, "_for_stream"):
+        raise invalid("decoder", repr(decoder), "a text.Decoder, which hotwords and nbest need too")
+    return decoder._for_stream(link, hotwords, nbest)
+
+
 class Exchange:
     """Keeps each request until it is answered, so that a new call can go on where one broke."""
 
-    def __init__(self, model: object, address: str) -> None:
+    def __init__(self, model: object, address: str, search: StreamSearch | None = None) -> None:
         if not isinstance(model, str):
             raise invalid("model", repr(model), "a name from info().models")
         self.answered = 0
         self._address = address
         self._unanswered = deque(
-            [RecognizeRequest(model=model, resumable=True).SerializeToString()]
+            [RecognizeRequest(model=model, search=search, resumable=True).SerializeToString()]
         )
         self._put: Put = lambda _: None
         self._cancel: Callable[[], object] = lambda: None
@@ -52,6 +78,7 @@ class Exchange:
         self._finishing = self._resuming = self._owes_close = False
         self._error: errors.SeqwireError | None = None
         self._labels, self._frames = Growing(), Growing()
+        self._settled = None if search is None else list[Segment]()
         self._last = RecognizeResponse()
 
     # For the caller
@@ -75,7 +102,11 @@ class Exchange:
     def transcript(self) -> Transcript:
         last, lists = self._last, (self._labels, self._frames)
         labels, frames = (each.items[:] if self.ended else each.copy() for each in lists)
-        return Transcript(labels, frames, last.score, last.frames_seen, last.final)
+        greedy = labels, frames, last.score, last.frames_seen, last.final
+        if (settled := self._settled) is None:
+            return Transcript(*greedy)
+        words = functools.partial(join_words, settled, len(settled), last.tentative)
+        return SearchedTranscript(*greedy, words)
 
     def check(self) -> None:
         if self._error is not None:
@@ -151,6 +182,8 @@ class Exchange:
             self._unanswered.popleft()
         self._labels.items += response.labels
         self._frames.items += response.frames
+        if self._settled is not None and response.settled.words:
+            self._settled.append(decode_segment(response.settled))
         self._last = response
         self.answered += 1
         if response.final:

@@ -16,7 +16,7 @@ from seqwire._link.link import HURRIED_SECONDS
 from seqwire._link.waiting import wait_in_slices
 from seqwire._recognize.exchange import METHOD, OPENING_ATTEMPTS, OPENING_SECONDS, Exchange
 from seqwire._recognize.transcript import Transcript
-from seqwire.v1.recognize_pb2 import RecognizeResponse
+from seqwire.v1.recognize_pb2 import RecognizeResponse, StreamSearch
 
 
 class Recognition:
@@ -26,10 +26,10 @@ class Recognition:
     connection is mended unnoticed, within the server's lease.
     """
 
-    def __init__(self, link: Link, model: str) -> None:
+    def __init__(self, link: Link, model: str, search: StreamSearch | None = None) -> None:
         self._link = link  # Its channel lasts as long as it does.
         for _ in range(OPENING_ATTEMPTS):
-            self._open(Exchange(model, link.address))
+            self._open(Exchange(model, link.address, search))
             if not self._exchange.found_no_server:
                 break
         self._exchange.check()

@@ -1,10 +1,15 @@
 """What a live stream has decoded so far."""
 
+import functools
 import sys
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from seqwire._shared.text.segments import Segment, Word, decoded
+from seqwire._shared.text_messages import decode_segment
+from seqwire.v1 import text_pb2 as pb
 
 _SHORT = 16384  # A list up to this length is simply copied, in less time than a chunk is sent.
 _SPARES = 4  # Copies that are kept for reuse. A loop holds one or two as it asks for the next.
@@ -24,6 +29,36 @@ class Transcript:
     score: float
     frames_seen: int
     final: bool
+
+    @property
+    def segment(self) -> Segment | None:
+        """With a decoder, its words so far. The last few may change, until it is `final`."""
+        return None
+
+
+@dataclass(frozen=True)
+class SearchedTranscript(Transcript):
+    """Its words are put together only when asked for, since that takes time for each."""
+
+    _words: Callable[[], Segment] = field(repr=False, compare=False)
+
+    @functools.cached_property
+    def segment(self) -> Segment:
+        return self._words()
+
+
+def join_words(settled: list[Segment], count: int, tentative: pb.Segment) -> Segment:
+    """The first `count` of a stream's settled parts, and then its tentative one."""
+    text, words = "".join([part.text for part in settled[:count]]), list[Word]()
+    for part in settled[:count]:
+        words += part.words
+    tail = decode_segment(tentative)
+    best, *others = [
+        decoded((text + each.text).removeprefix(" "), words + each.words, each.score)
+        for each in (tail, *tail.alternatives)
+    ]
+    best.alternatives = others
+    return best
 
 
 class Growing:

@@ -15,6 +15,7 @@ from seqwire._link.waiting import Steps, finish_now, waits
 from seqwire._matrix import Matrix, StructuredMatrix, densify, new_matrix, structured
 from seqwire._mode import HasMode, Mode
 from seqwire._profile import Profile, profiling
+from seqwire._recognize.exchange import Searcher, search_options
 from seqwire._recognize.recognition import Recognition
 from seqwire._session.operations import Operations
 from seqwire._shared import checks
@@ -146,9 +147,21 @@ class Session(HasMode[Mode]):
         return profiling(self._link)
 
     @reported_as("recognize")
-    def recognize(self, model: str) -> Recognition:
-        """Open a stream to one of the models that the server has loaded."""
-        return Recognition(self._link, model)
+    def recognize(
+        self,
+        model: str,
+        *,
+        decoder: Searcher | None = None,
+        hotwords: Iterable[str] | None = None,
+        nbest: int = 1,
+    ) -> Recognition:
+        """Open a stream to one of the models that the server has loaded.
+
+        With a `text.Decoder`, and the options of its `decode`, each transcript has a `segment`.
+        """
+        if search := search_options(self._link, decoder, hotwords, nbest):
+            finish_now(self._link.drain())  # The stream has a connection of its own.
+        return Recognition(self._link, model, search)
 
     @waits()
     def sync(self) -> Steps[None]:

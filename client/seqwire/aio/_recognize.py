@@ -14,7 +14,7 @@ from seqwire._link.link import HURRIED_SECONDS
 from seqwire._recognize.exchange import METHOD, OPENING_ATTEMPTS, OPENING_SECONDS, Exchange
 from seqwire._recognize.transcript import Transcript
 from seqwire.errors import SessionLostError
-from seqwire.v1.recognize_pb2 import RecognizeResponse
+from seqwire.v1.recognize_pb2 import RecognizeResponse, StreamSearch
 
 
 class Recognition:
@@ -90,11 +90,11 @@ class Streams:
         if self._closed:
             raise SessionLostError("the session is closed")
 
-    async def open(self, model: str) -> Recognition:
+    async def open(self, model: str, search: StreamSearch | None) -> Recognition:
         for _ in range(OPENING_ATTEMPTS):
             self.check_open()
             channel = self._channel = self._channel or self._endpoint.open_aio_channel()
-            exchange = Exchange(model, self._endpoint.address)
+            exchange = Exchange(model, self._endpoint.address, search)
             carrier = _Carrier(exchange, channel, self._endpoint.call_metadata())
             stream = Recognition(carrier, task := asyncio.create_task(carrier.run()))
             self._carriers[task] = carrier

@@ -7,7 +7,7 @@ import contextlib
 import inspect
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, ParamSpec, Self, TypeVar, get_type_hints
 
@@ -18,6 +18,7 @@ from seqwire._layers.part import Part
 from seqwire._link import Link
 from seqwire._link.waiting import arrival, finish_later, is_interruption
 from seqwire._mode import Awaited, Later
+from seqwire._recognize.exchange import Searcher, search_options
 from seqwire._shared.checks import reported_as
 from seqwire.aio._opening import Opening
 from seqwire.aio._recognize import Recognition, Streams
@@ -65,10 +66,27 @@ class Session(seqwire.Session[Awaited]):
             raise
         await finish_later(_profile.stop(self._link, profile))
 
-    def recognize(self, model: str) -> Opening[Recognition]:  # type: ignore[override]
-        """Open a stream to one of the models that the server has loaded."""
+    def recognize(  # type: ignore[override]
+        self,
+        model: str,
+        *,
+        decoder: Searcher | None = None,
+        hotwords: Iterable[str] | None = None,
+        nbest: int = 1,
+    ) -> Opening[Recognition]:
+        """Open a stream to one of the models that the server has loaded.
+
+        With a `text.Decoder`, and the options of its `decode`, each transcript has a `segment`.
+        """
         self._streams.check_open()
-        return Opening(lambda: self._streams.open(model))
+        search = search_options(self._link, decoder, hotwords, nbest)
+
+        async def open_stream(_kept: object = decoder) -> Recognition:
+            if search:
+                await finish_later(self._link.drain())
+            return await self._streams.open(model, search)
+
+        return Opening(open_stream)
 
     async def close(self) -> None:  # type: ignore[override]
         """Free all that the session holds, and end its streams."""

@@ -9,8 +9,8 @@ from seqwire._link.waiting import Steps, waits
 from seqwire._mode import Mode
 from seqwire._session.session import Session, link_of
 from seqwire._shared.checks import reported_as
-from seqwire._shared.text.messages import encode_scores
 from seqwire._shared.text.segments import Segment
+from seqwire._shared.text_messages import encode_scores
 from seqwire._tensor.tensor import TensorLike
 from seqwire._tensor.texts import as_texts
 from seqwire.text._alphabet import Alphabet

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from seqwire._layers.part import Resource
+from seqwire._link import Link
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import Mode
 from seqwire._session.session import Session, link_of
@@ -18,7 +19,7 @@ from seqwire._shared.checks import invalid, reported_as
 from seqwire._shared.operations.text import check_lengths, check_options
 from seqwire._shared.settings.text import DecoderSettings, SearchSettings
 from seqwire._shared.text.lookup import Lookup
-from seqwire._shared.text.messages import encode_scores
+from seqwire._shared.text_messages import encode_scores
 from seqwire._shared.wire import encode_settings
 from seqwire._tensor.tensor import TensorLike
 from seqwire._tensor.texts import SentTexts, as_texts
@@ -27,6 +28,7 @@ from seqwire.text._language_model import LanguageModel
 from seqwire.text._scores import as_batch, read_segments, score_settings
 from seqwire.v1 import text_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
+from seqwire.v1.recognize_pb2 import StreamSearch
 
 
 class Decoder(Resource[Mode]):
@@ -118,6 +120,12 @@ class Decoder(Resource[Mode]):
         [held] = self._call("text_decode", batch.x, batch.lengths, phrases or None, nbest)
         segments = yield from read_segments(self._link, held)
         return segments[0] if batch.is_single else segments
+
+    def _for_stream(self, link: Link, hotwords: Any, nbest: int) -> StreamSearch:
+        if self._check_open().link is not link:
+            raise invalid("decoder", "of another session", "one of this session", "NOT_FOUND")
+        phrases = self._checked(hotwords, nbest)
+        return StreamSearch(decoder_key=self._key, hotwords=phrases, nbest=nbest)
 
     def _checked(self, hotwords: Iterable[str] | None, nbest: int) -> list[str]:
         phrases = [] if hotwords is None else as_texts("hotwords", hotwords)

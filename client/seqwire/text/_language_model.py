@@ -23,6 +23,8 @@ from seqwire._tensor.uploads import argument, operands
 from seqwire.v1.compute_pb2 import Command
 from seqwire.v1.text_pb2 import CreateLanguageModel
 
+BAR_DELAY_SECONDS = 1.0
+
 
 class LanguageModel(Resource[Mode]):
     """A back-off n-gram model, which is read here and kept on the server.
@@ -74,12 +76,14 @@ class LanguageModel(Resource[Mode]):
 
 @contextlib.contextmanager
 def _progress_bar(path: Path) -> Iterator[Callable[[int], object] | None]:
-    """On a terminal, after a second, with the `text` extra."""
+    """On a terminal, with the `text` extra."""
     if importlib.util.find_spec("tqdm") is None:
         yield None
         return
     from tqdm import tqdm
 
     size = path.stat().st_size
-    with tqdm(desc=path.name, total=size, unit="B", unit_scale=True, delay=1, disable=None) as bar:
+    with tqdm(
+        desc=path.name, total=size, unit="B", unit_scale=True, delay=BAR_DELAY_SECONDS, disable=None
+    ) as bar:
         yield bar.update

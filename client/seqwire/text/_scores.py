@@ -11,8 +11,8 @@ from seqwire._session.session import Session
 from seqwire._shared.checks import invalid
 from seqwire._shared.operations.text import check_scores
 from seqwire._shared.settings.text import ScoreSettings
-from seqwire._shared.text.messages import decode_segment
 from seqwire._shared.text.segments import Segment
+from seqwire._shared.text_messages import decode_segment
 from seqwire._tensor.host import HostArray, numeric
 from seqwire._tensor.references import Held
 from seqwire._tensor.tensor import Tensor, converted

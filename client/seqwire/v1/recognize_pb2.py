@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from seqwire.v1 import text_pb2 as seqwire_dot_v1_dot_text__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseqwire/v1/recognize.proto\x12\nseqwire.v1\"\xa5\x01\n\x10RecognizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05width\x18\x02 \x01(\x05\x12\x10\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0c\x12\x11\n\tresumable\x18\x04 \x01(\x08\x12/\n\x06resume\x18\x05 \x01(\x0b\x32\x1f.seqwire.v1.RecognizeResumption\x12\x0e\n\x06\x66inish\x18\x06 \x01(\x08\x12\r\n\x05\x63lose\x18\x07 \x01(\x08\"R\n\x13RecognizeResumption\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\x12\x1a\n\x12responses_received\x18\x03 \x01(\x04\"\x8d\x01\n\x11RecognizeResponse\x12\x0e\n\x06labels\x18\x01 \x03(\x05\x12\x0e\n\x06\x66rames\x18\x02 \x03(\x03\x12\x13\n\x0b\x66rames_seen\x18\x03 \x01(\x03\x12\r\n\x05score\x18\x04 \x01(\x01\x12\r\n\x05\x66inal\x18\x05 \x01(\x08\x12\x0e\n\x06secret\x18\x06 \x01(\x0c\x12\x15\n\rlease_seconds\x18\x07 \x01(\x01\"M\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ninput_size\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x01(\x05\x12\r\n\x05\x62lank\x18\x04 \x01(\x05\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseqwire/v1/recognize.proto\x12\nseqwire.v1\x1a\x15seqwire/v1/text.proto\"\xcf\x01\n\x10RecognizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05width\x18\x02 \x01(\x05\x12\x10\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0c\x12(\n\x06search\x18\x08 \x01(\x0b\x32\x18.seqwire.v1.StreamSearch\x12\x11\n\tresumable\x18\x04 \x01(\x08\x12/\n\x06resume\x18\x05 \x01(\x0b\x32\x1f.seqwire.v1.RecognizeResumption\x12\x0e\n\x06\x66inish\x18\x06 \x01(\x08\x12\r\n\x05\x63lose\x18\x07 \x01(\x08\"D\n\x0cStreamSearch\x12\x13\n\x0b\x64\x65\x63oder_key\x18\x01 \x01(\x0c\x12\x10\n\x08hotwords\x18\x02 \x03(\t\x12\r\n\x05nbest\x18\x03 \x01(\x05\"R\n\x13RecognizeResumption\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\x12\x1a\n\x12responses_received\x18\x03 \x01(\x04\"\xdb\x01\n\x11RecognizeResponse\x12\x0e\n\x06labels\x18\x01 \x03(\x05\x12\x0e\n\x06\x66rames\x18\x02 \x03(\x03\x12\x13\n\x0b\x66rames_seen\x18\x03 \x01(\x03\x12\r\n\x05score\x18\x04 \x01(\x01\x12\r\n\x05\x66inal\x18\x05 \x01(\x08\x12\x0e\n\x06secret\x18\x06 \x01(\x0c\x12\x15\n\rlease_seconds\x18\x07 \x01(\x01\x12$\n\x07settled\x18\x08 \x01(\x0b\x32\x13.seqwire.v1.Segment\x12&\n\ttentative\x18\t \x01(\x0b\x32\x13.seqwire.v1.Segment\"M\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ninput_size\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x01(\x05\x12\r\n\x05\x62lank\x18\x04 \x01(\x05\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,12 +33,14 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.recognize_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
-  _globals['_RECOGNIZEREQUEST']._serialized_start=43
-  _globals['_RECOGNIZEREQUEST']._serialized_end=208
-  _globals['_RECOGNIZERESUMPTION']._serialized_start=210
-  _globals['_RECOGNIZERESUMPTION']._serialized_end=292
-  _globals['_RECOGNIZERESPONSE']._serialized_start=295
-  _globals['_RECOGNIZERESPONSE']._serialized_end=436
-  _globals['_MODELINFO']._serialized_start=438
-  _globals['_MODELINFO']._serialized_end=515
+  _globals['_RECOGNIZEREQUEST']._serialized_start=66
+  _globals['_RECOGNIZEREQUEST']._serialized_end=273
+  _globals['_STREAMSEARCH']._serialized_start=275
+  _globals['_STREAMSEARCH']._serialized_end=343
+  _globals['_RECOGNIZERESUMPTION']._serialized_start=345
+  _globals['_RECOGNIZERESUMPTION']._serialized_end=427
+  _globals['_RECOGNIZERESPONSE']._serialized_start=430
+  _globals['_RECOGNIZERESPONSE']._serialized_end=649
+  _globals['_MODELINFO']._serialized_start=651
+  _globals['_MODELINFO']._serialized_end=728
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from seqwire.v1 import text_pb2 as _text_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -6,10 +7,11 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class RecognizeRequest(_message.Message):
-    __slots__ = ("model", "width", "features", "resumable", "resume", "finish", "close")
+    __slots__ = ("model", "width", "features", "search", "resumable", "resume", "finish", "close")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
     RESUMABLE_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
@@ -17,11 +19,22 @@ class RecognizeRequest(_message.Message):
     model: str
     width: int
     features: bytes
+    search: StreamSearch
     resumable: bool
     resume: RecognizeResumption
     finish: bool
     close: bool
-    def __init__(self, model: _Optional[str] = ..., width: _Optional[int] = ..., features: _Optional[bytes] = ..., resumable: bool = ..., resume: _Optional[_Union[RecognizeResumption, _Mapping]] = ..., finish: bool = ..., close: bool = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., width: _Optional[int] = ..., features: _Optional[bytes] = ..., search: _Optional[_Union[StreamSearch, _Mapping]] = ..., resumable: bool = ..., resume: _Optional[_Union[RecognizeResumption, _Mapping]] = ..., finish: bool = ..., close: bool = ...) -> None: ...
+
+class StreamSearch(_message.Message):
+    __slots__ = ("decoder_key", "hotwords", "nbest")
+    DECODER_KEY_FIELD_NUMBER: _ClassVar[int]
+    HOTWORDS_FIELD_NUMBER: _ClassVar[int]
+    NBEST_FIELD_NUMBER: _ClassVar[int]
+    decoder_key: bytes
+    hotwords: _containers.RepeatedScalarFieldContainer[str]
+    nbest: int
+    def __init__(self, decoder_key: _Optional[bytes] = ..., hotwords: _Optional[_Iterable[str]] = ..., nbest: _Optional[int] = ...) -> None: ...
 
 class RecognizeResumption(_message.Message):
     __slots__ = ("secret", "attempt", "responses_received")
@@ -34,7 +47,7 @@ class RecognizeResumption(_message.Message):
     def __init__(self, secret: _Optional[bytes] = ..., attempt: _Optional[int] = ..., responses_received: _Optional[int] = ...) -> None: ...
 
 class RecognizeResponse(_message.Message):
-    __slots__ = ("labels", "frames", "frames_seen", "score", "final", "secret", "lease_seconds")
+    __slots__ = ("labels", "frames", "frames_seen", "score", "final", "secret", "lease_seconds", "settled", "tentative")
     LABELS_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     FRAMES_SEEN_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +55,8 @@ class RecognizeResponse(_message.Message):
     FINAL_FIELD_NUMBER: _ClassVar[int]
     SECRET_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    TENTATIVE_FIELD_NUMBER: _ClassVar[int]
     labels: _containers.RepeatedScalarFieldContainer[int]
     frames: _containers.RepeatedScalarFieldContainer[int]
     frames_seen: int
@@ -49,7 +64,9 @@ class RecognizeResponse(_message.Message):
     final: bool
     secret: bytes
     lease_seconds: float
-    def __init__(self, labels: _Optional[_Iterable[int]] = ..., frames: _Optional[_Iterable[int]] = ..., frames_seen: _Optional[int] = ..., score: _Optional[float] = ..., final: bool = ..., secret: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    settled: _text_pb2.Segment
+    tentative: _text_pb2.Segment
+    def __init__(self, labels: _Optional[_Iterable[int]] = ..., frames: _Optional[_Iterable[int]] = ..., frames_seen: _Optional[int] = ..., score: _Optional[float] = ..., final: bool = ..., secret: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ..., settled: _Optional[_Union[_text_pb2.Segment, _Mapping]] = ..., tentative: _Optional[_Union[_text_pb2.Segment, _Mapping]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
     __slots__ = ("name", "input_size", "classes", "blank")

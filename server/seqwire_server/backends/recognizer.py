@@ -44,6 +44,7 @@ class Step(NamedTuple):
     """A batch on its way through the device."""
 
     pending: Pending
+    scores: Array  # The logits of each packed row.
     order: Integers  # For each packed row, its frame among the chunks end to end.
 
     def result(self) -> NDArray[np.float64]:
@@ -65,7 +66,7 @@ class Recognizer:
     """Each stream's recurrent state has a slot. One more slot, `blank_slate`, stays zero."""
 
     def __init__(self, backend: Backend, network: Network, slots: int) -> None:
-        self._backend, self._settings, self.blank_slate = backend, network.rnn, slots
+        self.backend, self._settings, self.blank_slate = backend, network.rnn, slots
         # cuDNN prepares for each set of lengths, and here no two batches have the same.
         engine = "fused" if backend.name == "cuda" else "auto"
         self._rnn, self._head = (
@@ -92,7 +93,7 @@ class Recognizer:
 
     def step(self, chunks: list[NDArray[np.float32]], before: list[int], after: list[int]) -> Step:
         """Run each chunk, none of them empty, from the state in one slot into another's."""
-        backend, dtype = self._backend, self._settings.dtype
+        backend, dtype = self.backend, self._settings.dtype
         lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
         packing = Packing(backend, lengths, int(lengths.max()), batch_first=False)
         time, stream = packing.places()
@@ -108,4 +109,4 @@ class Recognizer:
         scores, best = self._head.forward(y)[0], backend.empty((2, packing.rows, 1), "float64")
         backend.primitives.lines(_best, best[0], scores)
         backend.primitives.lines(_best_log_probability, best[1], scores)
-        return Step(backend.download(best, 0, best.nbytes), order)
+        return Step(backend.download(best, 0, best.nbytes), scores, order)

@@ -9,7 +9,7 @@ from seqwire._shared.checks import invalid
 from seqwire._shared.operations.text import check_lengths
 from seqwire._shared.settings.text import DecoderSettings, SearchSettings
 from seqwire._shared.text import ngrams
-from seqwire._shared.text.messages import decode_scores
+from seqwire._shared.text_messages import decode_scores
 from seqwire._shared.wire import BATCH_BYTES, decode_settings
 from seqwire.v1 import text_pb2 as pb
 from seqwire.v1.compute_pb2 import Reply

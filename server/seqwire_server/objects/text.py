@@ -7,11 +7,18 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.operations.text import ALIGNER, DECODER, LANGUAGE_MODEL, SEGMENTS, LmSizes
+from seqwire._shared.operations.text import (
+    ALIGNER,
+    DECODER,
+    LANGUAGE_MODEL,
+    SEGMENTS,
+    LmSizes,
+    check_options,
+)
 from seqwire._shared.settings.text import DecoderSettings, ScoreSettings
-from seqwire._shared.text.messages import encode_segment
 from seqwire._shared.text.ngrams import Ngrams
 from seqwire._shared.text.segments import Segment
+from seqwire._shared.text_messages import encode_segment
 from seqwire.v1 import text_pb2 as pb
 from seqwire_server.backends import Array
 from seqwire_server.backends.interface.text import Hotwords
@@ -19,6 +26,7 @@ from seqwire_server.backends.text import scores
 from seqwire_server.backends.text.alignment import align
 from seqwire_server.backends.text.decoder import TextDecoder
 from seqwire_server.backends.text.language_model import NgramModel
+from seqwire_server.backends.text.live import OPEN_FRAMES, LiveSearch
 from seqwire_server.backends.text.tries import BYTES_PER_NODE
 from seqwire_server.objects.memory import Account
 from seqwire_server.objects.scope import Scope
@@ -28,6 +36,7 @@ from seqwire_server.objects.texts import STRING_BYTES
 _CLASS_BYTES = 1024  # What spelling a class takes, with 256 for each byte of its piece.
 _PATH_BYTES = 256  # For each frame of a hypothesis, up to its words in a message.
 _BEAM_BYTES = 16  # For each frame and place in the beam.
+_LIVE_BYTES = 16 * OPEN_FRAMES  # For each place in a live stream's beam.
 
 
 class LanguageModel(Resource):
@@ -92,6 +101,12 @@ class Decoder(Resource):
             size_bytes = sum(array.nbytes for array in automaton) + _text_bytes(phrases, 4)
             self._hotwords = HeldHotwords(phrases, automaton, _hold(self.memory, size_bytes))
         return self._hotwords
+
+    def live(self, hotwords: list[str], nbest: int) -> tuple[LiveSearch, object]:
+        """A search for a stream, and what must be kept for as long as that."""
+        check_options(beam := self.settings.search.beam, hotwords, nbest)
+        held, charge = self.hotwords(hotwords), _hold(self.memory, _LIVE_BYTES * beam)
+        return LiveSearch(self.decoder, held.automaton, nbest), (self, held, charge)
 
     def decode(
         self,

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from seqwire import __version__
 from seqwire._shared.checks import MAX_RANK
@@ -15,7 +15,7 @@ from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends import Pending, open_backend
-from seqwire_server.backends.recognizer import Network, Recognizer, Step
+from seqwire_server.backends.recognizer import Network, Recognizer
 from seqwire_server.commands import Answer
 from seqwire_server.objects.handles import MAX_HANDLES
 from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
@@ -91,8 +91,8 @@ class Executor:
         recognizer = Recognizer(self._backend, network, slots)
         recognizer.warm_up(min(max_batch, slots))
 
-        def on_device(job: Callable[[], Step]) -> asyncio.Future[Step]:
-            def turn() -> Step:
+        def on_device(job: Callable[[], Any]) -> asyncio.Future[Any]:
+            def turn() -> Any:
                 # While it competes, a session that trains flat out queues little ahead of it.
                 self._payer, self._last_work = payer, time.monotonic()
                 self._competitors[charge] = _Competitor(self._last_work)

@@ -1,18 +1,22 @@
 """Continuous batching: the chunks that wait when a batch ends are the next batch."""
 
 import asyncio
+import functools
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._shared.checks import invalid
-from seqwire.v1.recognize_pb2 import ModelInfo
+from seqwire.v1.recognize_pb2 import ModelInfo, StreamSearch
 from seqwire_server.backends.recognizer import Recognizer, Step
+from seqwire_server.backends.text.live import LiveSearch
+from seqwire_server.backends.text.scores import log_probabilities
+from seqwire_server.objects.text import Decoder
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.session import explain
 
@@ -29,6 +33,7 @@ class Stream:
         slot: where the recogniser keeps its recurrent state.
         last: the best class of its last frame.
         labels, frames: those that its caller has not had yet.
+        search: for its words, if they are wanted, with what that needs `kept`.
     """
 
     slot: int
@@ -37,6 +42,8 @@ class Stream:
     score: float = 0.0
     labels: list[int] = field(default_factory=list)
     frames: list[int] = field(default_factory=list)
+    search: LiveSearch | None = None
+    kept: object = None
 
 
 class _Decoded(asyncio.Future[None]):
@@ -66,7 +73,7 @@ class Batcher:
         self,
         info: ModelInfo,
         recognizer: Recognizer,
-        on_device: Callable[[Callable[[], Step]], Awaitable[Step]],
+        on_device: Callable[[Callable[[], Any]], Awaitable[Any]],
         max_batch: int,
     ) -> None:
         self.info = info
@@ -83,6 +90,18 @@ class Batcher:
 
     def close(self, stream: Stream) -> None:
         self._free_slots.append(stream.slot)
+        stream.search = stream.kept = None
+
+    async def add_search(self, stream: Stream, asked: StreamSearch) -> None:
+        """Before its first frames."""
+        if (decoder := Decoder.shared.get(asked.decoder_key)) is None:
+            raise invalid("decoder", "unknown to this server", "one that is open", "NOT_FOUND")
+        alphabet, info = decoder.settings.scores.alphabet, self.info
+        if (len(alphabet.tokens), alphabet.blank) != (info.classes, info.blank):
+            got = f"of {len(alphabet.tokens)} classes with the blank at {alphabet.blank}"
+            raise invalid("alphabet", got, f"the model's {info.classes}, and {info.blank}")
+        job = functools.partial(decoder.live, asked.hotwords[:], asked.nbest or 1)
+        stream.search, stream.kept = await self._on_device(job)
 
     def decode(self, stream: Stream, frames: NDArray[np.float32]) -> asyncio.Future[None]:
         """Queue 1 to `MAX_TURN_FRAMES` frames. Wait for them before giving the stream more."""
@@ -118,7 +137,29 @@ class Batcher:
         slate = self._recognizer.blank_slate
         before = [stream.slot if stream.frames_seen else slate for stream in streams]
         after = [stream.slot for stream in streams]
-        return lambda: self._recognizer.step(list(chunks), before, after)
+        searches = [stream.search for stream in streams]
+
+        def job() -> Step:
+            step = self._recognizer.step(list(chunks), before, after)
+            if any(searches):
+                self._search(step, searches, np.array([len(chunk) for chunk in chunks]))
+            return step
+
+        return job
+
+    def _search(
+        self, step: Step, searches: list[LiveSearch | None], lengths: NDArray[np.int64]
+    ) -> None:
+        """Streams with the same options are searched together."""
+        backend, rows = self._recognizer.backend, np.split(step.order.argsort(), lengths.cumsum())
+        groups: dict[tuple[int, int], dict[int, LiveSearch]] = {}
+        for n, search in enumerate(searches):
+            if search:  # Each decoder has hot words of its own, even if none.
+                groups.setdefault((id(search.hotwords), search.nbest), {})[n] = search
+        for group in groups.values():
+            x = step.scores.take(backend.from_host(np.concatenate([rows[n] for n in group])), 0)
+            logs = log_probabilities(backend, "logits", x)
+            LiveSearch.advance([*group.values()], logs, lengths[[*group]])
 
     def _deliver(
         self, batch: list[_Chunk], best: NDArray[np.float64], scores: NDArray[np.float64]

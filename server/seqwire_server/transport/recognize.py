@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._shared.checks import invalid
+from seqwire._shared.text_messages import encode_segment
 from seqwire._shared.wire import MAX_CHUNK_FRAMES, MAX_UNANSWERED_CHUNKS
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
@@ -117,6 +118,8 @@ class Utterance:
         if first.HasField("resume"):
             missed, response = self._since(first.resume.responses_received), b""
         else:
+            if first.HasField("search"):
+                await self._model.add_search(self._stream, first.search)
             response = await self._answer(first)
         # Encoded messages merge when they are joined.
         terms = RecognizeResponse(secret=self._secret, lease_seconds=self._lease_seconds)
@@ -126,8 +129,9 @@ class Utterance:
             request = decode(RecognizeRequest, message)
             if request.close:
                 return True
-            if request.model:
-                raise invalid("model", "given again", "it in the first request only")
+            if request.model or request.HasField("search"):
+                name = "model" if request.model else "search"
+                raise invalid(name, "given again", "it in the first request only")
             await self._write(context, missed.popleft() if missed else await self._answer(request))
         if not (self._secret or self._released):
             await self._write(context, await self._answer(RecognizeRequest(finish=True)))
@@ -159,6 +163,10 @@ class Utterance:
             response.labels.extend(stream.labels)
             response.frames.extend(stream.frames)
             stream.labels, stream.frames = [], []
+        if search := stream.search:
+            encode_segment(search.take_settled(), response.settled)
+            tail = search.final() if request.finish else search.tentative()
+            encode_segment(tail, response.tentative)
         if request.finish:
             self._release()
         self._answered += 1

@@ -39,3 +39,11 @@ class Segment:
     words: list[Word] = field(default_factory=list)
     alternatives: list[Segment] = field(default_factory=list)
     score: float | None = None
+
+
+def decoded(text: str, words: list[Word], score: float | None) -> Segment:
+    """The segment of a decoder's words. Its confidence is the mean of theirs."""
+    if not words:
+        return Segment("", 0.0, 0.0, score=score)
+    confidence = sum([word.confidence for word in words]) / len(words)
+    return Segment(text, words[0].start, words[-1].end, confidence, True, words, score=score)

@@ -12,7 +12,7 @@ from seqwire._shared.operations.text import MAX_WORD_CHARACTERS
 from seqwire._shared.settings.text import DELIMITERS, DecoderSettings
 from seqwire._shared.text.letters import UNSPACED, fold
 from seqwire._shared.text.lookup import Lookup
-from seqwire._shared.text.segments import Segment, Word
+from seqwire._shared.text.segments import Segment, decoded
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.text import (
     NO_WORD,
@@ -26,11 +26,12 @@ from seqwire_server.backends.text import tries
 from seqwire_server.backends.text.labels import Speller
 from seqwire_server.backends.text.language_model import IMPOSSIBLE, NgramModel
 
-LEAST_LOG_PROBABILITY = -1000.0  # In place of less, so that some hypothesis is always possible.
+# In place of less, or of NaN, so that some hypothesis is always possible.
+LEAST_LOG_PROBABILITY = -1000.0
 
 # As log10 probabilities of the language model:
 UNKNOWN_SCORE = -7.0  # An unknown word, where the model has no <unk>,
-BYTE_SCORE = -0.25  # and what each of its bytes adds.
+BYTE_SCORE = -0.5  # and what each of its bytes adds.
 HOT_SCORE = -6.0  # A hot word, at least.
 
 # The margin behind the best hypothesis, in nats for each doubling of the beam, and what each unit
@@ -113,7 +114,7 @@ class TextDecoder:
         """With what is found, return its paths and their frames' log-probabilities, on the host.
         `x` is log-probabilities, and is changed."""
         backend, xp = self._backend, self._backend.xp
-        xp.maximum(x, LEAST_LOG_PROBABILITY, out=x)
+        xp.fmax(x, LEAST_LOG_PROBABILITY, out=x)
         tables = self._labels, self._vocabulary, self._ngrams, hotwords
         found = backend.text_search(Search(self._scoring, *tables, nbest, beams), x, lengths)
         scores = x[xp.arange(len(x)), self._labels.classes[found.paths]]
@@ -129,11 +130,10 @@ class TextDecoder:
             spelled = self.speller.read(paths[k], scores[k], lengths, frame_seconds)
             for n, total in enumerate(totals):
                 if total > -math.inf:
-                    words = spelled.words[spelled.bounds[n] : spelled.bounds[n + 1]]
-                    text = spelled.text(n)
-                    if found.unfinished[n]:
-                        text = text.removesuffix(words.pop().text).rstrip(" ")
-                    ranked[n].append(segment(text, words, total))
+                    first, end = spelled.bounds[n : n + 2]
+                    end -= bool(found.unfinished[n]) and end > first
+                    text = spelled.text(first, end)
+                    ranked[n].append(decoded(text, spelled.words[first:end], total))
         for best, *others in ranked:
             best.alternatives = others
         return [segments[0] for segments in ranked]
@@ -163,10 +163,3 @@ class TextDecoder:
 
     def _on_device(self, arrays: _T) -> _T:
         return type(arrays)(*map(self._backend.from_host, arrays))
-
-
-def segment(text: str, words: list[Word], score: float) -> Segment:
-    if not words:
-        return Segment("", 0.0, 0.0, score=score)
-    confidence = sum([word.confidence for word in words]) / len(words)
-    return Segment(text, words[0].start, words[-1].end, confidence, True, words, score=score)

@@ -21,16 +21,16 @@ class Spelled(NamedTuple):
 
     Attributes:
         spaced: whether a space comes before each word, or else after the last.
-        first_frames: where each word begins among all frames.
+        frames: [2, words], where each begins and ends among all frames.
     """
 
     words: list[Word]
     bounds: list[int]
     spaced: list[bool]
-    first_frames: NDArray[np.int64]
+    frames: NDArray[np.int64]
 
-    def text(self, path: int) -> str:
-        first, end = self.bounds[path : path + 2]
+    def text(self, first: int, end: int) -> str:
+        """That of the words from `first` to before `end`."""
         pairs = zip(self.spaced[first:end], self.words[first:end], strict=True)
         return "".join([" " * spaced + word.text for spaced, word in pairs]).removeprefix(" ")
 
@@ -118,18 +118,14 @@ class Speller:
             raw[a:b].decode(errors="replace")
             for a, b in zip(firsts.tolist(), (lasts + 1).tolist(), strict=True)
         ]
-        times = (seconds(at + shift, frame_seconds) for at in (starts[first], ends[last]))
+        frames = np.array([starts[first], ends[last]])
+        times = np.round((frames + shift) * frame_seconds, 9).tolist()
         return Spelled(
             list(map(Word, texts, *times, confidences.tolist())),
             owners[first].searchsorted(np.arange(len(lengths) + 1)).tolist(),
             (np.append(firsts, len(data)) > np.append(0, lasts + 1)).tolist(),
-            starts[first],
+            frames,
         )
-
-
-def seconds(frames: NDArray[np.int64], frame_seconds: float) -> list[float]:
-    times: list[float] = np.round(frames * frame_seconds, 9).tolist()
-    return times
 
 
 def _symbols(character: str, spelling: str) -> list[int]:
