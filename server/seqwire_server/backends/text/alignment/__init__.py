@@ -3,6 +3,7 @@
 greedy.py      the model's own text, as the letters that spelling.py defines
 transcript.py  the lines as letters, with wildcards for what the alphabet lacks
 anchors.py     where the two agree, from a chain of shared k-grams
+repeats.py     the anchors in text that repeats back to back
 edits.py       the best edit between anchors, which may skip text or speech
 script.py      the letters that were spoken
 labels.py      the tokens that spell them

@@ -10,6 +10,7 @@ import functools
 import numpy as np
 
 from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, ranges
+from seqwire_server.backends.text.alignment.repeats import spread_repeats
 
 _BLOCK = 64  # Letters: enough that some k-grams survive when a third of them are wrong.
 _BIN = 16  # Letters: more than insertions and deletions add up to within a block.
@@ -18,9 +19,9 @@ _GRAM_NATS = 13  # The information in a k-gram: five letters of English, or two 
 # A block scores 10 * sqrt(votes) - 13: 67 if it is exact, 20 if a third of its letters are wrong,
 # and about 0 by chance. The root lets one cost of a jump serve good models and poor ones.
 _GAINS = (10 * np.sqrt(np.arange(_BLOCK + 1)) - 13).astype(np.int64)
-# Costs by the bins from one block to the next: in step, past a line or two of other speech, and
-# past any more speech or text.
-_STEPS, _JUMP = {range(3, 6): 0, range(6, 14): 5}, 25
+# Costs by the bins from one block to the next: in step, nearly so, past a line or two of other
+# speech, and past any more speech or text.
+_STEPS, _JUMP = {(4,): 0, (3, 5): 1, tuple(range(6, 14)): 5}, 25
 
 # The table has at most this many cells for each block and bin, so an hour is searched in full.
 # Of a longer text, runs of blocks are sampled, and then the parts between them are searched.
@@ -37,7 +38,9 @@ _CELL_MASK = (1 << _CELL_BITS) - 1
 def find_anchors(written: Integers, heard: Integers, nats: float, require: Require) -> Integers:
     """[anchors, 2]: positions in both texts, which rise in both. `nats` is a letter's entropy."""
     k = int(np.clip(round(_GRAM_NATS / nats), 2, 12))
-    anchors = _search(_grams(written, k), _grams(heard, k), _MAX_DEPTH, require) + k // 2
+    written, heard = _grams(written, k), _grams(heard, k)
+    anchors = _search(written, heard, _MAX_DEPTH, require)
+    anchors = spread_repeats(anchors, written, len(heard)) + k // 2
     earlier = np.maximum.accumulate(np.append(0, anchors[:-1, 1]))
     return anchors[anchors[:, 1] > earlier]
 

@@ -23,7 +23,8 @@ _CONTEXT = 3  # Greedy labels on each side of a cut. Forced alignment would not 
 _USUAL_LABELS = 16  # Work grows with the labels of a window, and the overhead with their number.
 _MAX_LABELS = 64  # Where the texts differ for longer, the edit alone places the cut.
 _REACH = 32  # Frames from a greedy token. Those farther into a silence are left out.
-_BATCH_CELLS = 1 << 22  # Scores in a batch: 16 MiB, and enough to fill a GPU.
+_BATCH_CELLS = 1 << 21  # Frames times labels in a batch: enough windows to fill a GPU.
+_CELL_BYTES, _FRAME_BYTES = 20, 128  # Bounds on the indexes, scores and results of a batch.
 
 
 class Spans(NamedTuple):
@@ -64,7 +65,7 @@ def align_labels(
         cells = int(lengths[windows].max() * (counts[windows].max() + 1))
         step = max(_BATCH_CELLS // cells, 1)
         for batch in np.split(windows, range(step, len(windows), step)):
-            require(len(batch) * (32 * cells + 128 * int(lengths[batch].max())))
+            require(len(batch) * (_CELL_BYTES * cells + _FRAME_BYTES * int(lengths[batch].max())))
             places = lows[batch, None] + np.arange(lengths[batch].max())
             which = ranges(firsts[batch], counts[batch])
             targets = Targets(lengths[batch], classes[which], counts[batch])
