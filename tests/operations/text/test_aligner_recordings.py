@@ -136,7 +136,7 @@ def test_words_agree_with_forced_alignment(gpu):
                 expected, spans = (spans[0][1], spans[len(part) - 1][2]), spans[len(part) + 1 :]
                 frames = np.divide([word.start, word.end], 0.02) if word.found else np.inf
                 errors.append(np.abs(np.round(frames) - expected).max())
-    # The others are words of a script that the speaker dropped or slurred.
+    # The others are words of a script that the greedy text lacks.
     assert np.mean(np.array(errors) <= 2) > 0.995
 
 

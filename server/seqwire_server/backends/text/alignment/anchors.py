@@ -71,7 +71,7 @@ def _search(written: Integers, heard: Integers, depth: int, require: Require) ->
     if not is_sampled:
         near = blocks[sure].searchsorted([blocks - _CLEARANCE, blocks + _CLEARANCE + 1])
         is_peak = (np.diff(gains, prepend=0) >= 0) & (np.diff(gains, append=0) <= 0)
-        return anchors[sure | (is_peak & (near[0] == near[1]))]
+        return anchors.compress(sure | (is_peak & (near[0] == near[1])), axis=0)
     if not sure.any():
         return anchors[sure]
 

@@ -18,12 +18,14 @@ def code_points(text: str) -> Integers:
 
 def offsets(counts: Integers) -> Integers:
     """Where each of some runs starts, if they lie end to end."""
-    return counts.cumsum() - counts
+    ends: Integers = counts.cumsum()
+    return ends - counts
 
 
 def ranges(starts: Integers, counts: Integers) -> Integers:
     """arange(start, start + count) for each pair, end to end."""
-    return (starts - offsets(counts)).repeat(counts) + np.arange(counts.sum())
+    shifts: Integers = (starts - offsets(counts)).repeat(counts)
+    return shifts + np.arange(len(shifts))
 
 
 def totals(flags: Flags, starts: Integers, stops: Integers) -> Integers:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from seqwire_server.backends.text.alignment.anchors import find_anchors
-from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, offsets
+from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, offsets, ranges
 from seqwire_server.backends.text.alignment.greedy import Greedy
 from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
 
-# Scores are log-odds, on a scale where unrelated English loses 8 a letter, and speech with a third
-# of its letters wrong gains as much. Where letters are rarer, as in Chinese, a match gains more.
+# Scores are log-odds, on a scale where unrelated English loses about 8 a letter, and speech with a
+# third of its letters wrong gains as much. Rarer letters, as in Chinese, gain more by a match.
 ENGLISH_NATS = 2.7  # Minus the logarithm of the chance that two of its letters are equal.
 _MATCH = 20
 # A letter that only the greedy text has costs less where it barely beats silence, as noise does.
@@ -99,7 +99,7 @@ def best_edit(
 def _outer(start: int, stop: int, most: int) -> Integers:
     if stop - start <= most:
         return np.arange(start, stop)
-    return np.r_[start : start + most // 2, stop - most // 2 : stop].astype(np.int64)
+    return ranges(np.array([start, stop - most // 2]), np.full(2, most // 2))
 
 
 def _solve(

@@ -65,7 +65,8 @@ def choose_labels(
         starts, ends = np.array(group).T
         letters = ranges(starts, ends - starts)[((data & 0xC0) != 0x80).cumsum() - 1]
         require(128 * _MAX_PIECE_BYTES * len(data))
-        arcs = np.fromiter(_arcs(spellings, spelled), np.dtype((np.int64, 3)))
+        fields = itertools.chain.from_iterable(_arcs(spellings, spelled))
+        arcs = np.fromiter(fields, np.int64).reshape(-1, 3)
         tokens = np.stack([arcs[:, 0], letters[arcs[:, 1]], letters[arcs[:, 2] - 1] + 1])
         scores = _peaks(backend, x, greedy, script, tokens, require)
         chosen.append(tokens[:, _best_arcs(arcs, scores, len(data))])

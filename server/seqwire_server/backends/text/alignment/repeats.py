@@ -24,7 +24,7 @@ def spread_repeats(anchors: Integers, grams: Integers, heard: int) -> Integers:
     is_even = (written < _MAX_SLOPE * spoken) & (spoken < _MAX_SLOPE * written)
     places = np.where(repeats & is_even, np.interp(anchors[:, 0], *fixed.T), anchors[:, 1])
     strides = (anchors[:, 0] - fixed[gaps, 0]) // _SPACING
-    kept = ~repeats | (np.diff(strides, prepend=0) > 0)
+    kept: Flags = ~repeats | (np.diff(strides, prepend=0) > 0)
     return np.stack([anchors[:, 0], places.round().astype(np.int64)], axis=1)[kept]
 
 

@@ -48,14 +48,11 @@ def spoken_script(transcript: Transcript, greedy: Greedy, edit: Edit, nats: floa
         np.bincount(words, flags, len(lines)) for flags in (written, edit.takes, agrees & written)
     )
     word_spoken = (taken >= _MIN_HEARD * sizes) | (sizes * scale < _SHORT_WORD + 1)
-    sizes, matched = np.bincount(lines, sizes) * scale, np.bincount(lines, matched) * scale
-    line_spoken = (sizes <= _SHORT_LINE) | (
-        matched >= np.minimum(_MIN_MATCHED * sizes, _LONG_MATCH)
-    )
+    line_sizes, line_matches = np.bincount(lines, sizes), np.bincount(lines, matched)
+    enough = line_matches * scale >= np.minimum(_MIN_MATCHED * line_sizes, _LONG_MATCH)
+    spoken = word_spoken & (enough | (line_sizes * scale <= _SHORT_LINE))[lines]
 
-    kept = (
-        (edit.positions >= 0) & (written | edit.takes) & (word_spoken & line_spoken[lines])[words]
-    )
+    kept = (edit.positions >= 0) & (written | edit.takes) & spoken[words]
     starts, stops = edit.positions[kept], (edit.positions + edit.takes)[kept]
     letters = np.where(written, transcript.rows, heard)[kept]
     extra = starts - np.append(0, stops[:-1])
