@@ -17,10 +17,15 @@ from seqwire._shared.operations.primitives import Folded, Noise
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.settings.optimizers import AdamSettings
 from seqwire._shared.settings.rnn import RnnSettings
+from seqwire._shared.settings.text import DecoderSettings, ScoreSettings, SearchSettings
+from seqwire._shared.text.ngrams import Ngrams
+from seqwire.text import Alphabet
 from seqwire_server.backends import Slot, ctc, open_backend
 from seqwire_server.backends.interface.rnn import States
 from seqwire_server.backends.randomness import RandomSequence, initial_parameters
 from seqwire_server.backends.rnn.model import Rnn
+from seqwire_server.backends.text.decoder import TextDecoder
+from seqwire_server.backends.text.language_model import NgramModel
 
 # Cell, hidden size, type, batch, and other settings. Large batches take two and four tiles.
 MODELS = [
@@ -82,6 +87,26 @@ def others() -> None:
     print("adam", [updater.step(AdamSettings(), [written]).get() for written in (True, False)])
 
 
+def words() -> None:
+    """Flat scores fill the scratch, and sharp ones keep to shared memory. Then live chunks."""
+    letters = [*"abcdefghijklmnopqrstuvwxyz", *map(chr, range(0x4E00, 0x4E10))]
+    known = ["<s>", "</s>", *letters, *(each + "a" for each in letters)]
+    size = len(known)  # Every pair of words is a bigram.
+    last_words = np.tile(np.arange(size, dtype=np.int32), size + 1)
+    scores, children = -random.random(len(last_words), np.float32), size * np.arange(1, size + 2)
+    ngrams = Ngrams(known, 2, last_words, scores, scores[:size], children.astype(np.int32))
+    model = NgramModel(backend, ngrams)
+    alphabet, lengths = Alphabet(["<pad>", "|", *letters])._settings, np.array([9, 1, 2])
+    for beam, spread in [(3, 1), (32, 30), (256, 1)]:
+        settings = DecoderSettings(ScoreSettings(alphabet), SearchSettings(beam, lm_unit="words"))
+        decoder = TextDecoder(backend, settings, model, None)
+        x = spread * normal("float32", 6, len(letters) + 2).repeat(2, axis=0)
+        hotwords, beams = decoder.hotwords(["ab c", "cab"]), [None] * 3
+        print("words", decoder.search(x, lengths, hotwords, 2)[0].scores.ravel(), flush=True)
+        for _ in range(2):
+            beams = decoder.search(x, lengths, hotwords, 2, beams)[0].beams
+
+
 def matrices() -> None:
     """Each access pattern, on shapes that fill no tile, and on their transposes."""
     engine = backend.primitives
@@ -132,5 +157,6 @@ if __name__ == "__main__":
     os.environ["SEQWIRE_NO_CLUSTERS"] = "1"
     train(*MODELS[0])
     others()
+    words()
     matrices()
     operations()

@@ -15,7 +15,8 @@ CTC = [
     *((name, {}) for name in ("gradient", "masked", "rows", "align", "search")),
 ]
 PORTABLE = [
-    *((file, {}) for file in ("optimizers.cu", "packing.cu")),
+    *((file, {}) for file in ("optimizers.cu", "packing.cu", "text_classes.cu")),
+    *(("text_search.cu", {"BLOCK": threads}) for threads in (128, 256)),
     *((file, types) for file in ("rows.cu", "weight_space.cu") for types in WIDE),
     *((f"ctc_{name}.cu", macros | types) for name, macros in CTC for types in WIDE),
     *(("rnn_general.cu", {"Cell": cell, **types}) for cell in CELLS for types in WIDE),

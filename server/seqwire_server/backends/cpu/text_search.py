@@ -72,8 +72,9 @@ def _frames(x: NDArray[np.float32], blank: int) -> Iterator[_Frame]:
         classes = _best_classes(block)
         scores = np.take_along_axis(block, classes, axis=1).tolist()
         for t, own in enumerate(classes.tolist()):
-            frame = zip(own, scores[t], strict=True)
-            yield frame if blank in own else [*frame, (blank, float(block[t, blank]))]
+            if blank not in own:
+                own[-1], scores[t][-1] = blank, float(block[t, blank])
+            yield zip(own, scores[t], strict=True)
 
 
 def _best_classes(block: NDArray[np.float32]) -> NDArray[np.int64]:

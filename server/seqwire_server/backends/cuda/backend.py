@@ -14,6 +14,7 @@ from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import SessionLostError
 from seqwire_server.backends import randomness
+from seqwire_server.backends.cuda import text_search
 from seqwire_server.backends.cuda.blas import Blas
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
@@ -28,6 +29,7 @@ from seqwire_server.backends.cuda.transfers import Downloads, Uploads
 from seqwire_server.backends.interface import Array, Backend, Pending, Replay, Slot, Updater
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Engine, Parameters
+from seqwire_server.backends.interface.text import Found, Search
 
 _NOT_READY = 600  # cudaErrorNotReady.
 
@@ -184,6 +186,9 @@ class CudaBackend(Backend):
         self, settings: CtcSettings, x: Array, lengths: NDArray[np.int64], beam: int, nbest: int
     ) -> tuple[Array, Array, Array]:
         return paths.search(self, settings, x, lengths, beam, nbest)
+
+    def text_search(self, search: Search, x: Array, lengths: NDArray[np.int64]) -> Found:
+        return text_search.search(self, search, x, lengths)
 
     def rnn_engines(
         self, settings: RnnSettings, parameters: Parameters

@@ -112,10 +112,10 @@ class Backend(Arrays):
     ) -> tuple[Array, Array, Array]:
         """The three results of `CtcDecode`, by prefix beam search. `x` is as in `ctc_loss`."""
 
+    @abstractmethod
     def text_search(self, search: Search, x: Array, lengths: NDArray[np.int64]) -> Found:
         """Beam search for words. `x` is dense float32 log-probabilities, [rows, classes], with the
         sequences end to end. All are finite, and no sequence is empty."""
-        raise NotImplementedError
 
     @abstractmethod
     def rnn_engines(

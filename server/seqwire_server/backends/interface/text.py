@@ -18,7 +18,7 @@ BREAK = -4  # After JOIN: the word ends after all.
 UNKNOWN = -1  # It lacks this word, and has no <unk>.
 NO_WORD = -2  # There is nothing to score.
 
-MAX_FRAME_CLASSES = 32  # A frame's best classes are tried, and the blank.
+MAX_FRAME_CLASSES = 32  # A frame's best classes are tried. The blank is always one of them.
 FULLY_TRIED_CLASSES = 4  # The k-th best class, from 0, extends at most the best beam * this / k.
 RECENT_WORDS = 5  # Of hypotheses that differ only before so many words, nbest are kept.
 
