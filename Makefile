@@ -18,7 +18,7 @@ PROTOC = PYTHONPATH=$(PROTOC_HOME) $(DEV)/bin/python -m grpc_tools.protoc -Iprot
 
 BASELINE := protos/released.binpb
 
-.PHONY: demo test test-gpu test-lowest-torch bench sanitize fuzz lint stubs foreign-stubs baseline
+.PHONY: demo test test-gpu test-lowest-torch bench bench-words sanitize fuzz lint stubs foreign-stubs baseline
 
 demo: $(DEMO)/ready
 	PATH="$(abspath $(DEMO))/bin:$$PATH" examples/with_server.sh python examples/g2p.py $(ARGS)
@@ -44,6 +44,12 @@ bench: $(DEV)/ready
 	$(DEV)/bin/python -m pip install --quiet matplotlib pyarrow
 	$(DEV)/bin/python -m pip install --quiet --no-deps flashlight-text torchaudio
 	PATH="$(abspath $(DEV))/bin:$$PATH" examples/with_server.sh python benchmarks/run.py $(ARGS)
+
+# It needs no GPU. pyctcdecode pins an old NumPy, and two of the peers compile from source.
+bench-words: $(DEV)/ready
+	$(DEV)/bin/python -m pip install --quiet ctc-segmentation jiwer kenlm pygtrie
+	$(DEV)/bin/python -m pip install --quiet --no-deps pyctcdecode
+	PATH="$(abspath $(DEV))/bin:$$PATH" examples/with_server.sh python benchmarks/words.py $(ARGS)
 
 # API errors are left out: cuda-bindings causes some on purpose, as it probes the driver. So are
 # host backtraces: with them, tensors outlive their sessions and the fuzzer reports a leak.

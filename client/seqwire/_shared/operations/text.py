@@ -108,7 +108,7 @@ def _score(sentences: Sized) -> list[Described]:
 def lm_score(
     scope: Scope, lm: LanguageModel, sentences: Texts, bos: Flag = True, eos: Flag = True
 ) -> Any:
-    """The log10 of each sentence's probability, after <s> if `bos` and with </s> if `eos`."""
+    """The log10 of each sentence's probability, after `<s>` if `bos`, with `</s>` if `eos`."""
     return lm.score(scope, sentences, bos, eos)
 
 

@@ -76,7 +76,8 @@ def segments(
         rows = itertools.repeat((0, 0, 0)) if measured is None else measured[side].tolist()
         for start, end, confidence in rows:
             if end > start:
-                yield start * frame_seconds, end * frame_seconds, confidence, True
+                first, last = round(start * frame_seconds, 9), round(end * frame_seconds, 9)
+                yield first, last, confidence, True
             else:
                 yield None, None, 0.0, False
 
