@@ -101,7 +101,9 @@ def decode(gpu: seqwire.Session, lm: text.LanguageModel, arpa: Path) -> list[str
     }
     header(f"Decoding {len(batch)} prompts", "decoder", "word error, %", "seconds")
     results = [(error(*run), seconds(*run)) for run in runs.values()]
-    best = min(itertools.product([0.5, 0.75, 1], [0, 1.5]), key=lambda weights: theirs(*weights))
+    best = min(
+        itertools.product([0.5, 0.75, 1.0], [0.0, 1.5]), key=lambda weights: theirs(*weights)
+    )
     results.append((theirs(*best), median_ms(lambda: theirs(*best, copies), lambda: None) / 1e3))
     for name, result in zip([*runs, "pyctcdecode, best of six weights"], results, strict=True):
         row(name, f"{result[0]:.2f}", f"{result[1]:.3g}")
