@@ -41,16 +41,17 @@ static void* scheduler[5];
 static std::function<void()> body;
 static long blocks_begun;
 
-// These builtins switch stacks without the system call that swapcontext makes.
-[[gnu::noinline]] static void jump(void** to) { __builtin_longjmp(to, 1); }
+// These builtins switch stacks without the system call that swapcontext makes. Without `noipa`,
+// a caller would assume that registers survive the switch.
+[[gnu::noipa]] static void jump(void** to) { __builtin_longjmp(to, 1); }
 
-[[gnu::noinline]] static void wait(State state, int line, unsigned long long value) {
+[[gnu::noipa]] static void wait(State state, int line, unsigned long long value) {
   Fiber& own = fibers[threadIdx.x];
   own.state = state, own.line = line, own.sent = value;
   if (!__builtin_setjmp(own.jump)) jump(scheduler);
 }
 
-[[gnu::noinline]] static void resume(Fiber& fiber) {
+[[gnu::noipa]] static void resume(Fiber& fiber) {
   threadIdx.x = &fiber - fibers;
   if (__builtin_setjmp(scheduler)) return;
   if (fiber.state != NEW) jump(fiber.jump);
@@ -173,6 +174,7 @@ template <class T> T atomicAdd(T* address, T value) {
   *address += value;
   return old;
 }
+[[gnu::noipa]] inline double __dmul_rn(double a, double b) { return a * b; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }

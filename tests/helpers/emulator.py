@@ -81,7 +81,7 @@ def _compile(code, options, name):
     code = _SHARED.sub(r"static \1; POISON_ONCE(\2);", code) + f"\nEXPORT({name})\n"
     with tempfile.TemporaryDirectory() as folder:
         command = [
-            *("g++", *options, "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-fno-gnu-unique"),
+            *("g++", *options, "-O1", "-shared", "-fPIC", "-fno-gnu-unique"),
             *("-fcf-protection=none", f"-DPOISON={POISON}", *os.getenv("CXXFLAGS", "").split()),
             *("-include", Path(__file__).with_suffix(".h"), "-xc++", "-", "-o", f"{folder}/k.so"),
         ]

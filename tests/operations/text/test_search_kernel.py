@@ -17,7 +17,7 @@ from seqwire_server.backends.cpu import CpuBackend
 from seqwire_server.backends.text.decoder import TextDecoder
 from seqwire_server.backends.text.language_model import NgramModel
 
-# Both sides sum in float64 and in one order. A GPU rounds exp, log1p and a * b + c differently.
+# Both sides sum in float64, in one order. A GPU's exp and log1p may move a sum by 2 ** -36.
 TOLERANCE = 1e-9
 
 
@@ -77,11 +77,13 @@ def drawn(seed):
 
 
 CASES = [
-    *map(drawn, range(70)),
+    *map(drawn, range(56)),
     Case("letters", 3, beam=256, nbest=256, noise=4.0, lengths=(25,)),
     Case("han", 2, beam=256, nbest=40, hot=True, noise=4.0, lengths=(6, 2)),
     Case("latin", 4, beam=200, lexicon=True, hot=True, noise=4.0, lengths=(20,)),
     Case("letters", 2, beam=64, nbest=2, lengths=(400,)),
+    Case("letters", 6, "tokens", hot=True, noise=1.0, seed=5),
+    Case("letters", beam=8, nbest=8, hot=True, noise=4.0, lengths=tuple(range(5, 25))),
     Case("latin", 1, beam=1, lexicon=True, lengths=tuple(range(1, 12))),
 ]
 TIED = [

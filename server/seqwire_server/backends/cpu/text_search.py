@@ -161,4 +161,6 @@ def _trace(trail: _Trail, path: NDArray[np.int32]) -> int:
 
 
 def _add(a: float, b: float) -> float:
-    return max(a, b) + math.log1p(math.exp(-abs(a - b)))
+    """The increase is rounded to a multiple of 2 ** -36. So the last bits of a library's exp and
+    log1p seldom count, and backends break ties alike."""
+    return max(a, b) + (math.log1p(math.exp(-abs(a - b))) + 65536.0 - 65536.0)

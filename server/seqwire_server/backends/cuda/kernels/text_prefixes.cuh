@@ -58,7 +58,8 @@ INLINE int child(const int* children, const int* keys, int node, int key) {
   return first < end && keys[first] == key ? int(first) : -1;
 }
 
-// Each method changes a prefix in place, and adds to `score`.
+// Each method changes a prefix in place, and adds to `score`. No product is fused with a sum, so
+// ties fall as in the definition.
 struct Scorer {
   TABLES(AS_MEMBER)
 
@@ -140,13 +141,13 @@ struct Scorer {
       found = child(lm_children, lm_last_words, node, word);
       log10 = found >= 0 ? lm_scores[found] : log10 + backoff;
     }
-    score += lm_weight * fmax(log10, least);
+    score += __dmul_rn(lm_weight, fmax(log10, least));
   }
 
   INLINE double word_weight() const { return over_words ? lm_weight : 0; }
 
   INLINE double spelling_score(const Prefix& prefix) const {
-    return word_weight() * byte_score * prefix.length;
+    return __dmul_rn(word_weight() * byte_score, prefix.length);
   }
 
   INLINE void match(Prefix& prefix, double& score, int byte) const {
@@ -162,11 +163,11 @@ struct Scorer {
     double estimate = hot_estimates[prefix.hot];
     if (prefix.node >= 0 || is_hot) {
       const double unigram = prefix.node >= 0 ? best[prefix.node] : IMPOSSIBLE;
-      estimate += word_weight() * (is_hot ? fmax(unigram, hot_score) : unigram);
+      estimate += __dmul_rn(word_weight(), is_hot ? fmax(unigram, hot_score) : unigram);
     } else if (closed || prefix.joined) {
       score = -INFINITE;
     } else {
-      estimate += word_weight() * unknown_score;
+      estimate += __dmul_rn(word_weight(), unknown_score);
       estimate += spelling_score(prefix);
     }
     score += estimate - prefix.estimate;

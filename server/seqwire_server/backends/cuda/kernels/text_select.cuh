@@ -21,7 +21,10 @@ struct Candidate {
   int order, slot;  // `order` is unique, and `slot` is the caller's.
 };
 
-INLINE double log_add(double a, double b) { return fmax(a, b) + log1p(exp(-fabs(a - b))); }
+// Rounded as in the definition.
+INLINE double log_add(double a, double b) {
+  return fmax(a, b) + (log1p(exp(-fabs(a - b))) + 65536.0 - 65536.0);
+}
 
 // The first living candidate with that key from `first` to before `end`, or else `end`.
 template <class Array> INLINE int find(Array candidates, int first, int end, u64 key) {
