@@ -74,8 +74,8 @@ def with_words(model):
 @pytest.mark.parametrize("seed", range(6))
 def test_without_a_model_it_equals_brute_force(gpu, seed):
     x = 1.5 * np.random.default_rng(seed).standard_normal((6, 4))
-    decoder = text.Decoder(gpu, text.Alphabet("_|ab"), **BRUTE_FORCE)
-    check_best(decoder, x, "_ ab", lambda words, _: 0.5 * len(words))
+    decoder = text.Decoder(gpu, text.Alphabet("_|aA"), **BRUTE_FORCE)
+    check_best(decoder, x, "_ aA", lambda words, _: 0.5 * len(words))
 
 
 @pytest.mark.parametrize("order", range(1, 7))

@@ -99,9 +99,9 @@ class Scorer:
         for symbol in symbols:
             if symbol > 0:
                 prefix.text, prefix.ends_in_space = hash((prefix.text, symbol)), False
+                prefix.word = hash((prefix.word, symbol))
                 if byte := symbol & 255:
-                    prefix.word, prefix.joined = hash((prefix.word, byte)), False
-                    prefix.length += 1
+                    prefix.length, prefix.joined = prefix.length + 1, False
                     if prefix.node >= 0:
                         prefix.node = child(*vocabulary[:2], prefix.node, byte)
                     self._match(prefix, byte)

@@ -96,9 +96,9 @@ struct Scorer {
   INLINE void spell(Prefix& prefix, double& score, int symbol) const {
     if (symbol > 0) {
       prefix.text = mixed(prefix.text, symbol), prefix.ends_in_space = false;
+      prefix.word = mixed(prefix.word, symbol);
       if (const int byte = symbol & 255) {
-        prefix.word = mixed(prefix.word, byte), prefix.joined = false;
-        ++prefix.length;
+        ++prefix.length, prefix.joined = false;
         if (prefix.node >= 0) prefix.node = child(children, last_bytes, prefix.node, byte);
         match(prefix, score, byte);
       }
