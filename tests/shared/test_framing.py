@@ -7,8 +7,8 @@ from google.protobuf.message import DecodeError
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from seqwire._link.outbox import MAX_FREES, Outbox
-from seqwire._shared.framing import BULK_BYTES, detach, opening
+from seqwire._link.outbox import Outbox
+from seqwire._shared.framing import BULK_BYTES, detach, opening, varint
 from seqwire._shared.wire import MAX_MESSAGE_BYTES, UPLOAD_PATH
 from seqwire.v1.compute_pb2 import Command, SessionRequest
 
@@ -62,14 +62,20 @@ def test_a_damaged_message_means_what_it_does_to_the_library(position, removed, 
     assert parsed(*detach(message, UPLOAD_PATH)) == parsed(message)
 
 
+@pytest.mark.parametrize("bits", [*range(1, 30), 35, 63])
+def test_varints_are_protobufs(bits):
+    for value in (2**bits - 1, 2**bits, 2**bits + 0x2A5A5A5A % 2**bits):
+        assert varint(value) == Command(id=value).SerializeToString()[1:]
+
+
 def test_the_outbox_writes_protobuf_in_order():
     outbox, fields = Outbox(), Command(**CHUNK).upload_chunk
     fields.ClearField("data")
     start = opening(UPLOAD_PATH[1:], (b"", fields.SerializeToString()), len(DATA))
     outbox.put(Command(**SYNC).SerializeToString(), 2**40)
-    outbox.free(128)
+    outbox.free(varint(128))
     outbox.put(start, 300, memoryview(DATA))
-    outbox.free(1)
+    outbox.free(varint(1))
     outbox.end()
     first, second = map(parsed, itertools.islice(outbox.requests(), 2))
     commands = [SYNC | {"id": 2**40}, {"free": {"handles": [128]}}, CHUNK]
@@ -80,9 +86,9 @@ def test_the_outbox_writes_protobuf_in_order():
 
 
 def test_a_flood_of_frees_fits_the_messages():
-    outbox, handles = Outbox(), range(2**60, 2**60 + 50 * MAX_FREES)
+    outbox, handles = Outbox(), range(2**60, 2**60 + 500_000)
     for handle in handles:
-        outbox.free(handle)
+        outbox.free(varint(handle))
     outbox.end()
     source = outbox.requests()
     requests = [next(source)]

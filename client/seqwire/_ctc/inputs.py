@@ -35,7 +35,7 @@ class Scores(NamedTuple):
 
 def as_scores(link: Link, settings: CtcSettings, x: Any, lengths: Any) -> Scores:
     dtype, batch_axis = settings.dtype or "float", 0 if settings.batch_first else 1
-    if len({*(shapes := _shapes_of_sequences(x))}) > 1:
+    if not isinstance(x, Tensor) and len({*(shapes := _shapes_of_sequences(x))}) > 1:
         own = [shape[0] for shape in shapes]
         if lengths is not None and numeric("input_lengths", lengths).tolist() != own:
             raise checks.invalid("input_lengths", "not the lengths of x's arrays", "those, or none")
@@ -133,8 +133,9 @@ def _pad(link: Link, x: Any, shapes: list[tuple[int, ...]], dtype: str, batch_ax
 
 def _is_ragged(labels: Any, label_lengths: object) -> bool:
     """Whether `labels` is a list of whole sequences, as opposed to a flat or a padded array."""
-    of_objects = getattr(getattr(labels, "dtype", None), "kind", None) == "O"
-    if not (isinstance(labels, Sequence) or of_objects):
+    if not isinstance(labels, (list, Sequence)) and (
+        getattr(getattr(labels, "dtype", None), "kind", None) != "O"
+    ):
         return False
     try:
         sizes = set(map(len, labels))
@@ -159,11 +160,13 @@ def _flatten(rows: Any, label_lengths: object, batch: int) -> tuple[Any, list[in
 
 
 def _join(rows: Any) -> NDArray[Any]:
-    with contextlib.suppress(TypeError, OverflowError):  # Lists of integers.
+    try:  # Lists of integers.
         flat = array.array("q")
         for row in rows:
             flat.fromlist(row)
-        return np.asarray(flat)
+        return np.frombuffer(flat, np.int64)
+    except (TypeError, OverflowError):
+        pass
     arrays = [numeric(f"labels[{index}]", row) for index, row in enumerate(rows)]
     with contextlib.suppress(TypeError, ValueError):  # Arrays of integers.
         if (joined := np.concatenate(arrays, dtype=np.int64, casting="safe")).ndim == 1:
@@ -172,5 +175,5 @@ def _join(rows: Any) -> NDArray[Any]:
     for index, row in enumerate(arrays):
         labels = HostArray(name := f"labels[{index}]", row, "int64")
         checks.matches(name, labels, (len(row),), "int64")
-        checked.append(labels.bytes)
-    return np.concatenate(checked).view("<i8")
+        checked.append(labels.values)
+    return np.concatenate(checked)

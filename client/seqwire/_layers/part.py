@@ -15,7 +15,8 @@ from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
 from seqwire._shared import checks
 from seqwire._shared.checks import reported_as
-from seqwire._tensor.calls import call
+from seqwire._shared.operations import TABLE
+from seqwire._tensor.calls import send
 from seqwire._tensor.host import HostArray
 from seqwire._tensor.references import Held
 from seqwire._tensor.tensor import Tensor, TensorLike, overwrite, read_all
@@ -58,9 +59,8 @@ class Resource(HasMode[Mode]):
         return self._handle
 
     def _call(self, operation: str, *given: object, **options: object) -> list[Any]:
-        return call(
-            self._link, operation, Held(self._check_open(), self._settings), *given, **options
-        )
+        held = Held(self._check_open(), self._settings)
+        return send(self._link, TABLE[operation], (held, *given), options)
 
     @property
     def _id(self) -> int:

@@ -18,6 +18,7 @@ from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Answer, Collector, Pipeline, inherited
 from seqwire._link.recorder import Recorder
 from seqwire._link.waiting import Steps, wait_for_future
+from seqwire._shared.framing import varint
 from seqwire.errors import SessionLostError, UnavailableError, UnsupportedError
 from seqwire.v1.compute_pb2 import Command, Reply, Sync
 
@@ -173,7 +174,8 @@ class Link(_OnServer):
         self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None
     ) -> None:
         """Every command but a free passes through here, on the thread that issued it."""
-        self.check_process()
+        if os.getpid() != self._pid:
+            raise inherited()
         if self.recorders and tail is None and (recorder := self.recorder):
             command = recorder.divert(command)
         self._pipeline.submit(command, answer, tail)
@@ -203,11 +205,12 @@ def _itself(reply: Reply) -> Reply:
 class Handle(_OnServer):
     """The number of something on the server, which is freed when this object goes."""
 
-    __slots__ = ("id", "link")
+    __slots__ = ("encoded", "id", "link")
 
     def __init__(self, link: Link, number: int) -> None:
         self.link = link
         self.id = number
+        self.encoded = varint(number)
 
     def __del__(self) -> None:
-        self.link.outbox.free(self.id)
+        self.link.outbox.free(self.encoded)

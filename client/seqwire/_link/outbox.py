@@ -8,18 +8,23 @@ from collections.abc import Iterator, Sized
 from queue import Empty, SimpleQueue
 
 from seqwire._link.waiting import wait_in_slices
-from seqwire._shared.framing import BULK_BYTES, header, integer_tag, varint
+from seqwire._shared.framing import BULK_BYTES, header, integer_tag, opening, varint
 from seqwire._shared.receipts import Kept
 from seqwire._shared.wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
-MAX_FREES = 10_000  # In one command.
+MAX_FREE_BYTES = 2048  # Of the handles in one command.
 
 _BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
 _COMMANDS = SessionRequest.COMMANDS_FIELD_NUMBER
 _CLOSE = SessionRequest(close=True).SerializeToString()
 _ID = integer_tag(Command.ID_FIELD_NUMBER)
+
+
+@functools.cache
+def _before_frees(size: int) -> bytes:
+    return opening((Command.FREE_FIELD_NUMBER, Free.HANDLES_FIELD_NUMBER), (b"", b""), size)
 
 
 class Outbox:
@@ -52,7 +57,7 @@ class Outbox:
         self._exempt: int | None = None
         self._urgent = self._asleep = self._ended = self._closed = self._abandoned = False
         # A finaliser can interrupt any code, even while that holds the lock. These two need none.
-        self._frees: deque[int] = deque()
+        self._frees: deque[bytes] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
 
     def wait_for_room(self) -> None:
@@ -84,8 +89,8 @@ class Outbox:
             elif self._asleep:
                 self._ring()
 
-    def free(self, handle: int) -> None:
-        """Safe in a finaliser."""
+    def free(self, handle: bytes) -> None:
+        """Takes the handle as a varint. Safe in a finaliser."""
         self._frees.append(handle)
         if self._asleep:
             self._ring()
@@ -159,10 +164,12 @@ class Outbox:
             self._seal()
 
     def _add_frees(self) -> None:
-        while count := min(len(self._frees), MAX_FREES):
-            handles = b"".join([varint(self._frees.popleft()) for _ in range(count)])
-            free = header(Free.HANDLES_FIELD_NUMBER, len(handles)) + handles
-            self._add(header(Command.FREE_FIELD_NUMBER, len(free)) + free)
+        frees = self._frees
+        while frees:
+            handles = frees.popleft()
+            while frees and len(handles) < MAX_FREE_BYTES:
+                handles += frees.popleft()
+            self._add(_before_frees(len(handles)) + handles)
 
     def _seal(self) -> None:
         request = b"".join([_BATCH_NUMBER, varint(self._number), *self._open])

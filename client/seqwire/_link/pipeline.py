@@ -84,7 +84,7 @@ class Answer(Future[_T]):
     def disown(self) -> None:
         """Fail in a forked child, without the parent's callbacks, waiters and lock."""
         super().__init__()
-        self.set_exception(inherited())
+        self.fail(inherited())
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         wait_for_future(self, timeout)
@@ -94,7 +94,9 @@ class Answer(Future[_T]):
         return error
 
     def result(self, timeout: float | None = None) -> _T:
-        if error := self.exception(timeout):
+        if not wait_for_future(self, timeout):
+            raise TimeoutError
+        if self._failure is not None and (error := self.exception(0)):
             # A copy: the error's traceback holds the caller's tensors, and this future must not.
             raise copy.copy(error) from error.__cause__
         return super().result()

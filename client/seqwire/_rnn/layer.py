@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from seqwire._layers.layer import Layer
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
-from seqwire._rnn.ragged import send_batch
+from seqwire._rnn.ragged import upload_batch
 from seqwire._rnn.state import RnnBackendState, RnnSlot
 from seqwire._session.session import Session
 from seqwire._shared import checks
@@ -22,7 +22,7 @@ from seqwire._tensor.calls import call
 from seqwire._tensor.host import HostArray
 from seqwire._tensor.references import Held
 from seqwire._tensor.tensor import Tensor, TensorLike
-from seqwire._tensor.uploads import argument, optional, resident
+from seqwire._tensor.uploads import MAX_LITERAL_BYTES, argument, optional, resident
 from seqwire.v1 import rnn_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
@@ -150,9 +150,9 @@ class Rnn(Layer[Mode]):
         counts = optional(link, "lengths", lengths, "int64")
         states = optional(link, "h", h, dtype), optional(link, "c", c, dtype)
         packed_frames = None
-        if isinstance(given, HostArray):
+        if isinstance(given, HostArray) and given.values.nbytes > MAX_LITERAL_BYTES:
             describe_pass(self._settings, given, counts)
-            given, packed_frames = send_batch(link, given, counts, self._settings.batch_first)
+            given, packed_frames = upload_batch(link, given, counts, self._settings.batch_first)
         *results, run = self._call("rnn_forward", given, counts, *states, training, packed_frames)
         return RnnRun(run, *results)
 

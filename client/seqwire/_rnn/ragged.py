@@ -9,28 +9,27 @@ from seqwire._link import Link
 from seqwire._shared.checks import ITEM_BYTES, frames_and_batch
 from seqwire._shared.settings.rnn import longest_first
 from seqwire._tensor.host import HostArray
-from seqwire._tensor.uploads import MAX_LITERAL_BYTES, Argument, dispatched, upload_pieces
+from seqwire._tensor.uploads import Argument, upload, upload_pieces
 
 # Picking the real frames out costs a copy, which pays only within these limits.
 MAX_REAL_SHARE = 7 / 8
 FRAME_BYTES = range(64, 64 << 10)
 
 
-def send_batch(
+def upload_batch(
     link: Link, x: HostArray, lengths: "Argument | None", batch_first: bool
 ) -> tuple[Argument, int | None]:
     """Return the `x` and `packed_frames` of an RnnForward. The shapes have been checked, but
     lengths that are out of range are for the server to refuse."""
     frames, batch = frames_and_batch(x, batch_first, "input_size")
     frame_bytes = x.shape[2] * ITEM_BYTES[x.dtype]
-    is_long = len(x.bytes) > MAX_LITERAL_BYTES
-    if is_long and isinstance(lengths, HostArray) and frame_bytes in FRAME_BYTES:
-        counts = lengths.bytes.view("<i8").tolist()
+    if isinstance(lengths, HostArray) and frame_bytes in FRAME_BYTES:
+        counts = lengths.values.tolist()
         rows = sum(counts)
         if min(counts) >= 0 and max(counts) <= frames and rows <= MAX_REAL_SHARE * frames * batch:
             packer = _Packer(x.bytes.reshape(-1, frame_bytes), counts, batch_first)
             return upload_pieces(link, (rows, x.shape[2]), x.dtype, packer.cut), frames
-    return dispatched(link, x), None
+    return upload(link, x), None
 
 
 class _Packer:

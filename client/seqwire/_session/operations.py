@@ -6,7 +6,7 @@ from typing import Any
 
 from seqwire._link import Link
 from seqwire._shared.operations import TABLE, Operation
-from seqwire._tensor.calls import call
+from seqwire._tensor.calls import send
 
 
 class Operations:
@@ -34,8 +34,12 @@ def _function(link: Link, operation: Operation) -> Callable[..., Any]:
         ]
     )
 
+    required = len(operation.parameters) - len(operation.defaults)
+
     def function(*given: object, **options: object) -> Any:
-        results = call(link, operation.name, **signature.bind(*given, **options).arguments)
+        if options or not required <= len(given) <= len(operation.parameters):
+            signature.bind(*given, **options)  # Raises what a Python function would.
+        results = send(link, operation, given, options)
         return results[0] if len(results) == 1 else tuple(results) or None
 
     function.__name__, function.__doc__ = operation.name, operation.doc

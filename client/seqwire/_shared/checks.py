@@ -95,6 +95,8 @@ def integer(name: str, value: Any, low: int, high: int = MAX_SIZE) -> int:
 
 def number(name: str, value: object, high: float = math.inf, *, closed: bool = False) -> float:
     """Check a real number in [0, high), or in [0, high] if `closed`."""
+    if type(value) is float and 0 <= value < high:
+        return value
     real = float(value) if isinstance(value, numbers.Real) else math.nan
     if not (0 <= real < high or (closed and real == high)):
         raise invalid(name, repr(value), f"a number in [0, {high:g}{']' if closed else ')'}")
@@ -102,6 +104,8 @@ def number(name: str, value: object, high: float = math.inf, *, closed: bool = F
 
 
 def flag(name: str, value: object) -> bool:
+    if type(value) is bool:
+        return value
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise invalid(name, repr(value), "True or False")
     return bool(value)
@@ -131,6 +135,8 @@ def nbytes(shape: Shape, dtype: str) -> int:
 
 
 def valid_shape(name: str, shape: Shape) -> Shape:
+    if shape and len(shape) <= MAX_RANK and min(shape) > 0 and math.prod(shape) <= MAX_ELEMENTS:
+        return shape
     if len(shape) > MAX_RANK:
         raise invalid(name, shape, f"at most {MAX_RANK} axes")
     if shape and min(shape) < 0:
@@ -165,9 +171,16 @@ def broadcast(name: str, shape: Shape, other: Shape) -> Shape:
     return valid_shape("result.shape", tuple(b if a == 1 else a for a, b in pairs))
 
 
+def is_beyond(numbers: NDArray[np.int64], high: int) -> bool:
+    """Whether any is outside 0 to `high`."""
+    unsigned = numbers.view(np.uint64)  # A negative one looks huge.
+    # On a short array, argmax takes a third of the time of max.
+    return bool(unsigned.size) and unsigned.item(unsigned.argmax()) > high
+
+
 def within(name: str, numbers: NDArray[np.int64], high: int, what: str) -> NDArray[np.int64]:
     """Check that each number is from 0 to `high`."""
-    if numbers.size and int(numbers.view(np.uint64).max()) > high:  # A negative one looks huge.
+    if is_beyond(numbers, high):
         place = np.argwhere((numbers < 0) | (numbers > high))[0]
         where = "".join(f"[{index}]" for index in place)
         raise invalid(name + where, numbers[tuple(place)], f"0 to {high}, {what}")
@@ -188,17 +201,17 @@ def has_dtype(name: str, tensor: Typed, *options: str) -> None:
 
 
 def matches(name: str, tensor: Typed, shape: Shape, *dtypes: str) -> None:
-    has_dtype(name, tensor, *dtypes)
-    if tensor.shape != shape:
+    if tensor.dtype not in dtypes or tensor.shape != shape:
+        has_dtype(name, tensor, *dtypes)
         raise invalid(f"{name}.shape", tensor.shape, str(shape))
 
 
 def frames_and_batch(x: Typed, batch_first: bool, width: str) -> tuple[int, int]:
     """Check that `x` is a batch of sequences, and return its numbers of frames and sequences."""
-    if len(x.shape) != 3:
+    if len(shape := x.shape) != 3:
         axes = "batch, frames" if batch_first else "frames, batch"
-        raise invalid("x.shape", x.shape, f"three axes: ({axes}, {width})")
-    return (x.shape[1], x.shape[0]) if batch_first else (x.shape[0], x.shape[1])
+        raise invalid("x.shape", shape, f"three axes: ({axes}, {width})")
+    return (shape[1], shape[0]) if batch_first else (shape[0], shape[1])
 
 
 def fit(name: str, shape: Shape, axes: str, sizes: Sizes) -> None:

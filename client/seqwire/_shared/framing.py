@@ -15,12 +15,13 @@ _MAX_FIELDS = 256  # Past so many, the library's copies cost less than our walk.
 
 
 def varint(value: int) -> bytes:
-    encoded = []
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
+    if value < 1 << 7:
+        return value.to_bytes()
+    if value < 1 << 14:
+        return (value << 8 & 0x7F00 | value >> 7 | 0x8000).to_bytes(2)
+    if value < 1 << 21:
+        return (value << 16 & 0x7F0000 | value << 1 & 0x7F00 | value >> 14 | 0x808000).to_bytes(3)
+    return (value & 0x7F | 0x80).to_bytes() + varint(value >> 7)
 
 
 def integer_tag(field: int) -> bytes:

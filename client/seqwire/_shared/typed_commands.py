@@ -53,7 +53,7 @@ def to_call(name: str, command: Any) -> Call:
 def from_call(call: Call) -> Command:
     operation = TABLE[call.operation]
     results = dict(zip(result_fields(operation), call.results, strict=True))
-    if call.operation.startswith("matrix."):
+    if operation.is_member:
         return _member_command(operation, call, results)
     if (name := operation.label) not in NAMES:
         raise unsupported("operation", name, "one that this server has. Upgrade the server")

@@ -1,4 +1,4 @@
-"""From what a caller passes to an operation, to what its rule checks and the wire carries."""
+"""From what a caller passes to an operation, to what its rule checks."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,67 +21,35 @@ from seqwire._shared.operations.table import Arguments
 from seqwire._tensor.host import HostArray, numeric
 from seqwire._tensor.references import Resident, StructuredMatrix
 from seqwire._tensor.texts import SentTexts
-from seqwire._tensor.uploads import argument, integers, operands, resident
-from seqwire.v1 import call_pb2 as pb
+from seqwire._tensor.uploads import argument, integers, resident
 
 
-def prepare(link: Link, operation: Operation, given: Arguments) -> Arguments:
-    """Keep the result until the command is sent: it holds whatever was uploaded for it."""
+def prepare(
+    link: Link, operation: Operation, positional: tuple[object, ...], options: Arguments
+) -> Arguments:
+    """The arguments that were given, by name and in their order.
+
+    Keep the result until the command is sent: it holds whatever was uploaded for it.
+    """
+    parameters, takes_objects = operation.parameters, operation.takes_objects
+    given: Arguments = dict(zip(parameters, positional), **options)  # noqa: B905
     # An object's own method has given its operands their types.
-    dtype = None if operation.takes_objects else _common_type(operation, given)
-    arguments: Arguments = {}
+    dtype = None if takes_objects else _common_type(operation, given)
     for name, value in given.items():
-        parameter = operation.parameters[name]
-        if value is parameter.default:
+        parameter = parameters[name]
+        if value is parameter.default or (kind := parameter.kind) == "object":
             continue
-        if (kind := parameter.kind) == "object" or (
-            type(value) is HostArray and operation.takes_objects
-        ):
-            arguments[name] = value
+        if kind in ATTRIBUTES:
+            given[name] = parameter.attribute(name, value)
+        elif takes_objects and type(value) is HostArray:
+            continue
         elif kind == "tensor" and isinstance(value, Resident):
-            arguments[name] = resident(link, name, value, None)
-        elif kind in ATTRIBUTES:
-            arguments[name] = parameter.attribute(name, value)
+            resident(link, name, value, None)
         elif kind == "tensor" and name == operation.writes:
             raise invalid(name, f"a {type(value).__name__}", "a tensor on the server")
         else:
-            arguments[name] = _operand(link, name, parameter, value, dtype, given)
-    return operation.complete(arguments)
-
-
-def encode(operation: Operation, arguments: Arguments, call: pb.Call) -> None:
-    """Write prepared arguments into their message, but for those that have their defaults."""
-    call.operation, add = operation.name, call.arguments.add
-    for name, parameter in operation.parameters.items():
-        if (value := arguments[name]) is parameter.default or (
-            type(value) is float and value == parameter.default != 0
-        ):
-            continue
-        match parameter.kind:
-            case "tensor":
-                value._write(add(name=name).tensor)
-            case "real" | "integer" | "flag" | "text" as kind:
-                setattr(add(name=name), kind, value)
-            case "object":
-                add(name=name, object=value._id)
-            case "integers":
-                add(name=name, integers={"values": value})
-            case "texts":
-                add(name=name, texts=value.message)
-            case "tensors":
-                add(name=name, tensors={"operands": [each._operand() for each in value]})
-            case "elements":
-                add(name=name, element_tensors=operands(**value._asdict()))
-            case "references":
-                matrices = [matrix._operand() for matrix in value.matrices]
-                add(name=name, references={"matrices": matrices, "places": value.places._operand()})
-            case _ if isinstance(value, StructuredMatrix):
-                add(
-                    name=name,
-                    structured={"handle": value._handle.id, "transposed": value._transposed},
-                )
-            case _:
-                value._write(add(name=name).tensor)
+            given[name] = _operand(link, name, parameter, value, dtype, given)
+    return given
 
 
 def _common_type(operation: Operation, given: Arguments) -> str | None:

@@ -1,6 +1,7 @@
 """Arrays in the client's memory, on their way to and from the wire."""
 
 import copy
+import functools
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -8,7 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.checks import FLOATS, ITEM_BYTES, NUMBERS, Shape, invalid, valid_shape
+from seqwire._shared.checks import (
+    FLOATS,
+    ITEM_BYTES,
+    MAX_ELEMENTS,
+    MAX_RANK,
+    NUMBERS,
+    Shape,
+    invalid,
+    valid_shape,
+)
 from seqwire._shared.wire import DTYPES
 from seqwire._tensor.foreign import as_array, bfloat16_bits
 from seqwire.errors import SeqwireError
@@ -16,6 +26,7 @@ from seqwire.v1.compute_pb2 import Reply
 from seqwire.v1.tensor_pb2 import Operand
 
 _HELPED_BYTES = 16 << 20
+_PLAIN = frozenset([np.ndarray, list, tuple, float, int])  # NumPy takes these as they are.
 
 # NumPy has no bfloat16, which is the upper half of a float32.
 _WIRE = {name: np.dtype(name.replace("bfloat", "uint")).newbyteorder("<") for name in ITEM_BYTES}
@@ -29,59 +40,70 @@ class HostArray:
             "float" does so among the floating types.
     """
 
+    __slots__ = ("dtype", "shape", "values")
+
     def __init__(self, name: str, value: object, dtype: str | None) -> None:
         bits = bfloat16_bits(value) if dtype in (None, "float", "bfloat16") else None
         array = numeric(name, value if bits is None else bits)
-        self.shape: Shape = valid_shape(f"{name}.shape", array.shape)
+        self.shape: Shape = array.shape
+        if array.ndim > MAX_RANK or not 0 < array.size <= MAX_ELEMENTS:
+            valid_shape(f"{name}.shape", self.shape)
         if bits is not None:
             dtype = "bfloat16"
         elif dtype is None or dtype == "float":
             own = _nearest_dtype(array.dtype)
             dtype = own if dtype is None or own in FLOATS else "float32"
         self.dtype: str = dtype
-        wire = _convert(name, array, dtype) if bits is None else np.asarray(array, "<u2", order="C")
-        self.bytes = wire.reshape(-1).view(np.uint8)
+        self.values: NDArray[Any] = (
+            _convert(name, array, dtype) if bits is None else np.asarray(array, "<u2", order="C")
+        )
+
+    @property
+    def bytes(self) -> NDArray[np.uint8]:
+        return self.values.reshape(-1).view(np.uint8)
 
     def piece(self, start: int, stop: int) -> "HostArray":
         """Some of its elements, flat."""
-        piece, item = copy.copy(self), ITEM_BYTES[self.dtype]
-        piece.bytes = self.bytes[start * item : stop * item]
-        piece.shape = (len(piece.bytes) // item,)
+        piece = copy.copy(self)
+        piece.values = self.values.reshape(-1)[start:stop]
+        piece.shape = piece.values.shape
         return piece
 
     def _operand(self) -> Operand:
-        self._write(operand := Operand())
-        return operand
-
-    def _write(self, operand: Operand) -> None:
-        literal = operand.literal
-        literal.dtype, literal.data = DTYPES.number(self.dtype), self.bytes.tobytes()
+        literal = (operand := Operand()).literal
+        literal.dtype, literal.data = DTYPES.number(self.dtype), self.values.tobytes()
         literal.shape.extend(self.shape)
+        return operand
 
 
 class Download:
     """Collects the chunks of a read into a new, writable array."""
 
+    __slots__ = ("_array", "_copying", "_dtype", "_helper", "_shape")
+
     def __init__(self, shape: Shape, dtype: str) -> None:
-        self._dtype = dtype
+        self._shape, self._dtype = shape, dtype
         self._array = np.empty(shape, _WIRE[dtype])
-        self._bytes = self._array.reshape(-1).view(np.uint8)
         # A new array's pages are slow to fill. A helper does it while the next chunk comes in.
         # Reads run at 1.30 GB/s with it, and 1.16 without.
-        self._helper = ThreadPoolExecutor(1) if len(self._bytes) > _HELPED_BYTES else None
+        self._helper = ThreadPoolExecutor(1) if self._array.nbytes > _HELPED_BYTES else None
         self._copying: Future[None] | None = None
 
     def __call__(self, reply: Reply, tail: memoryview | None = None) -> NDArray[Any] | None:
-        chunk = reply.read_chunk
-        data = np.frombuffer(tail or chunk.data, np.uint8)
-        place = self._bytes[chunk.offset_bytes : chunk.offset_bytes + len(data)]
+        chunk, array = reply.read_chunk, self._array
+        data, start, last = tail or chunk.data, chunk.offset_bytes, chunk.last
+        if last and not start:
+            array[...] = np.ndarray(self._shape, array.dtype, data)
+            return self._finish()
+        source = np.frombuffer(data, np.uint8)
+        place = array.reshape(-1).view(np.uint8)[start : start + len(data)]
         if self._copying is not None:
             self._copying.result()
-        if self._helper is not None and not chunk.last:
-            self._copying = self._helper.submit(np.copyto, place, data)
+        if self._helper is not None and not last:
+            self._copying = self._helper.submit(np.copyto, place, source)
             return None
-        place[:] = data
-        return self._finish() if chunk.last else None
+        place[:] = source
+        return self._finish() if last else None
 
     def _finish(self) -> NDArray[Any]:
         self._helper = None  # Which ends its thread.
@@ -95,19 +117,23 @@ class Download:
 def numeric(name: str, value: Any) -> NDArray[Any]:
     """Read an array-like of real numbers."""
     try:
-        array = as_array(name, list(value) if isinstance(value, Iterator) else value)
+        if type(value) in _PLAIN:
+            array = np.asarray(value)
+        else:
+            array = as_array(name, list(value) if isinstance(value, Iterator) else value)
     except SeqwireError:  # It is on a device, or a tensor within it met an earlier failure.
         raise
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise invalid(name, f"no array ({error})", "a rectangular array of numbers") from error
+    if array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
+        return array
     if array.dtype == object and not array.ndim and hasattr(value, "shape"):
         expected = "a dense array. Session.tensor makes one of what Session.sparse and its kin give"
         raise invalid(name, f"a {type(value).__name__}", expected)
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise invalid(f"{name}.dtype", array.dtype, "real numbers")
-    return array
+    raise invalid(f"{name}.dtype", array.dtype, "real numbers")
 
 
+@functools.lru_cache(64)  # NumPy takes microseconds to spell a type's name.
 def _nearest_dtype(dtype: np.dtype[Any]) -> str:
     if dtype.name in NUMBERS:
         return dtype.name

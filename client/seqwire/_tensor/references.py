@@ -65,11 +65,11 @@ class Resident:
     def _write(self, operand: pb.Operand) -> None:
         operand.handle = self._held().id
         if self._layout is not None:
-            operand.MergeFromString(_encoded_view(self._layout))
+            operand.MergeFromString(encoded_view(self._layout))
 
 
 @functools.lru_cache(1024)
-def _encoded_view(layout: Layout) -> bytes:
+def encoded_view(layout: Layout) -> bytes:
     return pb.Operand(view=pb.View(**layout._asdict())).SerializeToString()
 
 

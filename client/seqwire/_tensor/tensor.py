@@ -22,7 +22,6 @@ from seqwire._tensor.calls import send
 from seqwire._tensor.host import Download, HostArray
 from seqwire._tensor.references import Resident, tensor_class
 from seqwire._tensor.uploads import MAX_LITERAL_BYTES
-from seqwire.v1 import tensor_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
 _READ_IT = "a seqwire tensor's values are on the server; pass its numpy()"
@@ -73,10 +72,14 @@ class Tensor(Resident, HasMode[Mode], rank=None):
         return self._link.call(*self._read())
 
     def _fetch_into(self, collect: Collector[_T]) -> Answer[_T]:
-        return self._link.request(Command(read=pb.Read(source=self._operand())), collect)
+        return self._link.request(self._read_command(), collect)
 
     def _read(self) -> tuple[Command, Download]:
-        return Command(read=pb.Read(source=self._operand())), Download(self._shape, self._dtype)
+        return self._read_command(), Download(self._shape, self._dtype)
+
+    def _read_command(self) -> Command:
+        self._write((command := Command()).read.source)
+        return command
 
     @waits("read")
     def item(self) -> Steps[Any]:

@@ -62,7 +62,7 @@ def argument(link: Link, name: str, value: object, dtype: str | None) -> Any:
 
 
 def dispatched(link: Link, array: HostArray) -> Any:
-    return array if len(array.bytes) <= MAX_LITERAL_BYTES else upload(link, array)
+    return array if array.values.nbytes <= MAX_LITERAL_BYTES else upload(link, array)
 
 
 def optional(link: Link, name: str, value: object, dtype: str) -> Argument | None:

@@ -23,8 +23,8 @@ def workspace_bytes(
 def loss(
     backend: Backend, settings: CtcSettings, x: Array, targets: Targets, reduction: str, grad: bool
 ) -> tuple[Array, Array | None]:
-    x = backend.dense(x, wide_dtype(x))
-    gradient = backend.empty(x.shape, wide_dtype(x)) if grad else None
+    x = backend.dense(x, dtype := wide_dtype(x))
+    gradient = backend.empty(x.shape, dtype) if grad else None
     counts = targets.label_counts
     weights = (
         1 / (np.maximum(counts, 1) * len(counts)) if reduction == "mean" else np.ones(len(counts))

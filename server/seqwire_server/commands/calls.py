@@ -15,14 +15,14 @@ from seqwire_server.plans.call import Call
 
 
 def run(name: str, scope: Scope, command: Any) -> None:
-    encoded = b""
-    if name == "matrix_call" or (name == "call" and command.operation.startswith("matrix.")):
+    encoded, operation = b"", TABLE.get(command.operation) if name == "call" else None
+    if operation.is_member if operation else name == "matrix_call":
         encoded = command.SerializeToString() + name.encode()
         if repeats.repeat(scope, encoded):
             return
     try:
-        message = command if name == "call" else typed_commands.to_call(name, command)
-        call, handles = Call(scope, operation_of(message), message), message.results[:]
+        message = command if operation else typed_commands.to_call(name, command)
+        call, handles = Call(scope, operation or operation_of(message), message), message.results[:]
         if encoded and not (call.made or handles):
             repeats.run_and_remember(scope, call, encoded)
             return
@@ -31,9 +31,7 @@ def run(name: str, scope: Scope, command: Any) -> None:
     except SeqwireError as error:
         error.operation = label(name, command)
         raise
-    for handle, result in zip(handles, results):  # noqa: B905
-        if handle and result:
-            scope.handles.bind(handle, result)
+    scope.handles.bind_results(handles, results)
 
 
 def label(name: str, command: Any) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from seqwire._shared.framing import header, opening
+from seqwire._shared.framing import BULK_BYTES, header, opening
 from seqwire._shared.wire import READ_PATH
 from seqwire.v1.compute_pb2 import Reply
 from seqwire_server.backends import Pending
 
 
-@dataclass
+@dataclass(slots=True)
 class Answer:
     """A reply that may still wait for the device. What is `pending` is a read chunk's data."""
 
@@ -23,7 +23,10 @@ class Answer:
 
     def encode(self) -> tuple[bytes | memoryview, ...]:
         """The pieces of a SessionResponse with this reply alone. Call it once ready."""
-        if self.pending is None or not (data := self.pending.result()):
+        data = b"" if self.pending is None else self.pending.result()
+        if len(data) < BULK_BYTES:
+            if data:
+                self.reply.read_chunk.data = bytes(data)
             reply = self.reply.SerializeToString()
             return header(READ_PATH[0], len(reply)), reply
         command_id = Reply(command_id=self.reply.command_id).SerializeToString()

@@ -47,16 +47,16 @@ def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes | mem
 @handler
 def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
     # The session runs nothing else until the last chunk is out, so no write can come between.
-    source = scope.operand("source", command.source)
+    source = scope.operand("source", message := command.source)
     array = source.array
     if not array.flags.c_contiguous:
         scope.require(source.shape, source.dtype)
         gathered = scope.storage(array, source.dtype)  # Counted for as long as the read lasts.
         array = gathered.array
     dtype, total = DTYPES.number(source.dtype), array.nbytes
-    early = None if command.source.HasField("view") else scope.early.find(source.storage)
+    early = None if message.HasField("view") else scope.early.find(source.storage)
     step = chunk_bytes(total)
-    for offset in range(0, max(total, 1), step):
+    for offset in range(0, total or 1, step):
         size, reply = min(step, total - offset), Reply()
         chunk = reply.read_chunk
         chunk.dtype, chunk.offset_bytes, chunk.last = dtype, offset, offset + size == total

@@ -1,6 +1,6 @@
 """The things that a session or a plan can name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from seqwire._shared.checks import invalid
@@ -34,6 +34,12 @@ class Handles:
     def find(self, handle: int) -> Resource | None:
         return self._held.get(handle)
 
+    def are_new(self, handles: Sequence[int]) -> bool:
+        """Whether `check_new` would pass them all."""
+        count, held = len(handles), self._held
+        fit = count < len({0, *handles}) and len(held) + count <= MAX_HANDLES
+        return fit and held.keys().isdisjoint(handles)
+
     def check_new(self, handles: Iterable[tuple[str, int]]) -> None:
         """Check the handles for a command's results, before it changes anything."""
         taken = {0}
@@ -46,6 +52,12 @@ class Handles:
 
     def bind(self, handle: int, resource: Resource) -> None:
         self._held[handle] = resource
+
+    def bind_results(self, handles: Iterable[int], results: Iterable[Resource | None]) -> None:
+        """Those that were made, and have a handle."""
+        for handle, result in zip(handles, results):  # noqa: B905
+            if handle and result:
+                self._held[handle] = result
 
     def free(self, handles: Iterable[int]) -> None:
         for handle in handles:

@@ -58,10 +58,13 @@ class Feedforward(Layer[layers.FeedforwardSettings, Linear | Embedding | Dropout
     noun = layer_operations.LAYER
 
     def forward(self, scope: Scope, x: Value, training: bool) -> tuple[Array, "FeedforwardRun"]:
-        engine, needs = self.engine, {}
+        engine = self.engine
+        needs: dict[str, Storage] = {}
         if isinstance(engine, Linear):
             y, tape = engine.forward(x.array)
-            needs = {"weight": self.parameters["weight"]} | ({"x": x.storage} if x.storage else {})
+            needs["weight"] = self.parameters["weight"]
+            if x.storage:
+                needs["x"] = x.storage
         elif isinstance(engine, Embedding):
             rows, last = x.host().astype(np.int64, copy=False), engine.settings.num_embeddings - 1
             y, tape = engine.forward(checks.within("x", rows, last, "a row of the embedding"))
@@ -85,7 +88,7 @@ class Recurrent(Layer[RnnSettings, Rnn]):
     ) -> tuple[Array, Array, Array, "RecurrentRun"]:
         width = self.settings.directions * self.settings.output_size
         y_bytes = frames * len(lengths) * width * x.itemsize
-        scope.memory.require(y_bytes + self.engine.scratch_bytes(int(lengths.sum()), training))
+        scope.memory.require(y_bytes + self.engine.scratch_bytes(sum(lengths.tolist()), training))
         random = self.random(scope) if training else None
         version = sum(map(_version, self.parameters.values()))
         y, last, tape = self.engine.forward(x, frames, lengths, States(h, c), version, random)

@@ -1,5 +1,7 @@
 """Counting the memory that sessions hold."""
 
+import functools
+
 from seqwire.errors import OutOfMemoryError
 
 MAX_PROGRAM_BYTES = 256 << 20  # Of host memory, in a session.
@@ -20,6 +22,7 @@ class Account:
         self._charged: _Total = _Total(parent._charged if parent else None)
         self._allocated: _Total = _Total(parent._allocated if parent else None)
         self._programs = _Total(None)
+        self.charge = functools.partial(Charge, self._charged)  # Takes a number of bytes.
 
     @property
     def used_bytes(self) -> int:
@@ -27,17 +30,15 @@ class Account:
 
     def require(self, nbytes: int) -> None:
         """Refuse, before anything is allocated, what could not fit."""
-        used = max(self._charged.nbytes, self._allocated.nbytes)
-        if used + nbytes > self.limit_bytes:
+        room = self.limit_bytes - nbytes
+        if self._charged.nbytes > room or self._allocated.nbytes > room:
+            used = max(self._charged.nbytes, self._allocated.nbytes)
             raise OutOfMemoryError(
                 f"needs {-(-nbytes >> 20):,} MiB, but {self._owner} holds {used >> 20:,} of its "
                 f"{self.limit_bytes >> 20:,} MiB. Free tensors or use smaller ones"
             )
         if self._parent is not None:
             self._parent.require(nbytes)
-
-    def charge(self, nbytes: int) -> "Charge":
-        return Charge(self._charged, nbytes)
 
     def allocate(self, nbytes: int) -> "Charge":
         self.require(nbytes)
@@ -57,11 +58,6 @@ class _Total:
     def __init__(self, parent: "_Total | None") -> None:
         self.nbytes, self.parent = 0, parent
 
-    def add(self, nbytes: int) -> None:
-        self.nbytes += nbytes
-        if self.parent is not None:
-            self.parent.nbytes += nbytes
-
 
 class Charge:
     """Counts against an account for as long as it exists. Whatever holds memory holds one."""
@@ -70,7 +66,12 @@ class Charge:
 
     def __init__(self, total: _Total, nbytes: int) -> None:
         self._total, self._nbytes = total, nbytes
-        total.add(nbytes)
+        total.nbytes += nbytes
+        if total.parent is not None:
+            total.parent.nbytes += nbytes
 
     def __del__(self) -> None:
-        self._total.add(-self._nbytes)
+        total = self._total
+        total.nbytes -= self._nbytes
+        if total.parent is not None:
+            total.parent.nbytes -= self._nbytes

@@ -1,6 +1,7 @@
 """An optimiser, which runs the steps of `operations/optimizers.py`."""
 
 import itertools
+import operator
 from collections import Counter
 
 from seqwire._shared.operations.optimizers import OPTIMIZER
@@ -22,6 +23,7 @@ class Optimizer(Resource):
         self.settings = algorithm  # All else comes with each step.
         self._updater = updater
         self._pairs = [(value.storage, gradient.storage) for value, gradient in pairs]
+        self._gradients = [gradient for _, gradient in self._pairs]
         self._state = state
         self._zeroed = [-1] * len(pairs)  # Each gradient's version after the last step.
         covered: Counter[Storage] = Counter()
@@ -33,8 +35,8 @@ class Optimizer(Resource):
     def step(self, settings: AdamSettings | SgdSettings) -> Array:
         """Update the values whose gradients were written, and return the norm."""
         written = [
-            gradient.version not in (zeroed, gradient.reset_version)
-            for (_, gradient), zeroed in zip(self._pairs, self._zeroed, strict=True)
+            each.version != zeroed and each.version != each.reset_version
+            for each, zeroed in zip(self._gradients, self._zeroed, strict=True)
         ]
         norm = self._updater.step(settings, written)
         for value, gradient in itertools.compress(self._pairs, written):
@@ -42,7 +44,7 @@ class Optimizer(Resource):
             gradient.version += 1
         for storage in self._state:
             storage.version += 1
-        self._zeroed = [gradient.version for _, gradient in self._pairs]
+        self._zeroed = [*map(operator.attrgetter("version"), self._gradients)]
         for storage in self._whole:
-            storage.note_reset()
+            storage.reset_version = storage.version
         return norm

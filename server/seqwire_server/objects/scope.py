@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqwire._shared import checks
-from seqwire._shared.checks import Shape, invalid
+from seqwire._shared.checks import ITEM_BYTES, Shape, invalid
 from seqwire._shared.layout import Layout
 from seqwire._shared.wire import DTYPES
 from seqwire.v1.tensor_pb2 import Operand, View
@@ -35,14 +35,15 @@ class Scope:
     # Arguments
 
     def operand(self, name: str, message: Operand) -> Value:
-        if message.handle or message.HasField("handle"):
+        if message.HasField("handle"):
             return self.resident(name, message)
         if not message.HasField("literal"):
             raise invalid(name, "missing", "a handle or a literal")
         if message.HasField("view"):
             raise invalid(name, "a literal with a view", "a view of a handle only")
-        shape, dtype = declared(literal := message.literal, f"{name}.")
-        if len(data := literal.data) != (size := checks.nbytes(shape, dtype)):
+        literal = message.literal
+        shape, dtype = declared(literal, name + ".")
+        if len(data := literal.data) != (size := math.prod(shape) * ITEM_BYTES[dtype]):
             raise invalid(f"{name}.data", f"{len(data)} bytes", f"{size}, for {dtype} {shape}")
         return Literal(self.backend, np.ndarray(shape, NUMPY_DTYPES[dtype], data), dtype)
 
@@ -84,11 +85,11 @@ class Scope:
     def storage(self, array: Array, dtype: str) -> Storage:
         """Count a new array against the session, as a dense tensor of `dtype`."""
         dense = self.backend.dense(array, dtype)
-        return Storage(dense.shape, dtype).place(dense, self.memory.charge(dense.nbytes))
+        return Storage(dense.shape, dtype, dense, self.memory.charge(dense.nbytes))
 
     def empty(self, shape: Shape, dtype: str) -> Storage:
         array = self.backend.empty(shape, dtype)
-        return Storage(shape, dtype).place(array, self.memory.charge(array.nbytes))
+        return Storage(shape, dtype, array, self.memory.charge(array.nbytes))
 
     def zeros(self, shape: Shape, dtype: str) -> Storage:
         self.require(shape, dtype)
@@ -99,8 +100,8 @@ class Scope:
 
 def declared(message: Any, prefix: str = "") -> tuple[Shape, str]:
     """The `shape` and `dtype` fields of a message."""
-    shape = checks.valid_shape(f"{prefix}shape", tuple(message.shape))
-    return shape, DTYPES.name(message.dtype, f"{prefix}dtype")
+    shape = checks.valid_shape(prefix + "shape", tuple(message.shape[:]))
+    return shape, DTYPES.name(message.dtype, prefix + "dtype")
 
 
 def _layout(name: str, view: View, elements: int) -> Layout:

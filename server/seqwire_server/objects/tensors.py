@@ -25,25 +25,35 @@ class Storage(Resource):
     """A dense tensor. `version` moves with every write, so a saved pass can tell it is stale."""
 
     noun = "a tensor"
+    reset_version = -1  # One at which it held only zeros, which nobody had computed.
+    _mirror: tuple[int, NDArray[Any]] | None = None  # A version, and its values.
 
-    def __init__(self, shape: Shape, dtype: str) -> None:
+    def __init__(
+        self, shape: Shape, dtype: str, array: Array = None, charge: object = None
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
-        self.array: Array = None  # Until it is placed, which in a plan is after all checks.
+        self.array = array  # None until it is placed, which in a plan is after all checks.
+        self._charge = charge
         self.version = 0
-        self.reset_version = -1  # One at which it held only zeros, which nobody had computed.
         self.missing_bytes = 0  # Of an upload under way.
-        self.views: dict[bytes, tuple[Layout, Array]] = {}  # Checked ones, by their encoding.
-        self.as_indexes: dict[Any, Any] = {}  # What calls have checked and made of its values.
-        self._mirror: tuple[int, NDArray[Any]] | None = None  # A version, and its values.
+
+    @functools.cached_property
+    def views(self) -> dict[bytes, tuple[Layout, Array]]:
+        """Checked ones, by their encoding."""
+        return {}
+
+    @functools.cached_property
+    def as_indexes(self) -> dict[Any, Any]:
+        """What calls have checked and made of its values."""
+        return {}
 
     @property
     def nbytes(self) -> int:
         return nbytes(self.shape, self.dtype)
 
-    def place(self, array: Array, charge: object) -> "Storage":
+    def place(self, array: Array, charge: object) -> None:
         self.array, self._charge = array, charge
-        return self
 
     def note_reset(self) -> None:
         self.reset_version = self.version

@@ -30,23 +30,28 @@ def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
     """Each parameter's value: a `Value`, an object or an attribute, or a list or pair of those."""
     arguments: Arguments = {}
     listed: list[pb.Argument] = []  # Elements, whose weights take the matrix's type.
-    for message in call.arguments:
-        parameter = operation.parameters.get(name := message.name)
+    parameters = operation.parameters
+    for message in call.arguments[: len(parameters) + 1]:  # So many cannot all be right.
+        parameter = parameters.get(name := message.name)
         if parameter is None or name in arguments:
             expected = f"each of {', '.join(operation.parameters)} at most once"
             raise invalid(name[:100], "given", expected)
-        if (form := message.WhichOneof("value")) == "tensor" and parameter.kind in _TENSOR_KINDS:
+        if (kind := parameter.kind) in _TENSOR_KINDS and message.HasField("tensor"):
+            operand = message.tensor
             if name == operation.writes:
-                arguments[name] = scope.target(name, message.tensor)
-            else:  # A member works on a resident matrix, even if it only reads it.
-                arguments[name] = (scope.resident if name == "self" else scope.operand)(
-                    name, message.tensor
-                )
-        elif form == parameter.kind and form in ("real", "flag", "integer"):
-            arguments[name] = getattr(message, form)
-        elif form == parameter.kind == "object":
+                arguments[name] = scope.target(name, operand)
+            # A member works on a resident matrix, even if it only reads it.
+            elif operand.handle or name == "self":
+                arguments[name] = scope.resident(name, operand)
+            else:
+                arguments[name] = scope.operand(name, operand)
+        elif kind == "object" and message.HasField(kind):
             arguments[name] = scope.handles.get(name, message.object, Resource, parameter.noun)
-        elif form == parameter.kind == "elements":
+        elif kind in ("real", "flag", "integer") and message.HasField(kind):
+            arguments[name] = getattr(message, kind)
+        elif kind == "text" and message.HasField(kind):
+            arguments[name] = parameter.attribute(name, message.text)
+        elif kind == "elements" and message.HasField(kind):
             arguments[name] = None
             listed.append(message)
         else:
@@ -70,8 +75,6 @@ def named_handles(message: Any) -> Iterator[int]:
 def _other(scope: Scope, parameter: Parameter, message: pb.Argument, written: bool) -> Any:
     name, operand = message.name, scope.target if written else scope.operand
     match parameter.kind, form := message.WhichOneof("value"):
-        case "text", "text":
-            return parameter.attribute(name, message.text)
         case "integers", "integers":
             if len(values := message.integers.values) > MAX_RANK:
                 raise invalid(

@@ -1,12 +1,12 @@
 """One call of an operation: checking it against the table, and running it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from seqwire._shared import checks
-from seqwire._shared.checks import Described, invalid
+from seqwire._shared.checks import ITEM_BYTES, Described, invalid
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.parameters import Elements, Parameter, References
 from seqwire._shared.operations.table import Made
@@ -44,6 +44,8 @@ class Call:
         """Those that it will use must be new. That of an object may be 0."""
         if len(handles) != len(self.made):
             raise invalid("len(results)", len(handles), str(len(self.made)))
+        if self._scope.handles.are_new(handles):
+            return
         named = zip(result_fields(self.operation), handles, self.made)  # noqa: B905
         self._scope.handles.check_new(
             [(n, h) for n, h, made in named if made and (h or type(made) is not Made)]
@@ -65,33 +67,38 @@ class Call:
     def run(self, places: Sequence[Storage | None] | None = None) -> list[Resource | None]:
         """Return the results. Each is new, unless a plan has a place for it."""
         scope, operation, arguments = self._scope, self.operation, self.arguments
+        fills, written = operation.fills_results, self.written
         size_bytes = operation.scratch(arguments) if operation.scratch else 0
-        for made in () if places and operation.fills_results else self.made:
+        for made in () if places and fills else self.made:
             if type(made) is Described:
-                size_bytes += checks.nbytes(*made)
+                size_bytes += math.prod(made[0]) * ITEM_BYTES[made[1]]
         if size_bytes:
             scope.memory.require(size_bytes)
 
-        given = {**arguments, "device": scope.backend.primitives, "scope": scope}
+        given = arguments.copy()
+        given["device"], given["scope"] = scope.backend.primitives, scope
         for name, parameter in operation.operands:
-            if (value := arguments[name]) is not None:
-                direct = parameter.kind == "tensor" and (
-                    not self.written or name == operation.writes
-                )
-                given[name] = value.array if direct else self._operand(name, parameter, value)
+            if (value := arguments[name]) is None:
+                continue
+            if (kind := parameter.kind) == "tensor" and (not written or name == operation.writes):
+                given[name] = value.array
+            elif kind == "counts":
+                given[name] = value.host().astype(np.int64, copy=False)
+            elif kind != "operand":
+                given[name] = self._operand(name, parameter, value)
         results: list[Any] = [*places] if places else [None] * len(self.made)
-        if operation.fills_results:
+        if fills:
             for index, name in enumerate(operation.results):
                 if not places and type(made := self.made[index]) is Described:
                     results[index] = scope.empty(*made)
                 given[name] = results[index] and results[index].array
 
-        own_kernel = operation.cuda if scope.backend.name == "cuda" else None
+        own_kernel = scope.backend.name == "cuda" and operation.cuda
         returned = (own_kernel or operation.definition)(given)
-        if not operation.fills_results and results:
+        if results and not fills:
             values = returned if type(returned) is tuple else (returned,)
             results = [*map(self._keep, self.made, values, results)]
-        for each in self.written:
+        for each in written:
             each.storage.version += 1
         for place in places or ():
             if place is not None:
@@ -116,10 +123,6 @@ class Call:
 
     def _operand(self, name: str, parameter: Parameter, value: Any) -> Any:
         match parameter.kind:
-            case "operand":
-                return value
-            case "counts":
-                return value.host().astype(np.int64, copy=False)
             case "indexes" | "ranges":
                 return indexes.checked(name, value, parameter, self.sizes)
             case "elements":

@@ -189,9 +189,7 @@ def _execute(scope: Scope, steps: list[_Step], changes: Mapping[int, OptimizerSt
         except SeqwireError as error:
             error.operation = step.operation.label
             raise
-        for handle, result in zip(step.message.results, results, strict=True):
-            if handle and result:
-                scope.handles.bind(handle, result)
+        scope.handles.bind_results(step.message.results, results)
         scope.handles.free(step.last_uses)
 
 

@@ -99,7 +99,7 @@ class Session:
             yield Answer(pb.Reply(command_id=command.id, failure=failure))
 
     def _free(self, _: Scope, command: pb.Free) -> None:
-        self._handles.free(command.handles)
+        self._handles.free(command.handles[:])
 
     def _acknowledge(self, _: Scope, command: pb.Acknowledge) -> None:
         if command.command_id == self._failed_id:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 MAX_UNSENT_TURNS = 4
 
 Context = grpc.aio.ServicerContext[Any, Any]
+_Decoded = tuple[bytes, pb.SessionRequest, memoryview | None]  # A message, and what it holds.
 
 
 class Conversation:
@@ -131,13 +132,13 @@ class Conversation:
         """It reads ahead of the batch that runs, which may be waiting for a later receipt."""
         while (message := await context.read()) is not grpc.aio.EOF:
             self._counts.received_bytes += len(message)
-            request, _ = decode_request(message)
+            request, tail = decode_request(message)
             if request.responses_received:
                 self._check_receipt(request.responses_received)
                 self._kept.confirm(request.responses_received)
                 self._news.set()
             self._inbox.put(request, message)
-            self._advance()
+            self._advance((message, request, tail))
             await self._inbox.wait_for_room()
         if self._secret and not self._inbox.closed:
             raise EOFError  # A broken stream can look like a finished one.
@@ -176,12 +177,14 @@ class Conversation:
 
     # Turns
 
-    def _advance(self) -> None:
+    def _advance(self, newest: _Decoded | None = None) -> None:
         """Ask for a turn, if there is work and room for its answers."""
         if self._in_turn or len(self._unsent) >= MAX_UNSENT_TURNS:
             return
         if not self._in_batch and (message := self._inbox.take()):
-            request, tail = decode_request(message)
+            if newest is None or newest[0] is not message:
+                newest = message, *decode_request(message)
+            _, request, tail = newest
             self._session.begin(request.commands, tail)
             self._counts.commands += len(request.commands)
             self._begun.add(len(message))

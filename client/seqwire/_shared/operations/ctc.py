@@ -39,17 +39,17 @@ class Targets(NamedTuple):
 
     def cells(self) -> int:
         """Each sequence's frames times one more than its labels, summed."""
-        return math.ceil(self.frame_counts @ (self.label_counts + 1.0))
+        return math.ceil(float(self.frame_counts.dot(self.label_counts + 1.0)))
 
 
 def check_scores(settings: CtcSettings, x: Typed, input_lengths: Typed | None) -> tuple[int, int]:
     """Return the numbers of frames and of sequences."""
     checks.has_dtype("x", x, *([settings.dtype] if settings.dtype else FLOATS))
     frames, batch = checks.frames_and_batch(x, settings.batch_first, "classes")
-    if settings.blank >= x.shape[2]:
-        raise invalid("blank", settings.blank, f"one of the {x.shape[2]} classes of x")
-    if max(x.shape) > checks.MAX_SIZE:
-        raise invalid("x.shape", x.shape, f"no axis longer than {checks.MAX_SIZE}")
+    if settings.blank >= (shape := x.shape)[2]:
+        raise invalid("blank", settings.blank, f"one of the {shape[2]} classes of x")
+    if max(shape) > checks.MAX_SIZE:
+        raise invalid("x.shape", shape, f"no axis longer than {checks.MAX_SIZE}")
     if input_lengths is not None:
         checks.matches("input_lengths", input_lengths, (batch,), *INTEGERS)
     return frames, batch
@@ -86,14 +86,15 @@ def read_targets(
         sizes = checks.within("label_lengths", label_lengths, room, "the number of labels given")
         if labels.ndim == 2:
             labels = labels[np.arange(room) < sizes[:, None]]
-        elif sizes.sum() != room:
+        elif sum(sizes.tolist()) != room:
             raise invalid("sum(label_lengths)", sizes.sum(), f"{room}, the number of labels given")
     longest = checks.MAX_SIZE if settings.max_label_length is None else settings.max_label_length
     if room > longest and (sizes > longest).any():
         sequence = int((sizes > longest).argmax())
         expected = f"at most max_label_length = {longest}"
         raise invalid(f"label_lengths[{sequence}]", sizes[sequence], expected)
-    if (bad := (labels.view(np.uint64) >= shape[2]) | (labels == settings.blank)).any():
+    if checks.is_beyond(labels, shape[2] - 1) or np.count_nonzero(labels == settings.blank):
+        bad = (labels.view(np.uint64) >= shape[2]) | (labels == settings.blank)
         index, ends = int(bad.argmax()), sizes.cumsum()
         sequence = int(ends.searchsorted(index, "right"))
         place = index - (ends[sequence] - sizes[sequence])

@@ -38,8 +38,10 @@ def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
                     shape = checks.broadcast(f"{name}.shape", own, shape)
             return [Described(shape, dtype or arguments[typed].dtype)]
 
+        split = _splitter(formula, parameters)
+
         def definition(arguments: Arguments) -> None:
-            chosen, inputs = _split(formula, parameters, arguments)
+            chosen, inputs = split(arguments)
             arguments["device"].elementwise(chosen, arguments["result"], *inputs)
 
         results = {"result": Result(dtype=dtype)}
@@ -55,13 +57,13 @@ def along_axis(formula: _F) -> _F:
     Its tensors are `SameShape`. The operation takes an `axis`, which the formula sees
     as the last.
     """
-    parameters = parameters_of(formula)
+    split = _splitter(formula, parameters := parameters_of(formula))
 
     def rule(sizes: Sizes, axis: int) -> None:
         check_lines(sizes["*"], [checks.axis("axis", axis, sizes["*"])])
 
     def definition(arguments: Arguments) -> None:
-        chosen, inputs = _split(formula, parameters, arguments)
+        chosen, inputs = split(arguments)
         axis, out = arguments["axis"], arguments["result"].swapaxes(arguments["axis"], -1)
         inputs = [x if isinstance(x, int | float) else x.swapaxes(axis, -1) for x in inputs]
         if out.size:
@@ -142,16 +144,18 @@ def _scaled_erfc() -> Any:
     return np.polynomial.Chebyshev.interpolate(exact, 24, [2 / (2 + _ERFC_END), 1])
 
 
-def _split(
-    formula: Formula, parameters: dict[str, Parameter], arguments: Arguments
-) -> tuple[Formula, list[Any]]:
-    """The formula with its texts fixed, and its inputs."""
-    inputs = [arguments[name] for name, each in parameters.items() if each.kind != "text"]
-    if len(inputs) < len(parameters):
-        formula = _with_texts(
-            formula, *(arguments[name] for name in list(parameters)[len(inputs) :])
-        )
-    return formula, inputs
+def _splitter(
+    formula: Formula, parameters: dict[str, Parameter]
+) -> Callable[[Arguments], tuple[Formula, list[Any]]]:
+    """What gives, for a call's arguments, the formula with its texts fixed and its inputs."""
+    texts = [name for name, each in parameters.items() if each.kind == "text"]
+    inputs = [name for name in parameters if name not in texts]
+
+    def split(arguments: Arguments) -> tuple[Formula, list[Any]]:
+        chosen = _with_texts(formula, *map(arguments.get, texts)) if texts else formula
+        return chosen, [*map(arguments.get, inputs)]
+
+    return split
 
 
 @functools.cache  # A GPU keeps a kernel for each function.

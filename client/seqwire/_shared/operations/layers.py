@@ -20,19 +20,20 @@ class Pass(NamedTuple):
 
 
 def _forward(layer: Any, x: Typed) -> list[Any]:
-    y = given = Described(x.shape, x.dtype)
-    match layer.settings:
-        case LinearSettings(in_features, out_features, dtype=dtype):
-            checks.has_dtype("x", x, dtype)
-            if x.shape[-1:] != (in_features,):
-                raise checks.invalid("x.shape", x.shape, f"in_features = {in_features} last")
-            y = Described((*x.shape[:-1], out_features), dtype)
-        case EmbeddingSettings(embedding_dim=width, dtype=dtype):
-            checks.has_dtype("x", x, *INTEGERS)
-            y = Described(checks.valid_shape("y.shape", (*x.shape, width)), dtype)
-        case _:
-            checks.has_dtype("x", x, *FLOATS)
-    return [y, Made(RUN, Pass(given if x.dtype in FLOATS else None, y))]
+    settings, given = layer.settings, Described(x.shape, x.dtype)
+    y, (shape, dtype) = given, given
+    if type(settings) is LinearSettings:
+        checks.has_dtype("x", given, settings.dtype)
+        if shape[-1:] != (settings.in_features,):
+            raise checks.invalid("x.shape", shape, f"in_features = {settings.in_features} last")
+        y = Described((*shape[:-1], settings.out_features), dtype)
+    elif type(settings) is EmbeddingSettings:
+        checks.has_dtype("x", given, *INTEGERS)
+        shape = checks.valid_shape("y.shape", (*shape, settings.embedding_dim))
+        y = Described(shape, settings.dtype)
+    else:
+        checks.has_dtype("x", given, *FLOATS)
+    return [y, Made(RUN, Pass(given if dtype in FLOATS else None, y))]
 
 
 @operation(results={"y": Result(), "run": Result(noun=RUN)}, rule=_forward)

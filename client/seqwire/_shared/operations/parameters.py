@@ -107,7 +107,8 @@ class Parameter(NamedTuple):
                     check_referred(f"{name}.matrices[{index}]", matrix, dtype, sizes["C"])
                 value = value.places
         if self.own_type or not dtype:
-            has_dtype(name, value, *self.dtypes)
+            if value.dtype not in self.dtypes:
+                has_dtype(name, value, *self.dtypes)
             dtype = dtype if self.own_type else value.dtype
         elif value.dtype != dtype:
             has_dtype(name, value, dtype)

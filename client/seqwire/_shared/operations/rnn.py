@@ -34,19 +34,18 @@ class Pass(NamedTuple):
 def describe_pass(settings: RnnSettings, x: Typed, lengths: Typed | None) -> Pass:
     checks.has_dtype("x", x, settings.dtype)
     frames, batch = checks.frames_and_batch(x, settings.batch_first, "input_size")
-    if x.shape[2] != settings.input_size:
+    if (shape := x.shape)[2] != settings.input_size:
         raise invalid("x.shape", x.shape, f"input_size = {settings.input_size} last")
     if frames * batch > MAX_BATCH_FRAMES:
         raise invalid("x.shape", x.shape, "at most 2**30 frames in the whole batch")
     if lengths is not None:
         checks.matches("lengths", lengths, (batch,), *INTEGERS)
-    states, dtype = (settings.num_layers * settings.directions, batch), settings.dtype
-    return Pass(
-        Described(x.shape, dtype),
-        Described((*x.shape[:2], settings.directions * settings.output_size), dtype),
-        Described((*states, settings.output_size), dtype),
-        Described((*states, settings.hidden_size), dtype) if settings.cell == "lstm" else None,
-    )
+    directions, size, dtype = settings.directions, settings.output_size, settings.dtype
+    states = settings.num_layers * directions
+    h = Described((states, batch, size), dtype)
+    c = Described((states, batch, settings.hidden_size), dtype) if settings.proj_size else h
+    y = Described((*shape[:2], directions * size), dtype)
+    return Pass(Described(shape, dtype), y, h, c if settings.cell == "lstm" else None)
 
 
 def _padded(settings: RnnSettings, rows: Typed, lengths: Typed | None, frames: int) -> Typed:

@@ -62,12 +62,12 @@ class Operation:
     operands: list[tuple[str, Parameter]] = field(init=False)
     defaults: Arguments = field(init=False)
     takes_objects: bool = field(init=False)
-    _checked: list[tuple[str, Parameter]] = field(init=False)
+    is_member: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.operands = [pair for pair in self.parameters.items() if pair[1].is_operand]
         self.takes_objects = any(each.kind == "object" for each in self.parameters.values())
-        self._checked = [] if self.takes_objects else self.operands
+        self.is_member = self.name.startswith("matrix.")
         self.defaults = {
             n: p.default for n, p in self.parameters.items() if p.default is not REQUIRED
         }
@@ -82,8 +82,10 @@ class Operation:
     def check(self, arguments: Arguments) -> tuple[Sizes, list[Described | Made | None]]:
         """Return what each letter stands for, and what each result will be."""
         sizes: Sizes = {}
+        if self.takes_objects and self.rule:
+            return sizes, self.rule(arguments)
         dtype = ""
-        for name, parameter in self._checked:
+        for name, parameter in self.operands:
             if (value := arguments[name]) is not None:
                 dtype = parameter.check(name, value, dtype, sizes)
         if self.rule and (made := self.rule({**arguments, "sizes": sizes})) is not None:

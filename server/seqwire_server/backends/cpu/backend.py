@@ -69,6 +69,8 @@ class CpuBackend(Backend):
         return np.array(array, order="C")
 
     def download(self, array: Array, offset_bytes: int, size_bytes: int) -> Pending:
+        if size_bytes == array.nbytes:
+            return _Arrived(array.tobytes())
         return _Arrived(_bytes(array)[offset_bytes : offset_bytes + size_bytes].tobytes())
 
     def fence(self) -> Pending:

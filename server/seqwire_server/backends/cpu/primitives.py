@@ -1,5 +1,6 @@
 """The primitives in NumPy."""
 
+import functools
 import math
 from typing import Any
 
@@ -29,9 +30,7 @@ class CpuPrimitives(Primitives):
         self.from_host = self.to_host = np.asarray
 
     def elementwise(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
-        arrays = [each for each in inputs if isinstance(each, np.ndarray)]
-        real = np.result_type(*(np.float32 if x.itemsize == 2 else x.dtype for x in arrays))
-        types = [bool if getattr(each, "dtype", None) == np.bool_ else real for each in inputs]
+        types = _computed_as(*[getattr(each, "dtype", None) for each in inputs])
         if out.size <= _PIECE:
             out[...] = formula(*map(np.asarray, inputs, types))
             return
@@ -92,6 +91,14 @@ class CpuPrimitives(Primitives):
 
     def invert_lower(self, lower: Array, out: Array) -> None:
         out[...] = np.linalg.inv(lower.T).T  # On an upper triangle, pivoting moves no row.
+
+
+@functools.lru_cache(None, typed=True)  # NumPy takes None for equal to float64.
+def _computed_as(*dtypes: np.dtype[Any] | None) -> list[Any]:
+    """The type in which a formula sees each input. That of a number is given as None."""
+    arrays = [each for each in dtypes if each is not None]
+    real = np.result_type(*(np.float32 if each.itemsize == 2 else each for each in arrays))
+    return [bool if each is not None and each.kind == "b" else real for each in dtypes]
 
 
 def _spell_out(value: Input, out: Array) -> "Array | float":

@@ -28,11 +28,11 @@ class Packing:
         self.axes = (self.batch, frames) if batch_first else (frames, self.batch)
         self.order = longest_first(lengths)
         self.lengths = lengths[self.order]
-        alive = self.batch - np.bincount(lengths).cumsum()[:-1]
+        alive = self.batch - np.add.accumulate(np.bincount(lengths)[:-1])
         self.longest = len(alive)
         self.starts = np.zeros(self.longest + 1, np.int64)
-        alive.cumsum(out=self.starts[1:])
-        self.rows = int(self.starts[-1])
+        np.add.accumulate(alive, out=self.starts[1:])
+        self.rows: int = self.starts.item(-1)
         self.table = backend.from_host(np.concatenate([self.order, self.lengths, self.starts]))
 
     def places(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -66,6 +66,13 @@ class States(NamedTuple):
     def cut(self, rows: slice) -> "States":
         return States(self.h[rows], None if self.c is None else self.c[rows])
 
+    def by_layer(self, directions: int) -> list["States"]:
+        h, c = self
+        return [
+            States(h[n : n + directions], None if c is None else c[n : n + directions])
+            for n in range(0, len(h), directions)
+        ]
+
 
 def stages(settings: RnnSettings) -> list[range]:
     """The runs of layers that an engine takes at once. Dropout comes between them."""

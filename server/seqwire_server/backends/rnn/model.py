@@ -53,7 +53,7 @@ class Rnn:
         settings = self._settings
         width = (settings.gates + 3) * settings.directions * settings.hidden_size
         numbers = settings.input_size + width * (settings.num_layers if training else 1)
-        return rows * numbers * ITEM_BYTES[self.report().dtype]
+        return rows * numbers * ITEM_BYTES[self._engine.report.dtype]
 
     def forward(
         self,
@@ -89,8 +89,7 @@ class Rnn:
         """Inference from packed rows to packed rows. The states are updated in place."""
         with self._lock:
             self._engine = engine = self._pick_engine(packing)
-            step = self._settings.directions
-            by_layer = [states.cut(slice(n, n + step)) for n in range(0, len(states.h), step)]
+            by_layer = states.by_layer(self._settings.directions)
             return engine.forward(packing, range(len(by_layer)), rows, by_layer, False)[0]
 
     def backward(
@@ -122,12 +121,13 @@ class Rnn:
     ) -> tuple[States, list[States]]:
         """States for the engine to overwrite: whole, and as views by layer."""
         settings, dtype, step = self._settings, engine.report.dtype, self._settings.directions
+        count, batch = settings.num_layers * step, packing.batch
 
         def copy(state: Array, size: int) -> Array:
             if state is None:
-                return self._backend.zeros((settings.num_layers * step, packing.batch, size), dtype)
+                return self._backend.zeros((count, batch, size), dtype)
             return self._backend.dense(state, dtype, copy=True)
 
         c = copy(given.c, settings.hidden_size) if settings.cell == "lstm" else None
         whole = States(copy(given.h, settings.output_size), c)
-        return whole, [whole.cut(slice(n, n + step)) for n in range(0, len(whole.h), step)]
+        return whole, whole.by_layer(step)

@@ -72,7 +72,7 @@ class _LayerTape(NamedTuple):
 class ProductTape(list[_LayerTape]):
     @property
     def nbytes(self) -> int:
-        return sum(a.nbytes for each in self for a in (each.x, *each.trace) if a is not None)
+        return sum([a.nbytes for _, x, trace in self for a in (x, *trace) if a is not None])
 
 
 class ProductEngine:
@@ -129,8 +129,8 @@ class ProductEngine:
                 inputs = trace.unprojected
                 backend.add_outer_products(gradients.weight_hr, hr, inputs, parts=parts, fast=fast)
             if gradients.bias_ih is not None:
-                pairs = zip((gradients.bias_ih, gradients.bias_hh), sums, strict=True)
-                backend.add_column_sums(*(pair for pair in pairs if pair[0] is not None))
+                pairs = (gradients.bias_ih, sums[0]), (gradients.bias_hh, sums[1])
+                backend.add_column_sums(*pairs[: 1 if gradients.bias_hh is None else 2])
         return dy
 
     def _repack(self) -> None:
