@@ -1,25 +1,23 @@
 """From what a caller passes to an operation, to what its rule checks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from seqwire._link import Link
-from seqwire._shared import checks
-from seqwire._shared.checks import FLOATS, MAX_PARTS, invalid
+from seqwire._shared.checks import FLOATS, invalid
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.parameters import (
     ATTRIBUTES,
     STRUCTURES,
     Elements,
     Parameter,
-    References,
-    check_referred,
 )
 from seqwire._shared.operations.table import Arguments
 from seqwire._tensor.host import HostArray, numeric
 from seqwire._tensor.references import Resident, StructuredMatrix
+from seqwire._tensor.row_references import row_references
 from seqwire._tensor.texts import SentTexts
 from seqwire._tensor.uploads import argument, integers, resident
 
@@ -99,7 +97,7 @@ def _operand(
         case "elements":
             return _elements(given["self"], name, value)
         case "references":
-            return _references(given["self"], name, value)
+            return row_references(given["self"], name, value)
     return _structured(link, name, kind, value)
 
 
@@ -128,34 +126,3 @@ def _elements(target: Resident, name: str, value: object) -> Elements:
     return Elements(
         integers(link, name, table[:, :2]), argument(link, name, table[:, 2], target.dtype)
     )
-
-
-def _references(target: Resident, name: str, value: object) -> References:
-    if isinstance(value, Resident) or not isinstance(value, Iterable):
-        raise invalid(name, f"a {type(value).__name__}", "a list of (matrix, row), or indexes too")
-    matrices: list[Resident] = []
-    positions: dict[object, int] = {}  # Equal views count once.
-    places = []
-    for index, reference in enumerate(value):
-        where = f"{name}[{index}]"
-        match reference:
-            case None:
-                places.append((-1, -1))
-            case (Resident() as matrix, row):
-                key = matrix._held(where), matrix._layout
-                if key not in positions:
-                    check_referred(
-                        where,
-                        resident(target._link, where, matrix, None),
-                        target.dtype,
-                        target.shape[-1],
-                    )
-                    positions[key] = len(matrices)
-                    matrices.append(matrix)
-                row = checks.integer(f"{where}[1]", row, 0, matrix.shape[0] - 1)
-                places.append((positions[key], row))
-            case _:
-                raise invalid(where, repr(reference), "a matrix on the server and a row, or None")
-    if len(matrices) > MAX_PARTS:
-        raise invalid(name, f"rows of {len(matrices)} matrices", f"at most {MAX_PARTS}")
-    return References(matrices, integers(target._link, name, np.array(places, np.int32), 2))

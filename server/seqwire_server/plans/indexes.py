@@ -27,12 +27,13 @@ def checked(name: str, value: Value, parameter: Parameter, sizes: Sizes) -> Inde
 
 def places(name: str, references: References, distinct: bool) -> Integers:
     """Check the pairs of row references. If `distinct`, no two may name one row."""
-    pairs: Integers = references.places.host().astype(np.int64)
+    # By columns, since each is used on its own.
+    pairs: Integers = references.places.host().astype(np.int64, order="F")
     which, rows = pairs.T
     count = len(references.matrices)
-    _refuse(name, pairs, _at(0, (which < -1) | (which >= count)), f"-1 to {count - 1}, a matrix")
+    _refuse_column(name, pairs, 0, (which < -1) | (which >= count), f"-1 to {count - 1}, a matrix")
     heights = np.array([matrix.shape[0] for matrix in references.matrices] + [0])[which]
-    _refuse(name, pairs, _at(1, (which >= 0) & ((rows < 0) | (rows >= heights))), "a row of it")
+    _refuse_column(name, pairs, 1, (which >= 0) & ((rows < 0) | (rows >= heights)), "a row of it")
     if distinct:
         _check_distinct(name, references.matrices, pairs)
     return pairs
@@ -46,7 +47,8 @@ def _check_indexes(
         expected = f"0 to {bounds[0]}, or -1 in both"
         wrong = (numbers < 0) & (numbers != -1).any(axis=1, keepdims=True) | (numbers > bounds[0])
         _refuse(name, numbers, wrong, expected)
-        _refuse(name, numbers, _at(1, numbers[:, 1] < numbers[:, 0]), "an end not before its start")
+        backwards = numbers[:, 1] < numbers[:, 0]
+        _refuse_column(name, numbers, 1, backwards, "an end not before its start")
     else:
         lowest = -1 if parameter.skips else 0
         expected = " and ".join(f"{lowest} to {bound - 1}" for bound in bounds)
@@ -71,8 +73,11 @@ def _check_distinct(name: str, matrices: list[Resident], pairs: Integers) -> Non
         ]
     )
     given = np.flatnonzero(pairs[:, 0] >= 0)
-    storage, offset, down, across = table[pairs[given, 0]].T
-    keys = storage, offset + down * pairs[given, 1], across * (matrices[0].shape[1] > 1)
+    which, rows = (column[given] for column in pairs.T)
+    storage, offset, down, across = (column[which] for column in table.T)
+    keys = storage, offset + down * rows, across * (matrices[0].shape[1] > 1)
+    if np.diff(np.sort(keys[1] + (storage << 48))).all():  # No two start at one element.
+        return
     order = np.lexsort(keys)
     repeats = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
     if repeats.any():
@@ -80,8 +85,12 @@ def _check_distinct(name: str, matrices: list[Resident], pairs: Integers) -> Non
         raise invalid(f"{name}[{index}]", "a row that came before", "each row at most once")
 
 
-def _at(column: int, wrong: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return np.outer(wrong, np.arange(2) == column)
+def _refuse_column(
+    name: str, pairs: Integers, column: int, wrong: NDArray[np.bool_], expected: str
+) -> None:
+    if wrong.any():
+        row = wrong.argmax()
+        raise invalid(f"{name}[{row}][{column}]", pairs[row, column], expected)
 
 
 def _refuse(name: str, numbers: Integers, wrong: NDArray[np.bool_], expected: str) -> None:

@@ -106,6 +106,31 @@ def test_a_bad_reference_changes_nothing(gpu, name):
     assert_unchanged(m, other)
 
 
+def test_the_first_bad_reference_is_named(gpu):
+    m, freed = gpu.matrix(3, 3), gpu.matrix(3, 3)
+    freed.free()
+    for bad, message in [
+        ((m, 2**70), r"src\[1\]\[1\] is 1180591620717411303424; expected an integer from 0 to 2"),
+        ((m, "1"), r"src\[1\]\[1\] is '1'; expected an integer"),
+        ((freed, 0), r"src\[1\] is freed"),
+        ((m[0], 0), r"src\[1\].shape is \(3,\)"),
+        ((m[:0], 0), r"src\[1\]\[1\] is 0"),
+        *[
+            (other, r"src\[1\] is .*; expected a matrix on the server and a row, or None")
+            for other in [(m,), (m, 0, 0), (0, m), ([], 0), {m: 0, 1: 0}, "ab", 7]
+        ],
+    ]:
+        for last in (m, 0), (m, 9):
+            with case(bad), pytest.raises(seqwire.InvalidArgumentError, match=message):
+                m.copy_rows([None, bad, last])
+
+
+def test_references_may_be_any_pairs_from_any_iterable(gpu):
+    m, src = gpu.matrix(3, 3), gpu.tensor(A, "float32")
+    m.copy_rows(iter([[src, np.int64(2)], (src[:], True), (src, np.uint8(0))]))
+    equal(m, A[::-1])
+
+
 # Sparse and structured operands
 
 

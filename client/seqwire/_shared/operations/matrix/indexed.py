@@ -94,7 +94,7 @@ def sum_column_ranges(device: Primitives, self: RC, src: RK, indexes: ColumnRang
 def _by_matrix(references: References) -> Iterator[tuple[Array, Integers, Integers]]:
     """Each matrix, the target's rows that refer to it, and the rows that they refer to."""
     which, rows = references.places.T
-    order = which.argsort(kind="stable")
+    order = which.astype(np.int16).argsort(kind="stable")  # A radix sort. MAX_PARTS fits.
     bounds = which[order].searchsorted(np.arange(len(references.matrices) + 1))
     for matrix, start, stop in zip(references.matrices, bounds, bounds[1:], strict=False):
         yield matrix, order[start:stop], rows[order[start:stop]]
