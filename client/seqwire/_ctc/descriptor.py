@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from seqwire._ctc.inputs import Scores, as_batch_of_one, as_labels, as_scores, layout_doubt
 from seqwire._ctc.results import Alignment, Hypothesis
@@ -148,14 +148,14 @@ class Ctc(Resource[Mode]):
         scores = as_scores(self._link, self._settings, x, input_lengths)
         self._warn_once(layout_doubt(self._settings, x, scores))
         labels, starts, totals = self._call("ctc_decode", scores.x, scores.lengths, beam, nbest)
-        arrays = yield from read_all([labels, totals, starts])
+        labels, totals, starts = yield from read_all([labels, totals, starts])
         hypotheses = [
             [
-                Hypothesis(found[found >= 0].tolist(), float(score), at[at >= 0].tolist())
-                for found, score, at in zip(*sequence, strict=True)
+                Hypothesis(labels[n, k, :size].tolist(), score, starts[n, k, :size].tolist())
+                for k, (size, score) in enumerate(zip(*sequence, strict=True))
                 if score != -np.inf or beam == 1
             ]
-            for sequence in zip(*arrays, strict=True)
+            for n, sequence in enumerate(zip(_unpadded(labels), totals.tolist(), strict=True))
         ]
         return hypotheses[0] if scores.is_single else hypotheses  # type: ignore[return-value]
 
@@ -173,12 +173,11 @@ class Ctc(Resource[Mode]):
         """
         scores = as_scores(self._link, self._settings, x, input_lengths)
         targets, counts = self._labels_for(x, scores, labels, label_lengths)
-        arrays = yield from read_all(
-            self._call("ctc_align", scores.x, targets, scores.lengths, counts)
-        )
+        results = self._call("ctc_align", scores.x, targets, scores.lengths, counts)
+        paths, by_frame, totals = yield from read_all(results)
         alignments = [
-            Alignment(classes, each, float(score), self._settings.blank)
-            for classes, each, score in zip(*arrays, strict=True)
+            Alignment(paths[n, :size], by_frame[n], score, self._settings.blank)
+            for n, (size, score) in enumerate(zip(_unpadded(paths), totals.tolist(), strict=True))
         ]
         return alignments[0] if scores.is_single else alignments  # type: ignore[return-value]
 
@@ -219,3 +218,8 @@ class Ctc(Resource[Mode]):
         if doubt and not self._has_warned:
             self._has_warned = True
             warnings.warn(f"{doubt}. If not, give input_lengths", stacklevel=_USERS_FRAME)
+
+
+def _unpadded(results: NDArray[np.int32]) -> Any:
+    """How many entries of the last axis come before the -1s, as nested lists."""
+    return (results >= 0).sum(-1, np.int32).tolist()

@@ -82,7 +82,8 @@ class Part(Resource[Mode]):
         """Read the state, as arrays by name."""
         self._check_open()
         names = list(self._state)
-        state = dict(zip(names, (yield from read_all(self._state.values())), strict=True))
+        arrays = yield from read_all(self._state.values())
+        state = dict(zip(names, arrays, strict=True))
         return {name: array for name, array in state.items() if name != SKIPPED or array.any()}
 
     @reported_as("load_state_dict")

@@ -125,9 +125,10 @@ class Connection(threading.Thread):
         try:
             rest, tail = detach(message, READ_PATH)
             response = SessionResponse.FromString(rest)
-            replies = response.replies
-            if tail is None and len(replies) == 1 and self._pipeline.is_private(replies[0]):
-                self._pipeline.receive(replies[0])  # Its caller need not wait for this thread.
+            replies = response.replies[:]
+            if tail is None and replies and all(map(self._pipeline.is_private, replies)):
+                for reply in replies:  # Their callers need not wait for this thread.
+                    self._pipeline.receive(reply)
                 return None, None, len(message)
         except Exception as error:
             self._fault = error  # gRPC's report of it would pass for a broken connection.

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
@@ -120,16 +120,27 @@ class Link(_OnServer):
     def request(self, command: Command, collect: Collector[_T]) -> Answer[_T]:
         """Send a command now, and return the future of what `collect` makes of its replies."""
         answer = self._pipeline.new_answer(collect)
-        self._submit(command.SerializeToString(), answer)
+        self._submit(command.SerializeToString(), answer, hurry=True)
         return answer
 
     def call(self, command: Command, collect: Collector[_T]) -> Steps[_T]:
         """As `request`, and wait for the result."""
         answer = self._pipeline.new_answer(collect)
         answer.private = True
-        self._submit(command.SerializeToString(), answer)
+        self._submit(command.SerializeToString(), answer, hurry=True)
         result: _T = yield answer
         return result
+
+    def call_all(self, requests: Sequence[tuple[Command, Collector[_T]]]) -> Steps[list[_T]]:
+        """As `call` for each, in one batch and with one wait."""
+        answers = [self._pipeline.new_answer(collect) for _, collect in requests]
+        for answer, (command, _) in zip(answers, requests, strict=True):
+            answer.private = True
+            self._submit(command.SerializeToString(), answer, hurry=answer is answers[-1])
+        results = []
+        for answer in reversed(answers):  # Once the last has come, so have the others.
+            results.append((yield answer))
+        return results[::-1]
 
     def ask(self, command: Command) -> Steps[Reply]:
         """Send a command that has one reply, and wait for that."""
@@ -171,14 +182,18 @@ class Link(_OnServer):
         self._connection.close(HURRIED_SECONDS if hurried else CLOSE_SECONDS)
 
     def _submit(
-        self, command: bytes, answer: Answer[Any] | None = None, tail: memoryview | None = None
+        self,
+        command: bytes,
+        answer: Answer[Any] | None = None,
+        tail: memoryview | None = None,
+        hurry: bool = False,
     ) -> None:
         """Every command but a free passes through here, on the thread that issued it."""
         if os.getpid() != self._pid:
             raise inherited()
         if self.recorders and tail is None and (recorder := self.recorder):
             command = recorder.divert(command)
-        self._pipeline.submit(command, answer, tail)
+        self._pipeline.submit(command, answer, tail, hurry)
 
     def check_process(self) -> None:
         if not self.is_ours:

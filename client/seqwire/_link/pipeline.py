@@ -141,8 +141,10 @@ class Pipeline:
         """From now on callers are what `who` names, and queueing never holds them back."""
         self._local, self._may_block = _TaskLocal(who), False
 
-    def submit(self, command: bytes, answer: Answer[Any] | None, tail: memoryview | None) -> None:
-        """Queue a command, unless it is skipped because of a failure."""
+    def submit(
+        self, command: bytes, answer: Answer[Any] | None, tail: memoryview | None, hurry: bool
+    ) -> None:
+        """Queue a command, unless it is skipped because of a failure. `hurry` sends the batch."""
         if self._may_block:
             self._outbox.wait_for_room()
         with self._lock:
@@ -156,7 +158,7 @@ class Pipeline:
                 if answer is not None:
                     self._waiting[number] = answer
                     self.round_trips += 1
-                self._outbox.put(command, number, tail, answer is not None)
+                self._outbox.put(command, number, tail, hurry)
                 return
         if answer is not None:
             answer.fail(failure)

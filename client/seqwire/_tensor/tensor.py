@@ -259,11 +259,10 @@ def converted(tensor: Tensor[Mode], dtype: str | None) -> Tensor[Mode]:
 
 
 def read_all(tensors: Iterable[Tensor]) -> Steps[list[NDArray[Any]]]:
-    """In one round trip."""
-    arrays = []
-    for future in [tensor.fetch() for tensor in tensors]:
-        arrays.append((yield future))
-    return arrays
+    """Tensors of one session, in one round trip."""
+    if not (listed := list(tensors)):
+        return []
+    return (yield from listed[0]._link.call_all([tensor._read() for tensor in listed]))
 
 
 def overwrite(target: Tensor, source: HostArray) -> None:

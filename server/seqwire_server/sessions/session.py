@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from seqwire._shared.wire import BATCH_BYTES, encode_error
+from seqwire._shared.wire import RESPONSE_BYTES, encode_error
 from seqwire.errors import OutOfMemoryError, SeqwireError, UnsupportedError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire_server.backends import Backend
@@ -66,7 +66,7 @@ class Session:
             if answer is None:
                 return answers, False
             answers.append(answer)
-            if (size := size + answer.size_bytes) >= BATCH_BYTES:
+            if (size := size + answer.size_bytes) >= RESPONSE_BYTES:
                 return answers, False
         return answers, True
 

@@ -192,3 +192,18 @@ def test_health_answers_beside_512_sessions(server):
             raw.send({"sync": {}})
         assert health_of(server.address) == "SERVING"
         assert all(next(raw.replies).HasField("synced") for raw in sessions)
+
+
+def test_an_alignment_takes_one_request_and_one_response(monkeypatch):
+    """Its results are 300 KiB. The client's wait for more commands and the server's turn last."""
+    monkeypatch.setattr("seqwire._link.outbox.LINGER_SECONDS", PATIENCE_SECONDS)
+    prelude = "from seqwire_server.sessions import executor; executor.TURN_SECONDS = 600"
+    with (
+        Server("--listen", "127.0.0.1:0", "--backend", "cpu", prelude=prelude) as server,
+        seqwire.connect(server.address) as gpu,
+    ):
+        link, ctc, x = gpu._link, seqwire.Ctc(gpu), gpu.zeros((800, 32, 2))
+        assert len(ctc.align(x, [[1]] * 32)) == len(ctc.decode(x)) == 32
+        assert link.outbox._number == 1 + 2
+        link.close()
+        assert link._connection._responses.count == 2
