@@ -1,14 +1,53 @@
 """Linear, Embedding and Dropout."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
 
 import seqwire
 from helpers.compare import FLOATS, TOLERANCE, assert_close, refused, rounded
+from helpers.processes import Server
+
+# TF32 rounds both factors to 11 bits. In 16 bits the weight is rounded, the product, and its sum
+# with the bias.
+FAST_TOLERANCE = {
+    "float64": TOLERANCE["float64"],
+    "float32": 2 * TOLERANCE["float16"],
+    "float16": 3 * TOLERANCE["float16"],
+    "bfloat16": 3 * TOLERANCE["bfloat16"],
+}
+
+# The CPU backend with what cuBLAS and rows.cu ask of their arguments, and cuBLAS's rounding.
+HALF_PRODUCTS = """
+    from seqwire_server.backends.cpu.backend import CpuBackend as Backend
+
+    def widened(*factors):
+        assert all(x.dtype == factors[0].dtype and x.flags.c_contiguous for x in factors)
+        return [x.astype("float32") if x.itemsize == 2 else x for x in factors]
+
+    def add_column_sums(self, *pairs, plain=Backend.add_column_sums):
+        assert all(target.dtype == rows.dtype for target, rows in pairs)
+        plain(self, *pairs)
+
+    multiply, add = Backend.multiply, Backend.add_outer_products
+    Backend.multiply = lambda s, a, b, **k: multiply(s, *widened(a, b), **k).astype(a.dtype)
+    Backend.add_outer_products = lambda s, t, a, b, **k: add(s, t, *widened(a, b), **k)
+    Backend.add_column_sums, Backend.half_products = add_column_sums, True
+"""
 
 
-def check(layer, module, x, dtype, rng):
+@pytest.fixture(scope="module", params=["as it is", "with 16-bit products"])
+def multiplier(request, server):
+    with contextlib.ExitStack() as stack:
+        if request.param != "as it is":
+            options = "--listen", "127.0.0.1:0", "--backend", "cpu"
+            server = stack.enter_context(Server(*options, prelude=HALF_PRODUCTS))
+        yield stack.enter_context(seqwire.connect(server.address))
+
+
+def check(layer, module, x, dtype, rng, tolerances=TOLERANCE):
     """Two passes, so that the gradients must accumulate, against a PyTorch module in float64."""
     module.double().load_state_dict({k: torch.tensor(v) for k, v in layer.state_dict().items()})
     for _ in range(2):
@@ -19,13 +58,15 @@ def check(layer, module, x, dtype, rng):
         run = layer.forward(x, training=True)
         dx = run.backward(dy).x
         assert run.y.dtype == dtype
-        assert_close(run.y, y.detach().numpy(), TOLERANCE[dtype], "y")
+        assert_close(run.y, y.detach().numpy(), tolerances[dtype], "y")
         if given.requires_grad:
-            assert_close(dx, given.grad.numpy(), TOLERANCE[dtype], "dx")
+            assert_close(dx, given.grad.numpy(), tolerances[dtype], "dx")
         else:
             assert dx is None
     for name, gradient in layer.gradients().items():
-        assert_close(gradient, getattr(module, name).grad.numpy(), TOLERANCE[gradient.dtype], name)
+        rounds = dtype == "float32" and name == "weight"  # A 16-bit x and dy are exact as factors.
+        tolerance = (tolerances if rounds else TOLERANCE)[gradient.dtype]
+        assert_close(gradient, getattr(module, name).grad.numpy(), tolerance, name)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +82,58 @@ def test_linear(gpu, rng, leading, bias, dtype):
     x = rounded(rng.standard_normal((*leading, 33)), dtype)
     layer = seqwire.Linear(gpu, 33, 17, bias=bias, dtype=dtype)
     check(layer, torch.nn.Linear(33, 17, bias), x, dtype, rng)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+@pytest.mark.parametrize(
+    ("leading", "bias"), [((9, 4), True), ((5,), False), ((0,), True)], ids=str
+)
+def test_linear_in_each_precision(multiplier, rng, leading, bias, precision, dtype):
+    multiplier.seed(0)
+    x = rounded(rng.standard_normal((*leading, 33)), dtype)
+    layer = seqwire.Linear(multiplier, 33, 17, bias=bias, dtype=dtype, precision=precision)
+    assert layer.parameters()["weight"].dtype == ("float64" if dtype == "float64" else "float32")
+    tolerances = FAST_TOLERANCE if precision == "fast" else TOLERANCE
+    check(layer, torch.nn.Linear(33, 17, bias), x, dtype, rng, tolerances)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_16_bit_layer_follows_updates_too_small_for_its_type(multiplier, dtype, recorded):
+    layer = seqwire.Linear(multiplier, 1, 1, bias=False, dtype=dtype, precision="fast")
+    layer.load_state_dict({"weight": [[1.0]]})
+    sgd = seqwire.Sgd(layer, lr=2**-13)
+
+    def step():
+        layer.forward([[1.0]], training=True).backward([[-1.0]])
+        sgd.step()
+
+    if recorded:
+        with multiplier.record() as program:
+            step()
+    for _ in range(64):
+        program.run() if recorded else step()
+    assert layer.forward([[1.0]]).y.item() == 1 + 2**-7
+    layer.parameters()["weight"].set_zero()
+    assert layer.forward([[1.0]]).y.item() == 0
+
+
+@pytest.mark.parametrize("kind", [seqwire.Linear, seqwire.Embedding])
+def test_a_checkpoint_loads_into_a_layer_of_either_precision(gpu, kind, tmp_path):
+    exact, fast = kind(gpu, 3, 4), kind(gpu, 3, 4, dtype="float16", precision="fast")
+    assert repr(fast).endswith("dtype='float16', precision='fast')")
+    for saved, loaded in (exact, fast), (fast, kind(gpu, 3, 4)):
+        seqwire.save(tmp_path / "layer", layer=saved)
+        seqwire.load(tmp_path / "layer", layer=loaded)
+        np.testing.assert_equal(loaded.state_dict(), exact.state_dict())
+    with refused("precision"):
+        kind(gpu, 3, 4, precision="tf32")
+
+
+def test_an_embedding_is_the_same_in_either_precision(gpu, rng):
+    layer = seqwire.Embedding(gpu, 11, 37, dtype="bfloat16", precision="fast")
+    check(layer, torch.nn.Embedding(11, 37), rng.integers(0, 11, (9, 4)), "bfloat16", rng)
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (1, 5), (5, 1)])

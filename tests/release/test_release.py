@@ -153,6 +153,14 @@ def test_a_state_that_the_released_server_cannot_hold_asks_for_an_upgrade(gpu, o
             seqwire.Adam(layer).load_state_dict(adam.state_dict())
 
 
+@pytest.mark.parametrize("kind", [seqwire.Linear, seqwire.Embedding])
+def test_a_precision_that_the_released_server_would_ignore_asks_for_an_upgrade(old_server, kind):
+    with seqwire.connect(old_server.address) as old:
+        with pytest.raises(seqwire.UnsupportedError, match=r'precision="fast"\) needs a newer'):
+            kind(old, 2, 2, precision="fast")
+        assert kind(old, 2, 2, precision="exact").state_dict()["weight"].shape == (2, 2)
+
+
 def test_a_stream_that_the_released_server_cannot_resume_asks_for_an_upgrade(old_server):
     with Proxy(old_server.address) as proxy, seqwire.connect(proxy.address) as old:
         stream = old.recognize("toy")

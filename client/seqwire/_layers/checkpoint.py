@@ -70,7 +70,7 @@ def saving(
 
 def _longest_description(part: Part) -> dict[str, Any]:
     """With stand-ins for what the server has yet to tell."""
-    description: dict[str, Any] = {"kind": part._kind, "arguments": vars(part._settings)}
+    description: dict[str, Any] = {"kind": part._kind, "arguments": part._arguments()}
     if isinstance(part, Layer):
         description["random_state"] = "0" * 16
     if SKIPPED in part._state:

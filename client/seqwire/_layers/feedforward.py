@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from numpy.typing import DTypeLike
 
 from seqwire._layers.layer import Layer
 from seqwire._mode import HasMode, Mode
-from seqwire._session.session import Session
+from seqwire._session.session import Session, link_of
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, reported_as
 from seqwire._shared.settings.layers import (
@@ -60,6 +60,15 @@ class _Feedforward(Layer[Mode], Generic[_X, Mode]):
     _settings: FeedforwardSettings
     _input_dtype: str  # What an array-like becomes.
 
+    def __init__(self, gpu: Session[Mode], settings: FeedforwardSettings) -> None:
+        if getattr(settings, "precision", None) == "fast":  # An older server would ignore it.
+            link_of(gpu).require_revision(3, f'{type(self).__name__}(precision="fast")')
+        super().__init__(gpu, settings)
+
+    def _arguments(self) -> dict[str, Any]:
+        """Without the default precision, which version 0.1 would not read."""
+        return dict(each for each in vars(self._settings).items() if each != ("precision", "exact"))
+
     @reported_as("layer_forward")
     def forward(self, x: TensorLike, *, training: bool = False) -> Run[_X, Mode]:
         """Run the layer. `training` applies dropout and keeps what `backward` needs."""
@@ -69,7 +78,12 @@ class _Feedforward(Layer[Mode], Generic[_X, Mode]):
 
 
 class Linear(_Feedforward[Tensor[Mode], Mode]):
-    """y [..., out_features] = x [..., in_features] @ weight.T + bias."""
+    """y [..., out_features] = x [..., in_features] @ weight.T + bias.
+
+    Args:
+        dtype: the type of the activations.
+        precision: "fast" lets the GPU round factors, as TF32 does or to `dtype`; "exact" is IEEE.
+    """
 
     _kind, _message = "linear", pb.LinearSettings
 
@@ -82,15 +96,17 @@ class Linear(_Feedforward[Tensor[Mode], Mode]):
         *,
         bias: bool = True,
         dtype: DTypeLike = "float32",
+        precision: str = "exact",
     ) -> None:
-        self._input_dtype = checks.dtype_name(dtype, FLOATS)
-        super().__init__(gpu, LinearSettings(in_features, out_features, bias, self._input_dtype))
+        name = self._input_dtype = checks.dtype_name(dtype, FLOATS)
+        super().__init__(gpu, LinearSettings(in_features, out_features, bias, name, precision))
 
 
 class Embedding(_Feedforward[None, Mode]):
     """y [..., embedding_dim] = weight[x], for integers x from 0 to num_embeddings - 1.
 
-    The row `padding_idx` starts as zeros and gets no gradient.
+    The row `padding_idx` starts as zeros and gets no gradient. `dtype` and `precision` are as in
+    `Linear`, but there is no product here, so both precisions give the same results.
     """
 
     _kind, _message, _input_dtype = "embedding", pb.EmbeddingSettings, "int64"
@@ -104,9 +120,11 @@ class Embedding(_Feedforward[None, Mode]):
         *,
         padding_idx: int | None = None,
         dtype: DTypeLike = "float32",
+        precision: str = "exact",
     ) -> None:
         name = checks.dtype_name(dtype, FLOATS)
-        super().__init__(gpu, EmbeddingSettings(num_embeddings, embedding_dim, padding_idx, name))
+        settings = EmbeddingSettings(num_embeddings, embedding_dim, padding_idx, name, precision)
+        super().__init__(gpu, settings)
 
 
 class Dropout(_Feedforward[Tensor[Mode], Mode]):

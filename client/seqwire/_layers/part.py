@@ -40,7 +40,7 @@ class Resource(HasMode[Mode]):
         self._handle: Handle | None = link.new_handle()
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self._settings).items())
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
         return f"{type(self).__name__}({settings}{', closed' * (self._handle is None)})"
 
     def __enter__(self) -> Self:
@@ -52,6 +52,10 @@ class Resource(HasMode[Mode]):
     def close(self) -> None:
         """Free it on the server. Any later use is an error."""
         self._handle = None
+
+    def _arguments(self) -> dict[str, Any]:
+        """Its settings, as `repr` and a checkpoint have them."""
+        return dict(vars(self._settings))
 
     def _check_open(self) -> Handle:
         if self._handle is None:

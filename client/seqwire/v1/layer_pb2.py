@@ -26,7 +26,7 @@ from seqwire.v1 import rnn_pb2 as seqwire_dot_v1_dot_rnn__pb2
 from seqwire.v1 import tensor_pb2 as seqwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16seqwire/v1/layer.proto\x12\nseqwire.v1\x1a\x14seqwire/v1/rnn.proto\x1a\x17seqwire/v1/tensor.proto\"\x8e\x02\n\x0b\x43reateLayer\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12,\n\x06linear\x18\x02 \x01(\x0b\x32\x1a.seqwire.v1.LinearSettingsH\x00\x12\x32\n\tembedding\x18\x03 \x01(\x0b\x32\x1d.seqwire.v1.EmbeddingSettingsH\x00\x12.\n\x07\x64ropout\x18\x04 \x01(\x0b\x32\x1b.seqwire.v1.DropoutSettingsH\x00\x12&\n\x03rnn\x18\x05 \x01(\x0b\x32\x17.seqwire.v1.RnnSettingsH\x00\x12)\n\nparameters\x18\x06 \x03(\x0b\x32\x15.seqwire.v1.ParameterB\n\n\x08settings\":\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04\x12\x10\n\x08gradient\x18\x03 \x01(\x04\"|\n\x0eLinearSettings\x12\x13\n\x0bin_features\x18\x01 \x01(\x03\x12\x14\n\x0cout_features\x18\x02 \x01(\x03\x12\x11\n\x04\x62ias\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.seqwire.v1.DataTypeB\x07\n\x05_bias\"\x91\x01\n\x11\x45mbeddingSettings\x12\x16\n\x0enum_embeddings\x18\x01 \x01(\x03\x12\x15\n\rembedding_dim\x18\x02 \x01(\x03\x12\x18\n\x0bpadding_idx\x18\x03 \x01(\x12H\x00\x88\x01\x01\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.seqwire.v1.DataTypeB\x0e\n\x0c_padding_idx\"\'\n\x0f\x44ropoutSettings\x12\x0e\n\x01p\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x04\n\x02_p\"u\n\x0cLayerForward\x12\r\n\x05layer\x18\x01 \x01(\x04\x12\x1e\n\x01x\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x12\n\nresult_run\x18\x04 \x01(\x04\x12\x10\n\x08result_y\x18\x05 \x01(\x04\"`\n\rLayerBackward\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x1f\n\x02\x64y\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12\x0e\n\x06retain\x18\x03 \x01(\x08\x12\x11\n\tresult_dx\x18\x04 \x01(\x04\"\x14\n\x04Seed\x12\x0c\n\x04seed\x18\x01 \x01(\x04\"\x1f\n\x0eGetRandomState\x12\r\n\x05layer\x18\x01 \x01(\x04\".\n\x0eSetRandomState\x12\r\n\x05layer\x18\x01 \x01(\x04\x12\r\n\x05state\x18\x02 \x01(\x06\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16seqwire/v1/layer.proto\x12\nseqwire.v1\x1a\x14seqwire/v1/rnn.proto\x1a\x17seqwire/v1/tensor.proto\"\x8e\x02\n\x0b\x43reateLayer\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12,\n\x06linear\x18\x02 \x01(\x0b\x32\x1a.seqwire.v1.LinearSettingsH\x00\x12\x32\n\tembedding\x18\x03 \x01(\x0b\x32\x1d.seqwire.v1.EmbeddingSettingsH\x00\x12.\n\x07\x64ropout\x18\x04 \x01(\x0b\x32\x1b.seqwire.v1.DropoutSettingsH\x00\x12&\n\x03rnn\x18\x05 \x01(\x0b\x32\x17.seqwire.v1.RnnSettingsH\x00\x12)\n\nparameters\x18\x06 \x03(\x0b\x32\x15.seqwire.v1.ParameterB\n\n\x08settings\":\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04\x12\x10\n\x08gradient\x18\x03 \x01(\x04\"\xa6\x01\n\x0eLinearSettings\x12\x13\n\x0bin_features\x18\x01 \x01(\x03\x12\x14\n\x0cout_features\x18\x02 \x01(\x03\x12\x11\n\x04\x62ias\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.seqwire.v1.DataType\x12(\n\tprecision\x18\x05 \x01(\x0e\x32\x15.seqwire.v1.PrecisionB\x07\n\x05_bias\"\xbb\x01\n\x11\x45mbeddingSettings\x12\x16\n\x0enum_embeddings\x18\x01 \x01(\x03\x12\x15\n\rembedding_dim\x18\x02 \x01(\x03\x12\x18\n\x0bpadding_idx\x18\x03 \x01(\x12H\x00\x88\x01\x01\x12#\n\x05\x64type\x18\x04 \x01(\x0e\x32\x14.seqwire.v1.DataType\x12(\n\tprecision\x18\x05 \x01(\x0e\x32\x15.seqwire.v1.PrecisionB\x0e\n\x0c_padding_idx\"\'\n\x0f\x44ropoutSettings\x12\x0e\n\x01p\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x04\n\x02_p\"u\n\x0cLayerForward\x12\r\n\x05layer\x18\x01 \x01(\x04\x12\x1e\n\x01x\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x12\n\nresult_run\x18\x04 \x01(\x04\x12\x10\n\x08result_y\x18\x05 \x01(\x04\"`\n\rLayerBackward\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x1f\n\x02\x64y\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12\x0e\n\x06retain\x18\x03 \x01(\x08\x12\x11\n\tresult_dx\x18\x04 \x01(\x04\"\x14\n\x04Seed\x12\x0c\n\x04seed\x18\x01 \x01(\x04\"\x1f\n\x0eGetRandomState\x12\r\n\x05layer\x18\x01 \x01(\x04\".\n\x0eSetRandomState\x12\r\n\x05layer\x18\x01 \x01(\x04\x12\r\n\x05state\x18\x02 \x01(\x06\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,20 +38,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATELAYER']._serialized_end=356
   _globals['_PARAMETER']._serialized_start=358
   _globals['_PARAMETER']._serialized_end=416
-  _globals['_LINEARSETTINGS']._serialized_start=418
-  _globals['_LINEARSETTINGS']._serialized_end=542
-  _globals['_EMBEDDINGSETTINGS']._serialized_start=545
-  _globals['_EMBEDDINGSETTINGS']._serialized_end=690
-  _globals['_DROPOUTSETTINGS']._serialized_start=692
-  _globals['_DROPOUTSETTINGS']._serialized_end=731
-  _globals['_LAYERFORWARD']._serialized_start=733
-  _globals['_LAYERFORWARD']._serialized_end=850
-  _globals['_LAYERBACKWARD']._serialized_start=852
-  _globals['_LAYERBACKWARD']._serialized_end=948
-  _globals['_SEED']._serialized_start=950
-  _globals['_SEED']._serialized_end=970
-  _globals['_GETRANDOMSTATE']._serialized_start=972
-  _globals['_GETRANDOMSTATE']._serialized_end=1003
-  _globals['_SETRANDOMSTATE']._serialized_start=1005
-  _globals['_SETRANDOMSTATE']._serialized_end=1051
+  _globals['_LINEARSETTINGS']._serialized_start=419
+  _globals['_LINEARSETTINGS']._serialized_end=585
+  _globals['_EMBEDDINGSETTINGS']._serialized_start=588
+  _globals['_EMBEDDINGSETTINGS']._serialized_end=775
+  _globals['_DROPOUTSETTINGS']._serialized_start=777
+  _globals['_DROPOUTSETTINGS']._serialized_end=816
+  _globals['_LAYERFORWARD']._serialized_start=818
+  _globals['_LAYERFORWARD']._serialized_end=935
+  _globals['_LAYERBACKWARD']._serialized_start=937
+  _globals['_LAYERBACKWARD']._serialized_end=1033
+  _globals['_SEED']._serialized_start=1035
+  _globals['_SEED']._serialized_end=1055
+  _globals['_GETRANDOMSTATE']._serialized_start=1057
+  _globals['_GETRANDOMSTATE']._serialized_end=1088
+  _globals['_SETRANDOMSTATE']._serialized_start=1090
+  _globals['_SETRANDOMSTATE']._serialized_end=1136
 # @@protoc_insertion_point(module_scope)

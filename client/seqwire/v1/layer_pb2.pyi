@@ -34,28 +34,32 @@ class Parameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[int] = ..., gradient: _Optional[int] = ...) -> None: ...
 
 class LinearSettings(_message.Message):
-    __slots__ = ("in_features", "out_features", "bias", "dtype")
+    __slots__ = ("in_features", "out_features", "bias", "dtype", "precision")
     IN_FEATURES_FIELD_NUMBER: _ClassVar[int]
     OUT_FEATURES_FIELD_NUMBER: _ClassVar[int]
     BIAS_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     in_features: int
     out_features: int
     bias: bool
     dtype: _tensor_pb2.DataType
-    def __init__(self, in_features: _Optional[int] = ..., out_features: _Optional[int] = ..., bias: bool = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ...) -> None: ...
+    precision: _rnn_pb2.Precision
+    def __init__(self, in_features: _Optional[int] = ..., out_features: _Optional[int] = ..., bias: bool = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., precision: _Optional[_Union[_rnn_pb2.Precision, str]] = ...) -> None: ...
 
 class EmbeddingSettings(_message.Message):
-    __slots__ = ("num_embeddings", "embedding_dim", "padding_idx", "dtype")
+    __slots__ = ("num_embeddings", "embedding_dim", "padding_idx", "dtype", "precision")
     NUM_EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
     EMBEDDING_DIM_FIELD_NUMBER: _ClassVar[int]
     PADDING_IDX_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     num_embeddings: int
     embedding_dim: int
     padding_idx: int
     dtype: _tensor_pb2.DataType
-    def __init__(self, num_embeddings: _Optional[int] = ..., embedding_dim: _Optional[int] = ..., padding_idx: _Optional[int] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ...) -> None: ...
+    precision: _rnn_pb2.Precision
+    def __init__(self, num_embeddings: _Optional[int] = ..., embedding_dim: _Optional[int] = ..., padding_idx: _Optional[int] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., precision: _Optional[_Union[_rnn_pb2.Precision, str]] = ...) -> None: ...
 
 class DropoutSettings(_message.Message):
     __slots__ = ("p",)

@@ -1,4 +1,4 @@
-"""Linear, embedding and dropout layers. Half-precision activations are computed in float32."""
+"""Linear, embedding and dropout layers. Half-precision activations are summed in float32."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -35,24 +35,38 @@ class _Layer(Generic[_Settings]):
         self.parameters = {name: backend.zeros(shape, dtype) for name, shape in shapes.items()}
         self.gradients = {name: backend.zeros(shape, dtype) for name, shape in shapes.items()}
 
-    def _rows(self, array: Array) -> Array:
-        return self.backend.dense(array, wide_dtype(array)).reshape(-1, array.shape[-1])
-
 
 class Linear(_Layer[LinearSettings]):
-    def forward(self, x: Array) -> tuple[Array, Saved]:
-        y = self.backend.multiply(self._rows(x), self.parameters["weight"], transpose=True)
+    def __init__(self, backend: Backend, settings: LinearSettings) -> None:
+        super().__init__(backend, settings)
+        self._fast, self._wide = settings.precision == "fast", parameter_dtype(settings)
+        self._factors = settings.dtype if self._fast and backend.half_products else self._wide
+        self._weight: Array = None  # As a factor: the parameter itself, or a rounded copy.
+        self._version: int | None = None
+
+    def forward(self, x: Array, version: int = 0) -> tuple[Array, Saved]:
+        """`version` moves whenever the weight may have changed."""
+        backend = self.backend
+        if version != self._version:
+            self._weight = backend.convert(self.parameters["weight"], self._factors)
+            self._version = version
+        y = backend.multiply(self._factor(x), self._weight, transpose=True, fast=self._fast)
         if self.settings.bias:
+            y = backend.convert(y, self._wide)
             y += self.parameters["bias"]
         return y.reshape(*x.shape[:-1], self.settings.out_features), Saved(x)
 
     def backward(self, tape: Saved, dy: Array) -> Array:
-        x, upstream = self._rows(tape.value), self._rows(dy)
-        dx = self.backend.multiply(upstream, self.parameters["weight"], transpose=False)
-        self.backend.add_outer_products(self.gradients["weight"], upstream, x)
+        backend, fast = self.backend, self._fast
+        x, upstream = self._factor(tape.value), self._factor(dy)
+        dx = backend.multiply(upstream, self._weight, transpose=False, fast=fast)
+        backend.add_outer_products(self.gradients["weight"], upstream, x, fast=fast)
         if self.settings.bias:
-            self.backend.add_column_sums((self.gradients["bias"], upstream))
+            backend.add_column_sums((self.gradients["bias"], backend.convert(upstream, self._wide)))
         return dx.reshape(tape.value.shape)
+
+    def _factor(self, array: Array) -> Array:
+        return self.backend.dense(array, self._factors).reshape(-1, array.shape[-1])
 
 
 class Embedding(_Layer[EmbeddingSettings]):
@@ -65,7 +79,8 @@ class Embedding(_Layer[EmbeddingSettings]):
         indexes, padding = tape.value, self.settings.padding_idx
         if padding is not None:
             indexes = np.where(indexes == padding, -1, indexes)
-        self.backend.add_to_rows(self.gradients["weight"], indexes, self._rows(dy))
+        rows = self.backend.dense(dy, wide_dtype(dy)).reshape(-1, dy.shape[-1])
+        self.backend.add_to_rows(self.gradients["weight"], indexes, rows)
 
 
 class Dropout(_Layer[DropoutSettings]):

@@ -61,8 +61,8 @@ class Feedforward(Layer[layers.FeedforwardSettings, Linear | Embedding | Dropout
         engine = self.engine
         needs: dict[str, Storage] = {}
         if isinstance(engine, Linear):
-            y, tape = engine.forward(x.array)
-            needs["weight"] = self.parameters["weight"]
+            weight = needs["weight"] = self.parameters["weight"]
+            y, tape = engine.forward(x.array, weight.version)
             if x.storage:
                 needs["x"] = x.storage
         elif isinstance(engine, Embedding):

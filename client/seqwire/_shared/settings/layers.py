@@ -13,12 +13,14 @@ class LinearSettings:
     out_features: int
     bias: bool = True
     dtype: str = "float32"
+    precision: str = "exact"
 
     def __post_init__(self) -> None:
         self.in_features = checks.integer("in_features", self.in_features, 1)
         self.out_features = checks.integer("out_features", self.out_features, 1)
         self.bias = checks.flag("bias", self.bias)
         self.dtype = checks.dtype_name(self.dtype, FLOATS)
+        checks.choice("precision", self.precision, ("fast", "exact"))
 
     def parameter_shapes(self) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {"weight": (self.out_features, self.in_features)}
@@ -31,6 +33,7 @@ class EmbeddingSettings:
     embedding_dim: int
     padding_idx: int | None = None
     dtype: str = "float32"
+    precision: str = "exact"
 
     def __post_init__(self) -> None:
         self.num_embeddings = rows = checks.integer("num_embeddings", self.num_embeddings, 1)
@@ -39,6 +42,7 @@ class EmbeddingSettings:
             self.padding_idx = checks.integer("padding_idx", self.padding_idx, -rows, rows - 1)
             self.padding_idx %= rows
         self.dtype = checks.dtype_name(self.dtype, FLOATS)
+        checks.choice("precision", self.precision, ("fast", "exact"))
 
     def parameter_shapes(self) -> dict[str, Shape]:
         return {"weight": (self.num_embeddings, self.embedding_dim)}

@@ -45,6 +45,7 @@ class CudaBackend(Backend):
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         self.device = properties["name"].decode()
         self.memory_bytes = properties["totalGlobalMem"]
+        self.half_products = properties["major"] >= 8
         self._stream = cupy.cuda.Stream(non_blocking=True)
         # Entered for good. After `use()`, any `with stream:` inside CuPy would end on the null one.
         self._stream.__enter__()

@@ -40,6 +40,8 @@ class Updater(Protocol):
 class Backend(Arrays):
     """A device with the arithmetic of layers, CTC and optimisers."""
 
+    half_products = False  # Whether `multiply` and `add_outer_products` take 16-bit factors.
+
     # Building blocks. Arrays are dense unless stated, and floating ones are float32 or float64,
     # or whatever else the backend's own engines use.
 
