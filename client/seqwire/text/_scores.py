@@ -97,7 +97,7 @@ def _end_to_end(link: Link, parts: list[Tensor | HostArray]) -> Tensor:
     if len(hosted) == len(parts) and len(dtypes) == 1:
         whole = copy.copy(hosted[0])
         whole.shape = sum(part.shape[0] for part in parts), whole.shape[1]
-        whole.bytes = np.concatenate([part.bytes for part in hosted])
+        whole.values = np.concatenate([part.values.reshape(-1) for part in hosted])
         return _resident(link, whole)
     dtype = dtypes.pop() if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
     return Session(link).concatenate([converted(_resident(link, part), dtype) for part in parts])
