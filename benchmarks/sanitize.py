@@ -15,7 +15,7 @@ from seqwire._shared.operations.matrix.selection import Indexes
 from seqwire._shared.operations.matrix.structures import Sparse
 from seqwire._shared.operations.primitives import Folded, Noise
 from seqwire._shared.settings.ctc import CtcSettings
-from seqwire._shared.settings.optimizers import AdamSettings
+from seqwire._shared.settings.optimizers import AdamSettings, Group
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire._shared.settings.text import DecoderSettings, ScoreSettings, SearchSettings
 from seqwire._shared.text.ngrams import Ngrams
@@ -84,7 +84,8 @@ def others() -> None:
     backend.add_to_rows(gradient, random.integers(-1, 300, 300), value)
     counts = backend.zeros((), "int64"), backend.zeros((1,), "int64")
     updater = backend.updater([Slot(value, gradient, moments)], *counts)
-    print("adam", [updater.step(AdamSettings(), [written]).get() for written in (True, False)])
+    groups = [Group(1, AdamSettings())]
+    print("adam", [updater.step(groups, [written]).get() for written in (True, False)])
 
 
 def words() -> None:

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from fuzz.calls import table_call
 from fuzz.script import SIZES
 from seqwire._shared.settings import layers
@@ -276,5 +278,11 @@ def _optimize(s, pairs):
     ]
     s.add(create_optimizer={"algorithm": ALGORITHMS.number(algorithm), "slots": slots, **made})
     settings, norm = {"lr": 0.1, "max_grad_norm": s.pick(None, 1)}, s.handle()
-    s.run(optimizer_step={"optimizer": made["result"], algorithm: settings, "result_norm": norm})
+    step = {"optimizer": made["result"], algorithm: settings, "result_norm": norm}
+    if s.flag():
+        own = [0.9, 0.99, 1e-8] if algorithm == "adam" else [0.9]
+        table = np.array([[1, 0.1, 0, 0, *own], [len(slots) - 1, 0.2, 0.1, 1, *own]])
+        literal = {"dtype": DTYPES.number("float64"), "shape": table.shape, "data": table.tobytes()}
+        step["groups"] = {"literal": literal}
+    s.run(optimizer_step=step)
     s.read(norm)

@@ -161,6 +161,14 @@ def test_a_precision_that_the_released_server_would_ignore_asks_for_an_upgrade(o
         assert kind(old, 2, 2, precision="exact").state_dict()["weight"].shape == (2, 2)
 
 
+def test_groups_that_the_released_server_would_ignore_ask_for_an_upgrade(old_server):
+    with seqwire.connect(old_server.address) as old:
+        groups = [{"params": seqwire.Linear(old, 2, 2), "lr": lr} for lr in (0.1, 0.2)]
+        with pytest.raises(seqwire.UnsupportedError, match="several groups needs a newer server"):
+            seqwire.Adam(groups)
+        assert seqwire.Adam(groups[:1]).step().item() == 0
+
+
 def test_a_stream_that_the_released_server_cannot_resume_asks_for_an_upgrade(old_server):
     with Proxy(old_server.address) as proxy, seqwire.connect(proxy.address) as old:
         stream = old.recognize("toy")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from seqwire._drafts import replacing
 from seqwire._layers.layer import Layer
+from seqwire._layers.optimizers import Optimizer
 from seqwire._layers.part import SKIPPED, Part, Staged, commit
 from seqwire._link.waiting import Steps, finish_now
 from seqwire._shared import checks
@@ -141,11 +142,13 @@ def _prepare(
     saved = described[name]
     if saved["kind"] != part._kind:
         raise invalid(name, f"of kind {part._kind!r}", f"{saved['kind']!r}, as in the file")
-    settings = type(part._settings)(**saved["arguments"])  # Those that it lacks get their defaults.
-    for key, value in vars(part._settings).items():
-        if key in _STRUCTURE and value != (wanted := getattr(settings, key)):
-            raise invalid(f"{name}.{key}", repr(value), f"{wanted!r}, as in the file")
-    if isinstance(part, Layer):
+    if isinstance(part, Optimizer):
+        settings = part._saved_settings(name, saved["arguments"])
+    else:
+        wanted = vars(type(part._settings)(**saved["arguments"]))  # With defaults for any it lacks.
+        for key, value in vars(part._settings).items():
+            if key in _STRUCTURE and value != wanted[key]:
+                raise invalid(f"{name}.{key}", repr(value), f"{wanted[key]!r}, as in the file")
         random_state = checks.integer("random_state", int(saved["random_state"], 16), 0, 2**64 - 1)
     prefix = f"{name}."
     state = {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
+from seqwire._layers.groups import (
+    ParameterGroup,
+    as_betas,
+    options_of,
+    read_parts,
+    with_options,
+    with_own_options,
+)
 from seqwire._layers.layer import Layer
 from seqwire._layers.part import SKIPPED, Part
 from seqwire._mode import Mode
@@ -14,43 +21,51 @@ from seqwire._shared import checks
 from seqwire._shared.checks import reported_as
 from seqwire._shared.programs import check_recordable
 from seqwire._shared.settings.optimizers import (
+    MAX_PAIRS,
     MOMENTS,
     AdamSettings,
+    Group,
+    Settings,
     SgdSettings,
-    StepSettings,
     check_pairs,
+    encode_groups,
 )
 from seqwire._shared.wire import ALGORITHMS, encode_settings
 from seqwire._tensor.calls import call
+from seqwire._tensor.host import HostArray
 from seqwire._tensor.references import Held, new_tensor
 from seqwire._tensor.tensor import Tensor
-from seqwire._tensor.uploads import resident
+from seqwire._tensor.uploads import operands, resident
 from seqwire.v1 import optimizer_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
 Trainable: TypeAlias = Layer[Mode] | tuple[Tensor[Mode], Tensor[Mode]]
+Parts: TypeAlias = Layer[Mode] | Iterable[Trainable[Mode]] | Iterable[Mapping[str, Any]]
 
 _T = TypeVar("_T")
 
 
 class _Setting(Generic[_T]):
-    """An attribute that is kept in the optimiser's settings, and checked when assigned."""
+    """An attribute that is kept in the settings of all groups, and checked when assigned."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, optimizer: Optimizer | None, owner: type) -> _T:
-        value: Any = self if optimizer is None else getattr(optimizer._settings, self._name)
+        value: Any = self if optimizer is None else optimizer._common(self._name)
         return value  # type: ignore[no-any-return]
 
     def __set__(self, optimizer: Optimizer, value: _T) -> None:
-        optimizer._change(**{self._name: value})
+        optimizer._change(self._name, value)
 
 
 class Optimizer(Part[Mode]):
     """Updates layers, or (value, gradient) pairs of tensors, as PyTorch's optimisers do.
 
-    Attributes, which may be assigned between steps:
+    `parts` may instead be a list of groups: dicts with such parts under "params", and any
+    settings of their own but `max_grad_norm`.
+
+    Attributes, which may be assigned between steps, for all groups at once:
         lr: the learning rate.
         weight_decay: this times the value is added to the clipped gradient.
         decoupled: instead, multiply the value by 1 - lr * weight_decay, as AdamW does.
@@ -58,19 +73,22 @@ class Optimizer(Part[Mode]):
     """
 
     _message: ClassVar[Any]  # The class of its settings on the wire.
+    _settings: list[Group]  # Replaced whole, and never changed in place.
 
     lr = _Setting[float]()
     weight_decay = _Setting[float]()
     decoupled = _Setting[bool]()
     max_grad_norm = _Setting[float | None]()
 
-    def __init__(
-        self, parts: Layer[Mode] | Iterable[Trainable[Mode]], settings: StepSettings
-    ) -> None:
-        pairs = _pairs([parts] if isinstance(parts, Layer) else parts)
+    def __init__(self, parts: Parts[Mode], settings: Settings) -> None:
+        pairs, groups = read_parts(parts, settings)
         check_pairs(pairs)
-        super().__init__(link := pairs[0][0]._link)
-        self._settings = settings
+        checks.integer("the number of groups", len(groups), 1, MAX_PAIRS)
+        link = pairs[0][0]._link
+        if len(groups) > 1:
+            link.require_revision(3, "an optimiser with several groups")
+        super().__init__(link)
+        self._settings = groups
         self._state = {"steps": new_tensor(link, (), "int64")}
         create = pb.CreateOptimizer(
             result=self._id,
@@ -93,6 +111,14 @@ class Optimizer(Part[Mode]):
             )
         link.send(Command(create_optimizer=create))
 
+    @property
+    def param_groups(self) -> tuple[MutableMapping[str, Any], ...]:
+        """Each group's settings, which may be assigned between steps: `group["lr"] *= 0.5`."""
+        return tuple(
+            ParameterGroup(partial(self._group, index), partial(self._change, only=index))
+            for index in range(len(self._settings))
+        )
+
     @reported_as("optimizer_step")
     def step(self) -> Tensor[Mode]:
         """Clip the gradients, update the values and zero the gradients.
@@ -102,7 +128,9 @@ class Optimizer(Part[Mode]):
         finite, the gradients are zeroed and nothing else changes.
         """
         held = Held(self._check_open(), self._kind)
-        norm: Tensor[Mode] = call(self._link, f"{self._kind}_step", held, **vars(self._settings))[0]
+        settings, table = self._step_settings()
+        operation = f"{self._kind}_step"
+        norm: Tensor[Mode] = call(self._link, operation, held, **vars(settings), groups=table)[0]
         if recorder := self._link.recorder:
             recorder.optimizers[self._id] = partial(self._step_command, self._id)
         return norm
@@ -113,14 +141,51 @@ class Optimizer(Part[Mode]):
         counts = self._state.get(SKIPPED)
         return state if counts is None else {SKIPPED: [0] * counts.size, **state}
 
-    def _change(self, **settings: Any) -> None:
+    def _group(self, index: int) -> Settings:
+        return self._settings[index].settings
+
+    def _common(self, name: str) -> Any:
+        first, *others = (
+            (vars(settings) | options_of(settings))[name] for _, settings in self._settings
+        )
+        if any(other != first for other in others):
+            got, expected = "not the same in all groups", "one value. Read it from param_groups"
+            raise checks.invalid(name, got, expected, "FAILED_PRECONDITION")
+        return first
+
+    def _change(self, name: str, value: Any, only: int | None = None) -> None:
         if self._link.recorder:  # Every step of a run takes the settings of that moment.
-            check_recordable(f"a change of {' and '.join(settings)}")
-        self._settings = dataclasses.replace(self._settings, **settings)
+            check_recordable(f"a change of {name}")
+        change = with_options if only is None else with_own_options
+        self._settings = [
+            Group(size, change(settings, {name: value}) if only in (None, index) else settings)
+            for index, (size, settings) in enumerate(self._settings)
+        ]
+
+    def _step_settings(self) -> tuple[Settings, HostArray | None]:
+        """With the table of groups, if there are several."""
+        groups = self._settings
+        table = HostArray("groups", encode_groups(groups), "float64") if groups[1:] else None
+        return groups[0].settings, table
 
     def _step_command(self, handle: int) -> pb.OptimizerStep:
-        settings = {self._kind: encode_settings(self._settings, self._message)}
-        return pb.OptimizerStep(optimizer=handle, **settings)
+        settings, table = self._step_settings()
+        encoded = {self._kind: encode_settings(settings, self._message)}
+        return pb.OptimizerStep(optimizer=handle, **encoded, **operands(groups=table))
+
+    def _arguments(self) -> dict[str, Any]:
+        if len(self._settings) == 1:
+            return dict(vars(self._group(0)))
+        return {"groups": [{"size": size, **vars(settings)} for size, settings in self._settings]}
+
+    def _saved_settings(self, name: str, arguments: Mapping[str, Any]) -> list[Group]:
+        """Its groups with the settings in a checkpoint, where it has that name."""
+        kind, sizes = type(self._group(0)), [size for size, _ in self._settings]
+        whole = {"size": sum(sizes), **arguments}
+        saved = [dict(each) for each in arguments.get("groups", [whole])]
+        if (found := [each.pop("size") for each in saved]) != sizes:
+            raise checks.invalid(f"{name}.groups", f"of sizes {sizes}", f"{found}, as in the file")
+        return [Group(size, kind(**each)) for size, each in zip(sizes, saved, strict=True)]
 
 
 class Adam(Optimizer[Mode]):
@@ -128,12 +193,13 @@ class Adam(Optimizer[Mode]):
 
     _kind, _message = "adam", pb.AdamSettings
 
+    betas = _Setting[tuple[float, float]]()
     eps = _Setting[float]()
 
     @reported_as("create_optimizer")
     def __init__(
         self,
-        parts: Layer[Mode] | Iterable[Trainable[Mode]],
+        parts: Parts[Mode],
         *,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
@@ -142,17 +208,8 @@ class Adam(Optimizer[Mode]):
         decoupled: bool = False,
         max_grad_norm: float | None = None,
     ) -> None:
-        settings = AdamSettings(lr, weight_decay, decoupled, max_grad_norm, *_betas(betas), eps)
+        settings = AdamSettings(lr, weight_decay, decoupled, max_grad_norm, *as_betas(betas), eps)
         super().__init__(parts, settings)
-
-    @property
-    def betas(self) -> tuple[float, float]:
-        return self._settings.beta1, self._settings.beta2
-
-    @betas.setter
-    def betas(self, value: tuple[float, float]) -> None:
-        beta1, beta2 = _betas(value)
-        self._change(beta1=beta1, beta2=beta2)
 
 
 class Sgd(Optimizer[Mode]):
@@ -165,7 +222,7 @@ class Sgd(Optimizer[Mode]):
     @reported_as("create_optimizer")
     def __init__(
         self,
-        parts: Layer[Mode] | Iterable[Trainable[Mode]],
+        parts: Parts[Mode],
         *,
         lr: float = 1e-3,
         momentum: float = 0.0,
@@ -174,25 +231,3 @@ class Sgd(Optimizer[Mode]):
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(parts, SgdSettings(lr, weight_decay, decoupled, max_grad_norm, momentum))
-
-
-def _pairs(parts: Iterable[object]) -> list[tuple[Tensor, Tensor]]:
-    pairs: list[tuple[Tensor, Tensor]] = []
-    for index, part in enumerate(parts):
-        match part:
-            case Layer():
-                pairs += zip(part.parameters().values(), part.gradients().values(), strict=True)
-            case (Tensor() as value, Tensor() as gradient):
-                pairs.append((value, gradient))
-            case _:
-                expected = "a layer, or a (value, gradient) pair of tensors"
-                raise checks.invalid(f"parts[{index}]", f"a {type(part).__name__}", expected)
-    return pairs
-
-
-def _betas(betas: Any) -> tuple[float, float]:
-    try:
-        beta1, beta2 = betas
-    except (TypeError, ValueError):
-        raise checks.invalid("betas", repr(betas), "two numbers") from None
-    return beta1, beta2

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from seqwire.v1 import tensor_pb2 as seqwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseqwire/v1/optimizer.proto\x12\nseqwire.v1\x1a\x17seqwire/v1/tensor.proto\"\xa3\x01\n\x0f\x43reateOptimizer\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12(\n\talgorithm\x18\x02 \x01(\x0e\x32\x15.seqwire.v1.Algorithm\x12(\n\x05slots\x18\x03 \x03(\x0b\x32\x19.seqwire.v1.OptimizerSlot\x12\x14\n\x0cresult_steps\x18\x04 \x01(\x04\x12\x16\n\x0eresult_skipped\x18\x05 \x01(\x04\"r\n\rOptimizerSlot\x12\"\n\x05value\x18\x01 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12%\n\x08gradient\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12\x16\n\x0eresult_moments\x18\x03 \x03(\x04\"\x95\x01\n\rOptimizerStep\x12\x11\n\toptimizer\x18\x01 \x01(\x04\x12(\n\x04\x61\x64\x61m\x18\x02 \x01(\x0b\x32\x18.seqwire.v1.AdamSettingsH\x00\x12&\n\x03sgd\x18\x03 \x01(\x0b\x32\x17.seqwire.v1.SgdSettingsH\x00\x12\x13\n\x0bresult_norm\x18\x04 \x01(\x04\x42\n\n\x08settings\"\xd3\x01\n\x0c\x41\x64\x61mSettings\x12\x0f\n\x02lr\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cweight_decay\x18\x02 \x01(\x01\x12\x11\n\tdecoupled\x18\x03 \x01(\x08\x12\x1a\n\rmax_grad_norm\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05\x62\x65ta1\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x12\n\x05\x62\x65ta2\x18\x06 \x01(\x01H\x03\x88\x01\x01\x12\x10\n\x03\x65ps\x18\x07 \x01(\x01H\x04\x88\x01\x01\x42\x05\n\x03_lrB\x10\n\x0e_max_grad_normB\x08\n\x06_beta1B\x08\n\x06_beta2B\x06\n\x04_eps\"\x8e\x01\n\x0bSgdSettings\x12\x0f\n\x02lr\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cweight_decay\x18\x02 \x01(\x01\x12\x11\n\tdecoupled\x18\x03 \x01(\x08\x12\x1a\n\rmax_grad_norm\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x08momentum\x18\x05 \x01(\x01\x42\x05\n\x03_lrB\x10\n\x0e_max_grad_norm*M\n\tAlgorithm\x12\x19\n\x15\x41LGORITHM_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41LGORITHM_ADAM\x10\x01\x12\x11\n\rALGORITHM_SGD\x10\x02\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseqwire/v1/optimizer.proto\x12\nseqwire.v1\x1a\x17seqwire/v1/tensor.proto\"\xa3\x01\n\x0f\x43reateOptimizer\x12\x0e\n\x06result\x18\x01 \x01(\x04\x12(\n\talgorithm\x18\x02 \x01(\x0e\x32\x15.seqwire.v1.Algorithm\x12(\n\x05slots\x18\x03 \x03(\x0b\x32\x19.seqwire.v1.OptimizerSlot\x12\x14\n\x0cresult_steps\x18\x04 \x01(\x04\x12\x16\n\x0eresult_skipped\x18\x05 \x01(\x04\"r\n\rOptimizerSlot\x12\"\n\x05value\x18\x01 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12%\n\x08gradient\x18\x02 \x01(\x0b\x32\x13.seqwire.v1.Operand\x12\x16\n\x0eresult_moments\x18\x03 \x03(\x04\"\xba\x01\n\rOptimizerStep\x12\x11\n\toptimizer\x18\x01 \x01(\x04\x12(\n\x04\x61\x64\x61m\x18\x02 \x01(\x0b\x32\x18.seqwire.v1.AdamSettingsH\x00\x12&\n\x03sgd\x18\x03 \x01(\x0b\x32\x17.seqwire.v1.SgdSettingsH\x00\x12\x13\n\x0bresult_norm\x18\x04 \x01(\x04\x12#\n\x06groups\x18\x05 \x01(\x0b\x32\x13.seqwire.v1.OperandB\n\n\x08settings\"\xd3\x01\n\x0c\x41\x64\x61mSettings\x12\x0f\n\x02lr\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cweight_decay\x18\x02 \x01(\x01\x12\x11\n\tdecoupled\x18\x03 \x01(\x08\x12\x1a\n\rmax_grad_norm\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05\x62\x65ta1\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x12\n\x05\x62\x65ta2\x18\x06 \x01(\x01H\x03\x88\x01\x01\x12\x10\n\x03\x65ps\x18\x07 \x01(\x01H\x04\x88\x01\x01\x42\x05\n\x03_lrB\x10\n\x0e_max_grad_normB\x08\n\x06_beta1B\x08\n\x06_beta2B\x06\n\x04_eps\"\x8e\x01\n\x0bSgdSettings\x12\x0f\n\x02lr\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cweight_decay\x18\x02 \x01(\x01\x12\x11\n\tdecoupled\x18\x03 \x01(\x08\x12\x1a\n\rmax_grad_norm\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x08momentum\x18\x05 \x01(\x01\x42\x05\n\x03_lrB\x10\n\x0e_max_grad_norm*M\n\tAlgorithm\x12\x19\n\x15\x41LGORITHM_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41LGORITHM_ADAM\x10\x01\x12\x11\n\rALGORITHM_SGD\x10\x02\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,16 +33,16 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.optimizer_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
-  _globals['_ALGORITHM']._serialized_start=860
-  _globals['_ALGORITHM']._serialized_end=937
+  _globals['_ALGORITHM']._serialized_start=897
+  _globals['_ALGORITHM']._serialized_end=974
   _globals['_CREATEOPTIMIZER']._serialized_start=68
   _globals['_CREATEOPTIMIZER']._serialized_end=231
   _globals['_OPTIMIZERSLOT']._serialized_start=233
   _globals['_OPTIMIZERSLOT']._serialized_end=347
   _globals['_OPTIMIZERSTEP']._serialized_start=350
-  _globals['_OPTIMIZERSTEP']._serialized_end=499
-  _globals['_ADAMSETTINGS']._serialized_start=502
-  _globals['_ADAMSETTINGS']._serialized_end=713
-  _globals['_SGDSETTINGS']._serialized_start=716
-  _globals['_SGDSETTINGS']._serialized_end=858
+  _globals['_OPTIMIZERSTEP']._serialized_end=536
+  _globals['_ADAMSETTINGS']._serialized_start=539
+  _globals['_ADAMSETTINGS']._serialized_end=750
+  _globals['_SGDSETTINGS']._serialized_start=753
+  _globals['_SGDSETTINGS']._serialized_end=895
 # @@protoc_insertion_point(module_scope)

@@ -41,16 +41,18 @@ class OptimizerSlot(_message.Message):
     def __init__(self, value: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., gradient: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ..., result_moments: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class OptimizerStep(_message.Message):
-    __slots__ = ("optimizer", "adam", "sgd", "result_norm")
+    __slots__ = ("optimizer", "adam", "sgd", "result_norm", "groups")
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     ADAM_FIELD_NUMBER: _ClassVar[int]
     SGD_FIELD_NUMBER: _ClassVar[int]
     RESULT_NORM_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
     optimizer: int
     adam: AdamSettings
     sgd: SgdSettings
     result_norm: int
-    def __init__(self, optimizer: _Optional[int] = ..., adam: _Optional[_Union[AdamSettings, _Mapping]] = ..., sgd: _Optional[_Union[SgdSettings, _Mapping]] = ..., result_norm: _Optional[int] = ...) -> None: ...
+    groups: _tensor_pb2.Operand
+    def __init__(self, optimizer: _Optional[int] = ..., adam: _Optional[_Union[AdamSettings, _Mapping]] = ..., sgd: _Optional[_Union[SgdSettings, _Mapping]] = ..., result_norm: _Optional[int] = ..., groups: _Optional[_Union[_tensor_pb2.Operand, _Mapping]] = ...) -> None: ...
 
 class AdamSettings(_message.Message):
     __slots__ = ("lr", "weight_decay", "decoupled", "max_grad_norm", "beta1", "beta2", "eps")

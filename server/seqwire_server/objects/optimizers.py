@@ -4,10 +4,11 @@ import itertools
 import operator
 from collections import Counter
 
+from seqwire._shared.checks import invalid
 from seqwire._shared.operations.optimizers import OPTIMIZER
-from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.settings.optimizers import Group, Settings, decode_groups
 from seqwire_server.backends import Array, Updater
-from seqwire_server.objects.tensors import Resident, Resource, Storage
+from seqwire_server.objects.tensors import Resident, Resource, Storage, Value
 
 
 class Optimizer(Resource):
@@ -32,13 +33,19 @@ class Optimizer(Resource):
         # A step zeroes every element of these, so other optimisers may then skip them too.
         self._whole = [storage for storage, size in covered.items() if size == storage.array.size]
 
-    def step(self, settings: AdamSettings | SgdSettings) -> Array:
-        """Update the values whose gradients were written, and return the norm."""
+    def step(self, settings: Settings, table: Value | None) -> Array:
+        """Update the values whose gradients were written, and return the norm. `table` has the
+        groups, if there are several."""
+        groups = [Group(count := len(self._pairs), settings)]
+        if table is not None:
+            groups = decode_groups(table.host(), settings)
+            if (total := sum(group.size for group in groups)) != count:
+                raise invalid("groups", f"for {total} values", f"for the optimiser's {count}")
         written = [
             each.version != zeroed and each.version != each.reset_version
             for each, zeroed in zip(self._gradients, self._zeroed, strict=True)
         ]
-        norm = self._updater.step(settings, written)
+        norm = self._updater.step(groups, written)
         for value, gradient in itertools.compress(self._pairs, written):
             value.version += 1
             gradient.version += 1

@@ -3,28 +3,43 @@
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from seqwire._shared.checks import Described, invalid
+from seqwire._shared import checks
+from seqwire._shared.checks import Described, Typed, invalid
 from seqwire._shared.operations.parameters import Flag, Parameter, Real, Result
 from seqwire._shared.operations.table import operation
-from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.settings.optimizers import (
+    MAX_PAIRS,
+    OWN_FIELDS,
+    AdamSettings,
+    Settings,
+    SgdSettings,
+)
 
 OPTIMIZER = "an optimiser"
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 Optimizer: TypeAlias = Annotated[Any, Parameter("object", noun=OPTIMIZER)]
+Groups: TypeAlias = Annotated[Any, Parameter("operand", None, ("float64",))]
 
 
-def _step(algorithm: str) -> Callable[[_F], _F]:
-    def rule(optimizer: Any) -> list[Described]:
+def _step(algorithm: str, kind: type[Settings]) -> Callable[[_F], _F]:
+    columns = ["size", *OWN_FIELDS[kind]]
+
+    def rule(optimizer: Any, groups: Typed | None) -> list[Described]:
         if optimizer.settings != algorithm:
             raise invalid("settings", algorithm, f"{optimizer.settings}, the optimiser's algorithm")
+        if groups is not None:
+            checks.has_dtype("groups", groups, "float64")
+            if groups.shape[1:] != (len(columns),):
+                raise invalid("groups.shape", groups.shape, f"rows of {', '.join(columns)}")
+            checks.integer("len(groups)", groups.shape[0], 1, MAX_PAIRS)
         return [Described((), "float64")]
 
     return operation(label="optimizer_step", results={"norm": Result("", "float64")}, rule=rule)
 
 
-@_step("adam")
+@_step("adam", AdamSettings)
 def adam_step(
     optimizer: Optimizer,
     lr: Real = AdamSettings.lr,
@@ -34,14 +49,15 @@ def adam_step(
     beta1: Real = AdamSettings.beta1,
     beta2: Real = AdamSettings.beta2,
     eps: Real = AdamSettings.eps,
+    groups: Groups = None,
 ) -> Any:
-    """Clip the gradients, update the values by Adam, and zero the gradients. Give their norm."""
-    return optimizer.step(
-        AdamSettings(lr, weight_decay, decoupled, max_grad_norm, beta1, beta2, eps)
-    )
+    """Clip the gradients, update the values by Adam, and zero the gradients. Give their norm.
+    `groups` is as in the protocol's OptimizerStep."""
+    settings = AdamSettings(lr, weight_decay, decoupled, max_grad_norm, beta1, beta2, eps)
+    return optimizer.step(settings, groups)
 
 
-@_step("sgd")
+@_step("sgd", SgdSettings)
 def sgd_step(
     optimizer: Optimizer,
     lr: Real = SgdSettings.lr,
@@ -49,6 +65,8 @@ def sgd_step(
     decoupled: Flag = False,
     max_grad_norm: Real = None,
     momentum: Real = 0.0,
+    groups: Groups = None,
 ) -> Any:
     """The same by gradient descent with momentum."""
-    return optimizer.step(SgdSettings(lr, weight_decay, decoupled, max_grad_norm, momentum))
+    settings = SgdSettings(lr, weight_decay, decoupled, max_grad_norm, momentum)
+    return optimizer.step(settings, groups)

@@ -1,10 +1,17 @@
 """Settings of the optimisers."""
 
-from collections.abc import Sequence
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from seqwire._shared import checks
 from seqwire._shared.checks import Typed
+from seqwire.errors import InvalidArgumentError
 
 MAX_PAIRS = 10_000  # Keeps an optimiser's description within one message.
 
@@ -47,6 +54,54 @@ class SgdSettings(StepSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.momentum = checks.number("momentum", self.momentum)
+
+
+Settings = AdamSettings | SgdSettings
+
+
+class Group(NamedTuple):
+    """So many consecutive values of an optimiser. All its groups have one `max_grad_norm`."""
+
+    size: int
+    settings: Settings
+
+
+# The settings in which groups may differ.
+OWN_FIELDS: dict[type, list[str]] = {
+    kind: [field.name for field in dataclasses.fields(kind) if field.name != "max_grad_norm"]
+    for kind in (AdamSettings, SgdSettings)
+}
+
+
+def encode_groups(groups: Sequence[Group]) -> NDArray[np.float64]:
+    """The table that OptimizerStep.groups in the protocol describes."""
+    names = OWN_FIELDS[type(groups[0].settings)]
+    rows = [[size, *(getattr(settings, name) for name in names)] for size, settings in groups]
+    return np.array(rows, np.float64)
+
+
+def decode_groups(table: NDArray[np.float64], shared: Settings) -> list[Group]:
+    names, groups = OWN_FIELDS[type(shared)], []
+    for index, (size, *row) in enumerate(table.tolist()):
+        fields = dict(zip(names, row, strict=True))
+        fields["decoupled"] = _whole(fields["decoupled"])
+        with reported_in(f"groups[{index}]"):
+            count = checks.integer("size", _whole(size), 0, MAX_PAIRS)
+            groups.append(Group(count, dataclasses.replace(shared, **fields)))
+    return groups
+
+
+def _whole(number: float) -> float:
+    return int(number) if number.is_integer() else number
+
+
+@contextlib.contextmanager
+def reported_in(group: str) -> Iterator[None]:
+    """Name the group in the error for one of its settings."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        raise checks.invalid(f"{group}.{error.argument}", error.got, error.expected) from None
 
 
 def check_pairs(pairs: Sequence[tuple[Typed, Typed]]) -> None:

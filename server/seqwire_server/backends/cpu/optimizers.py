@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.settings.optimizers import Group, Settings, SgdSettings
 from seqwire_server.backends.interface import Array, Slot
 
 
@@ -13,15 +13,17 @@ class CpuUpdater:
     def __init__(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> None:
         self._slots, self._steps, self._skipped = slots, steps, skipped
 
-    def step(self, settings: AdamSettings | SgdSettings, written: Sequence[bool]) -> Array:
+    def step(self, groups: Sequence[Group], written: Sequence[bool]) -> Array:
         slots = {index: slot for index, slot in enumerate(self._slots) if written[index]}
         gradients = [slot.gradient for slot in slots.values()]
         norm = math.sqrt(sum(np.square(gradient, dtype=np.float64).sum() for gradient in gradients))
         if math.isfinite(norm):
             self._steps += 1
             self._skipped += np.logical_not(written)
-            limit = math.inf if settings.max_grad_norm is None else settings.max_grad_norm
+            by_slot = [settings for size, settings in groups for _ in range(size)]
             for index, slot in slots.items():
+                settings = by_slot[index]
+                limit = math.inf if settings.max_grad_norm is None else settings.max_grad_norm
                 # A client can write anything to the counts.
                 steps = max(int(self._steps) - int(self._skipped[index]), 1)
                 _update(slot, settings, steps, clip=min(1.0, limit / (norm + 1e-6)))
@@ -30,7 +32,7 @@ class CpuUpdater:
         return np.array(norm)
 
 
-def _update(slot: Slot, settings: AdamSettings | SgdSettings, steps: int, clip: float) -> None:
+def _update(slot: Slot, settings: Settings, steps: int, clip: float) -> None:
     value, gradient = slot.value, slot.gradient * clip
     if settings.decoupled:
         value *= 1 - settings.lr * settings.weight_decay

@@ -12,7 +12,7 @@ from seqwire._shared.checks import Shape
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.settings.ctc import CtcSettings
-from seqwire._shared.settings.optimizers import AdamSettings, SgdSettings
+from seqwire._shared.settings.optimizers import Group
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.interface.arrays import Arrays
 from seqwire_server.backends.interface.packing import Packing
@@ -30,10 +30,11 @@ class Slot:
 
 
 class Updater(Protocol):
-    def step(self, settings: AdamSettings | SgdSettings, written: Sequence[bool]) -> Array:
+    def step(self, groups: Sequence[Group], written: Sequence[bool]) -> Array:
         """Clip, update unless the gradients' norm is not finite, and zero. Return the norm.
 
-        A slot whose gradient was not `written` is left as it is, and counted as skipped.
+        The groups cover the slots in order, and are clipped together. A slot whose gradient was not
+        `written` is left as it is, and counted as skipped.
         """
 
 
