@@ -60,5 +60,6 @@ def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
         size, reply = min(step, total - offset), Reply()
         chunk = reply.read_chunk
         chunk.dtype, chunk.offset_bytes, chunk.last = dtype, offset, offset + size == total
-        chunk.shape.extend(source.shape)
+        if shape := source.shape:
+            chunk.shape.extend(shape)
         yield Answer(reply, early or scope.backend.download(array, offset, size), size + 128)

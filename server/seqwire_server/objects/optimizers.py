@@ -42,7 +42,7 @@ class Optimizer(Resource):
             if (total := sum(group.size for group in groups)) != count:
                 raise invalid("groups", f"for {total} values", f"for the optimiser's {count}")
         written = [
-            each.version != zeroed and each.version != each.reset_version
+            each.reset_version != each.version != zeroed
             for each, zeroed in zip(self._gradients, self._zeroed, strict=True)
         ]
         norm = self._updater.step(groups, written)

@@ -52,7 +52,7 @@ class Session:
     def begin(self, commands: Sequence[pb.Command], tail: memoryview | None = None) -> None:
         """Take a batch. `tail` is the data of its last command, if that came apart from it."""
         if tail is None:
-            self._work = self._run(commands)
+            self._work = self._run(commands[:])  # A list is quicker to walk.
         else:
             self._work = itertools.chain(self._run(commands[:-1]), self._run(commands[-1:], tail))
 

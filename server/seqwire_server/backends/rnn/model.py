@@ -44,6 +44,7 @@ class Rnn:
         self._pick_engine = backend.rnn_engines(settings, self._parameters)
         self._engine = self._pick_engine(Packing(backend, np.ones(1, np.int64), 1, False))
         self._stages = stages(settings)
+        self._layer_numbers = (settings.gates + 3) * settings.directions * settings.hidden_size
 
     def report(self) -> Report:
         return self._engine.report
@@ -51,8 +52,8 @@ class Rnn:
     def scratch_bytes(self, rows: int, training: bool) -> int:
         """About what a forward pass over that many frames needs, beyond its results."""
         settings = self._settings
-        width = (settings.gates + 3) * settings.directions * settings.hidden_size
-        numbers = settings.input_size + width * (settings.num_layers if training else 1)
+        layers = settings.num_layers if training else 1
+        numbers = settings.input_size + layers * self._layer_numbers
         return rows * numbers * ITEM_BYTES[self._engine.report.dtype]
 
     def forward(

@@ -91,13 +91,14 @@ class ProductEngine:
         self._parameters = parameters
         self._recurrence = recurrence
         self._fast = settings.precision == "fast"
+        self._directions, self._output_size = settings.directions, settings.output_size
         self._input_weights: list[Array] = []
         self._version: int | None = None
 
     def forward(
         self, packing: Packing, layers: range, x: Array, states: list[States], training: bool
     ) -> tuple[Array, ProductTape | None]:
-        settings, tape = self._settings, ProductTape()
+        tape = ProductTape()
         self._repack()
         for layer in layers:
             weight_ih = self._input_weights[layer]
@@ -105,7 +106,7 @@ class ProductEngine:
             if training:
                 trace = self._with_room(packing, trace)
                 tape.append(_LayerTape(layer, x, trace))
-            x, weights = self._rows(packing, settings.output_size), self._parameters.values[layer]
+            x, weights = self._rows(packing, self._output_size), self._parameters.values[layer]
             self._recurrence.forward(packing, weights, trace, states[layer], x)
         return x, tape if training else None
 
@@ -113,7 +114,7 @@ class ProductEngine:
         self, packing: Packing, tape: ProductTape, dy: Array, states: list[States], retain: bool
     ) -> Array:
         backend, settings, fast = self._backend, self._settings, self._fast
-        width, parts = settings.gates * settings.hidden_size, settings.directions
+        width, parts = settings.gates * settings.hidden_size, self._directions
         for layer, x, trace in reversed(tape):
             ih = self._rows(packing, width) if retain else trace.gates
             hh = self._rows(packing, width) if settings.cell == "gru" else ih
@@ -151,11 +152,11 @@ class ProductEngine:
         settings, hidden = self._settings, self._settings.hidden_size
         return Trace(
             trace.gates,
-            self._rows(packing, settings.output_size),
+            self._rows(packing, self._output_size),
             self._rows(packing, hidden, sum_dtype(settings.dtype)) if settings.gates > 1 else None,
             self._rows(packing, hidden) if settings.proj_size else None,
         )
 
     def _rows(self, packing: Packing, size: int, dtype: str | None = None) -> Array:
-        shape = (packing.rows, self._settings.directions * size)
+        shape = (packing.rows, self._directions * size)
         return self._backend.empty(shape, dtype or self.report.dtype)
