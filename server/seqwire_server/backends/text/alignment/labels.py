@@ -28,7 +28,7 @@ _MAX_FRAMES = 32  # Of a long pause, a token is looked for in the frames at both
 _GROUP = 2048  # Runs of letters that are scored together: few transfers, and little memory.
 
 
-class Labels(NamedTuple):
+class ScriptLabels(NamedTuple):
     """Each token's class, its first letter in the script, the one after its last, and whether the
     greedy text has it there. A letter that the alphabet cannot spell has no token."""
 
@@ -45,7 +45,7 @@ def choose_labels(
     greedy: Greedy,
     script: Script,
     require: Require,
-) -> Labels:
+) -> ScriptLabels:
     owners = np.full(len(greedy.letters), -1)
     owners[script.starts[script.agrees]] = np.flatnonzero(script.agrees)
     firsts, stops = owners[greedy.firsts], owners[greedy.stops - 1] + 1
@@ -74,7 +74,7 @@ def choose_labels(
     every = np.concatenate(chosen, axis=1)
     order = np.argsort(every[1], kind="stable")
     classes, firsts, stops = every[:, order]
-    return Labels(classes, firsts, stops, order < agreed.sum())
+    return ScriptLabels(classes, firsts, stops, order < agreed.sum())
 
 
 def _arcs(spellings: Spellings, runs: list[bytes]) -> Iterator[tuple[int, int, int]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqwire._shared.text.segments import Segment, Word
 from seqwire_server.backends.text.alignment.arrays import Floats, Integers, ranges
-from seqwire_server.backends.text.alignment.labels import Labels
+from seqwire_server.backends.text.alignment.labels import ScriptLabels
 from seqwire_server.backends.text.alignment.script import Script
 from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
 from seqwire_server.backends.text.alignment.windows import Spans
@@ -18,7 +18,7 @@ _MAX_EXTRA = 16  # Speech that is passed over within a line counts as so many wr
 
 
 def measure(
-    transcript: Transcript, script: Script, labels: Labels, spans: Spans
+    transcript: Transcript, script: Script, labels: ScriptLabels, spans: Spans
 ) -> tuple[Floats, Floats]:
     """Rows of first frame, end frame and confidence: for the words, and for the lines.
 

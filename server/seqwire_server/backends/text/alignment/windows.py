@@ -15,7 +15,7 @@ from seqwire_server.backends.text.alignment.arrays import (
     totals,
 )
 from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
-from seqwire_server.backends.text.alignment.labels import Labels
+from seqwire_server.backends.text.alignment.labels import ScriptLabels
 from seqwire_server.backends.text.alignment.script import PASSED_OVER, Script
 from seqwire_server.backends.text.alignment.spelling import Spellings, unspaced
 
@@ -41,7 +41,7 @@ def align_labels(
     x: Array,
     greedy: Greedy,
     script: Script,
-    labels: Labels,
+    labels: ScriptLabels,
     require: Require,
 ) -> Spans:
     firsts, lows, highs = _cut(greedy, script, labels, len(x))
@@ -75,7 +75,7 @@ def align_labels(
 
 
 def _cut(
-    greedy: Greedy, script: Script, labels: Labels, frames: int
+    greedy: Greedy, script: Script, labels: ScriptLabels, frames: int
 ) -> tuple[Integers, Integers, Integers]:
     """Each window's first label, its first frame, and the frame after its last."""
     starts, stops = script.starts[labels.firsts], script.stops[labels.stops - 1]
@@ -100,7 +100,7 @@ def _cut(
 
 
 def _delimit(
-    spellings: Spellings, script: Script, labels: Labels, firsts: Integers
+    spellings: Spellings, script: Script, labels: ScriptLabels, firsts: Integers
 ) -> tuple[Integers, Integers]:
     """The classes with delimiters between the words of each window, and the labels' places."""
     each = np.arange(len(labels.classes))
