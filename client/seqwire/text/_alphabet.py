@@ -106,7 +106,7 @@ class Alphabet:
         return len(self.tokens)
 
     def __repr__(self) -> str:
-        return f"Alphabet({len(self)} classes, blank={self.blank})"
+        return repr(self._settings)
 
 
 def _listed(tokens: Iterable[str]) -> list[str]:

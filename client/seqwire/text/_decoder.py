@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import secrets
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +112,7 @@ class Decoder(Resource[Mode]):
             batch_first: False if a batch is [frames, batch, classes].
         """
         phrases = self._checked(hotwords, nbest)
-        if isinstance(scores, Iterator):
+        if isinstance(scores, Iterator | ValuesView | deque):
             scores = list(scores)
         if isinstance(scores, list | tuple) and not scores:
             return []
@@ -128,6 +129,8 @@ class Decoder(Resource[Mode]):
         return StreamSearch(decoder_key=self._key, hotwords=phrases, nbest=nbest)
 
     def _checked(self, hotwords: Iterable[str] | None, nbest: int) -> list[str]:
+        if isinstance(hotwords, Mapping):
+            raise invalid("hotwords", "a mapping", "a list. All have the decoder's hotword_weight")
         phrases = [] if hotwords is None else as_texts("hotwords", hotwords)
         check_options(self._settings.search.beam, phrases, nbest)
         if phrases != self._hotwords:
@@ -146,7 +149,7 @@ def _words(lexicon: Iterable[str] | str | os.PathLike[str]) -> Iterable[str]:
     if not isinstance(lexicon, str | os.PathLike):
         return lexicon
     try:
-        lines = Path(lexicon).expanduser().read_text(encoding="utf-8-sig").splitlines()
+        lines = Path(lexicon).read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise invalid(os.fspath(lexicon), f"not UTF-8 ({error})", "a word on each line") from None
     return [word for line in lines for word in line.split()[:1]]

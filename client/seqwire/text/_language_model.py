@@ -16,7 +16,7 @@ from seqwire._session.session import Session, link_of
 from seqwire._shared.checks import reported_as
 from seqwire._shared.operations.text import LmSizes
 from seqwire._shared.text.ngram_files import read_ngrams, write_ngrams
-from seqwire._shared.text.ngrams import Ngrams
+from seqwire._shared.text.ngrams import ARRAYS, Ngrams
 from seqwire._tensor.tensor import read_all
 from seqwire._tensor.texts import SentTexts
 from seqwire._tensor.uploads import argument, operands
@@ -41,12 +41,12 @@ class LanguageModel(Resource[Mode]):
     def __init__(self, gpu: Session[Mode], path: str | os.PathLike[str]) -> None:
         super().__init__(link := link_of(gpu))
         link.require_revision(3, "seqwire.text")
-        with _progress_bar(path := Path(path).expanduser()) as progress:
+        with _progress_bar(path := Path(path)) as progress:
             ngrams = read_ngrams(path, progress)
         self.order, self.words = ngrams.order, tuple(ngrams.words)
         self._settings = LmSizes(len(ngrams.scores), len(ngrams.backoffs))
         words = SentTexts(link, "words", ngrams.words)
-        arrays = {n: argument(link, n, getattr(ngrams, n), None) for n in Ngrams._fields[2:]}
+        arrays = {n: argument(link, n, getattr(ngrams, n), None) for n in ARRAYS}
         create = CreateLanguageModel(
             result=self._id, words=words.message, order=self.order, **operands(**arrays)
         )
@@ -70,7 +70,7 @@ class LanguageModel(Resource[Mode]):
     def save(self, path: str | os.PathLike[str]) -> Steps[None]:
         """Write it in a form that opens at once."""
         arrays = yield from read_all(self._call("lm_arrays"))
-        with replacing(str(Path(path).expanduser())) as [file]:
+        with replacing(os.fspath(path)) as [file]:
             write_ngrams(file, Ngrams(list(self.words), self.order, *arrays))
 
 

@@ -1,6 +1,7 @@
 """Sending scores to a decoder or an aligner, and reading what it finds."""
 
 import copy
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +84,10 @@ def _checked(settings: ScoreSettings, name: str, value: Any, batched: bool) -> T
     if not batched and len(x.shape) == 3 and x.shape[0] == 1:  # A model's output for one input.
         return _checked(settings, name, value[0], False)
     check_scores(settings, name, x, batched)
+    if settings.input != "probs" and name in ("scores", "scores[0]") and isinstance(x, HostArray):
+        first = x.values.reshape(-1, x.shape[-1])[:8]
+        if first.min() >= 0 and np.allclose(first.sum(axis=1, dtype=float), 1, atol=1e-2):
+            warnings.warn('these scores look like probabilities. If so, give input="probs"')  # noqa: B028
     return x
 
 

@@ -18,14 +18,12 @@ from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.text import Aligner, Decoder, LanguageModel, Segments
 from seqwire_server.objects.texts import read_texts
 
-_ARRAYS = {"last_words": "int32", "scores": "float32", "backoffs": "float32", "children": "int32"}
-
 
 @handler
 def create_language_model(scope: Scope, command: pb.CreateLanguageModel) -> None:
     scope.check_result(command.result)
-    tensors = [scope.operand(name, getattr(command, name)) for name in _ARRAYS]
-    for tensor, (name, dtype) in zip(tensors, _ARRAYS.items(), strict=True):
+    tensors = [scope.operand(name, getattr(command, name)) for name in ngrams.ARRAYS]
+    for tensor, (name, dtype) in zip(tensors, ngrams.ARRAYS.items(), strict=True):
         checks.has_dtype(name, tensor, dtype)
         checks.fit(name, tensor.shape, "N", {})
     scope.memory.require(2 * sum(checks.nbytes(each.shape, each.dtype) for each in tensors))

@@ -104,8 +104,9 @@ class Decoder(Resource):
 
     def live(self, hotwords: list[str], nbest: int) -> tuple[LiveSearch, object]:
         """A search for a stream, and what must be kept for as long as that."""
-        check_options(beam := self.settings.search.beam, hotwords, nbest)
-        held, charge = self.hotwords(hotwords), _hold(self.memory, _LIVE_BYTES * beam)
+        check_options(self.settings.search.beam, hotwords, nbest)
+        held = self.hotwords(hotwords)
+        charge = _hold(self.memory, _LIVE_BYTES * self.decoder.width(nbest))
         return LiveSearch(self.decoder, held.automaton, nbest), (self, held, charge)
 
     def decode(
@@ -117,7 +118,7 @@ class Decoder(Resource):
         nbest: int,
     ) -> Segments:
         automaton = self.hotwords(hotwords).automaton
-        frame_bytes = _PATH_BYTES * nbest + _BEAM_BYTES * self.settings.search.beam
+        frame_bytes = _PATH_BYTES * nbest + _BEAM_BYTES * self.decoder.width(nbest)
         logs, lengths = _read(scope, self.settings.scores, x, lengths, frame_bytes)
         return Segments(scope, self.decoder.decode(logs, lengths, automaton, nbest))
 

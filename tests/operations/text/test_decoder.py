@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from scipy.special import log_softmax, logsumexp
 from helpers.compare import refused
 from helpers.ngrams import arpa_text, random_model, sentence_score
 from seqwire import text
+from seqwire._shared.settings.text import DecoderSettings, ScoreSettings, SearchSettings
+from seqwire_server.backends.cpu.backend import CpuBackend
+from seqwire_server.backends.text.decoder import TextDecoder
 
 LETTERS = ["<pad>", "|", *"ABCDEFGHIJKLMNOPQRSTUVWXYZ'"]
 BRUTE_FORCE = {"beam": 256, "lm_weight": 0.8, "word_bonus": 0.5}
@@ -185,6 +189,13 @@ class TestScriptsWithoutSpaces:
         assert self.decode(gpu, "大", *self.doubtful)[0] == "大背景大学。"
         assert self.decode(gpu, "大", *self.doubtful, hotwords=["北京"])[0] == "大北京大学。"
 
+    @pytest.mark.parametrize("word", ["グーグル", "パン", "น้ำ"])
+    def test_a_hot_word_whose_characters_decompose(self, gpu, word):
+        tokens = ["_", *dict.fromkeys(word)]
+        decoder = text.Decoder(gpu, text.Alphabet(tokens))
+        found = decoder.decode(spoken(tokens, *word), hotwords=[word])
+        assert (found.text, found.score) == (word, pytest.approx(5, abs=1e-4))
+
     def test_a_path_counts_once(self, gpu):
         decoder = text.Decoder(gpu, text.Alphabet(self.tokens), lexicon=["大", "大学"])
         assert decoder.decode(spoken(self.tokens, "大")).score == pytest.approx(0, abs=1e-4)
@@ -199,6 +210,7 @@ class TestHotWords:
             ([], "POUND BEY", 0),
             (["", " ", "..."], "POUND BEY", 0),
             (["Pound  Key!"], "POUND KEY", 8),
+            (["pound-key"], "POUND KEY", 8),
             (["key"], "POUND KEY", 3),
             (["pound sign", "key"], "POUND KEY", 3),
             (["pound", "pound key", "key"], "POUND KEY", 5 + 8),
@@ -239,12 +251,13 @@ class TestHotWords:
         ("hotwords", "argument"),
         [
             ("key", "hotwords"),
+            ({"key": 10}, "hotwords"),
             (["key", 7], "hotwords[1]"),
             (["\ud800"], "hotwords[0]"),
             (["a" * 201], "hotwords[0]"),
             (["a" * 100] * 5000, "hotwords"),
         ],
-        ids=["one string", "a number", "half a character", "too long", "too many"],
+        ids=["one string", "weights", "a number", "half a character", "too long", "too many"],
     )
     def test_refusals(self, gpu, hotwords, argument):
         with refused(argument):
@@ -262,6 +275,31 @@ def test_a_lexicon_never_gives_part_of_a_word(gpu):
     assert decoder.decode(spoken(LETTERS, *"A|CAT")).text == "A"
     with np.errstate(divide="ignore"):
         assert decoder.decode(np.log(np.eye(len(LETTERS))[[5, 6, 7]])).text in ("", "A")
+
+
+def test_a_lexicon_recovers_from_a_word_that_it_lacks(gpu):
+    x = np.maximum(spoken(LETTERS, *"AB|GO|GO"), -12)
+    decoder = text.Decoder(gpu, text.Alphabet(LETTERS), lexicon=["abstemiously", "a", "go-go"])
+    found = decoder.decode(x)
+    assert (found.text, found.score) == ("A GO GO", pytest.approx(-11, abs=1.5))
+
+
+def test_alternatives_leave_the_best_as_it_is(gpu, load):
+    steps = [*([{"A": 0.51, "B": 0.49}, "|"] * 3), *"C|" * 6, {"G": 0.9, "P": 0.1}, *"O|X"]
+    model = unigrams(a=-1, b=-1, c=-1, go=-1, po=-1, x=-5) | {("po", "x"): (-0.1, 0)}
+    decoder = text.Decoder(gpu, text.Alphabet(LETTERS), load(model), beam=8)
+    assert decoder.decode(spoken(LETTERS, *steps), nbest=8).text.endswith("PO X")
+
+
+def test_memory_does_not_grow_with_the_prefixes_that_were_tried(rng):
+    settings = DecoderSettings(ScoreSettings(text.Alphabet(LETTERS)._settings), SearchSettings())
+    decoder = TextDecoder(CpuBackend(), settings, None, None)
+    x = log_softmax(3 * rng.standard_normal((300, len(LETTERS)), np.float32), 1)
+    tracemalloc.start()
+    decoder.decode(x, np.array([len(x)]), decoder.hotwords([]), 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 << 20
 
 
 def test_old_doubts_do_not_fill_the_beam(gpu, load):

@@ -33,6 +33,7 @@ def summary(segment):
 FORMS = {
     "a list": lambda gpu, x: [ragged(x)],
     "a generator": lambda gpu, x: [iter(ragged(x))],
+    "a dict's values": lambda gpu, x: [dict(enumerate(ragged(x))).values()],
     "nested lists": lambda gpu, x: [[each.tolist() for each in ragged(x)]],
     "an array of arrays": lambda gpu, x: [np.array(ragged(x), object)],
     "batches of one": lambda gpu, x: [[each[None] for each in ragged(x)]],
@@ -74,6 +75,11 @@ def test_probabilities_and_their_logarithms(gpu, padded, kind, convert):
     assert found.score == pytest.approx(expected.score, abs=1e-4)
 
 
+def test_probabilities_that_are_given_as_logits_are_reported(gpu, padded):
+    with pytest.warns(UserWarning, match='input="probs"'):
+        text.Decoder(gpu, ALPHABET).decode(softmax(padded[0], 1))
+
+
 def test_resident_scores_are_left_as_they_were(gpu, padded):
     x = gpu.tensor(values := np.float32(-2000) * np.eye(5, dtype="f"))
     text.Decoder(gpu, ALPHABET, input="log_probs").decode(x)
@@ -88,7 +94,7 @@ def test_a_result_longer_than_a_message(gpu):
 
 
 def spoiled(value, place=(3, 2)):
-    x = np.full((6, 5), 0.2)
+    x = np.full((6, 5), 0.25)
     x[place] = value
     return x
 

@@ -23,6 +23,9 @@ class AlphabetSettings:
     pieces: tuple[bytes, ...]
     blank: int
 
+    def __repr__(self) -> str:
+        return f"Alphabet({len(self.tokens)} classes, blank={self.blank})"
+
     def __post_init__(self) -> None:
         classes = checks.integer("len(tokens)", len(self.tokens), 2, MAX_CLASSES)
         if len(self.pieces) != classes:

@@ -25,6 +25,13 @@ class Lookup:
         lines = folded.translate(ignored).split("\n")[: len(texts)]
         return [" ".join(line.split()) for line in lines]
 
+    def spoken(self, texts: Sequence[str]) -> list[str]:
+        """Those spellings that the alphabet can write. Unless it has the hyphen, a text with one
+        also comes with a space in its place."""
+        if "-" not in self._characters:
+            texts = [*texts, *(text.replace("-", " ") for text in texts if "-" in text)]
+        return [each for each in self.spellings(texts) if self.can_spell(each)]
+
     def can_spell(self, spelling: str) -> bool:
         return bool(spelling) and (self._has_bytes or self._characters.issuperset(spelling))
 

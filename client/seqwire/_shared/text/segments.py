@@ -28,7 +28,8 @@ class Segment:
     Attributes:
         alternatives: the next best hypotheses, best first.
         score: what a decoder ranks by: the natural logarithm of the text's probability under the
-            scores, plus what the language model and the bonuses add. None for an aligned line.
+            scores, plus what the language model and the bonuses add. None for an aligned line,
+            and where the scores end within a lexicon's word, which is then left out.
     """
 
     text: str

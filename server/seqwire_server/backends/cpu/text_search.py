@@ -43,11 +43,7 @@ def search(search: Search, x: NDArray[np.float32], lengths: NDArray[np.int64]) -
         beams=search.beams and [],
     )
     for n, (end, length) in enumerate(zip(lengths.cumsum(), lengths, strict=True)):
-        earlier = (search.beams and search.beams[n]) or [(0.0, scorer.empty(), scoring.blank)]
-        beam: list[_Hypothesis] = [
-            (score, prefix, last, (0, last, place))
-            for place, (score, prefix, last) in enumerate(earlier)
-        ]
+        beam = _start(search, scorer, n)
         for t, frame in enumerate(_frames(x[end - length : end], scoring.blank)):
             beam = _prune(_advance(search, scorer, beam, t, frame), scoring.beam, search.nbest)
 
@@ -62,6 +58,15 @@ def search(search: Search, x: NDArray[np.float32], lengths: NDArray[np.int64]) -
         if found.beams is not None:
             found.beams.append([each[:3] for each in beam])
     return found
+
+
+def _start(search: Search, scorer: Scorer, n: int) -> list[_Hypothesis]:
+    """Nothing else may keep these prefixes, since each keeps all that are made from it."""
+    earlier = (search.beams and search.beams[n]) or [(0.0, scorer.empty(), search.scoring.blank)]
+    return [
+        (score, prefix, last, (0, last, place))
+        for place, (score, prefix, last) in enumerate(earlier)
+    ]
 
 
 def _frames(x: NDArray[np.float32], blank: int) -> Iterator[_Frame]:
@@ -92,14 +97,14 @@ def _advance(
 ) -> list[_Hypothesis]:
     """Extend each hypothesis by each class, and merge those that come out alike. An extension must
     lie within the margin of the best both before and after its prefix is scored."""
-    classes, seconds = scorer.labels[:2]
+    classes, joining = scorer.labels[:2]
     blank, margin = search.scoring.blank, search.scoring.margin
     tries, floor = FULLY_TRIED_CLASSES * search.scoring.beam, -math.inf
     extensions: list[tuple[float, float, Prefix, int, _Trail]] = []
     for rank, (c, log_probability) in enumerate(frame):
         if beam[0][0] + log_probability < floor:
             break
-        labels = (c,) if seconds[c] < 0 else (c, seconds[c])
+        labels = (c,) if joining[c] < 0 else (c, joining[c])
         for score, prefix, last, trail in beam[: max(1, tries // max(rank, 1))]:
             if (score := score + log_probability) < floor:
                 break

@@ -68,9 +68,9 @@ def search(backend: Backend, search: Search, x: Array, lengths: NDArray[np.int64
 
 def _most_candidates(beam: int, labels: Labels) -> int:
     """In one frame."""
-    ranks = range(min(len(labels.seconds), MAX_FRAME_CLASSES))
+    ranks = range(min(len(labels.joining), MAX_FRAME_CLASSES))
     pairs = sum(min(max(FULLY_TRIED_CLASSES * beam // max(rank, 1), 1), beam) for rank in ranks)
-    return pairs * (2 if len(labels.classes) > len(labels.seconds) else 1)
+    return pairs * (2 if len(labels.classes) > len(labels.joining) else 1)
 
 
 def _sequences(lengths: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:

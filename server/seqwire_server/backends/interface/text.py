@@ -19,7 +19,7 @@ UNKNOWN = -1  # It lacks this word, and has no <unk>.
 NO_WORD = -2  # There is nothing to score.
 
 MAX_FRAME_CLASSES = 32  # A frame's best classes are tried. The blank is always one of them.
-FULLY_TRIED_CLASSES = 4  # The k-th best class, from 0, extends at most the best beam * this / k.
+FULLY_TRIED_CLASSES = 4  # A class with k better ones extends only the best beam * 4 / k hypotheses.
 RECENT_WORDS = 5  # Of hypotheses that differ only before so many words, nbest are kept.
 
 
@@ -29,14 +29,14 @@ class Labels(NamedTuple):
 
     Attributes:
         classes: each label's.
-        seconds: for each class, its second label or -1.
+        joining: for each class, that second label or -1.
         symbols: those of label i are from offsets[i] to before offsets[i + 1].
         tokens: for each label, its word in a language model over tokens. One for a lone SPACE is
             scored only where that ends a word.
     """
 
     classes: Array
-    seconds: Array
+    joining: Array
     offsets: Array
     symbols: Array
     tokens: Array

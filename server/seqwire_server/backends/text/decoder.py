@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared.checks import invalid
 from seqwire._shared.operations.text import MAX_WORD_CHARACTERS
-from seqwire._shared.settings.text import DELIMITERS, DecoderSettings
+from seqwire._shared.settings.text import DELIMITERS, MAX_BEAM, DecoderSettings
 from seqwire._shared.text.letters import UNSPACED, fold
 from seqwire._shared.text.lookup import Lookup
 from seqwire._shared.text.segments import Segment, decoded
@@ -37,6 +37,7 @@ HOT_SCORE = -6.0  # A hot word, at least.
 # The margin behind the best hypothesis, in nats for each doubling of the beam, and what each unit
 # of the language model's weight adds to that.
 MARGIN, LM_MARGIN = 1.4, 0.9
+LEXICON_MARGIN = 4.2  # At least. The best hypothesis may be within a word that it cannot finish.
 
 # The default bonus for up to so many hot words. Each of a longer list is less likely to be spoken.
 HOTWORD_WEIGHT, FEW_HOTWORDS = 5.0, 100
@@ -62,8 +63,7 @@ class TextDecoder:
             unknown_score, unknown = float(model.ngrams.scores[model.unknown]), model.unknown
         if lexicon is not None:
             absent = (unknown, unknown_score if over_words else 0)
-            allowed = " ".join(self._lookup.spellings(lexicon)).split()
-            keys = map(str.encode, filter(self._lookup.can_spell, allowed))
+            keys = " ".join(self._lookup.spoken(" ".join(lexicon).split())).encode().split()
             if not (words := {key: words.get(key, absent) for key in keys}):
                 raise invalid("lexicon", "without a word that the alphabet can spell", "some")
 
@@ -73,6 +73,7 @@ class TextDecoder:
         self._vocabulary = self._on_device(tries.vocabulary(words))
         self._ngrams = model.on_device if model else ()
         weight = search.lm_weight if model else 0.0
+        margin = max(MARGIN + LM_MARGIN * weight, LEXICON_MARGIN * (lexicon is not None))
         self._scoring = Scoring(
             blank=alphabet.blank,
             beam=search.beam,
@@ -87,15 +88,19 @@ class TextDecoder:
             byte_score=BYTE_SCORE,
             hot_score=HOT_SCORE,
             word_bonus=search.word_bonus,
-            margin=math.log2(search.beam + 1) * (MARGIN + LM_MARGIN * weight),
+            margin=math.log2(search.beam + 1) * margin,
         )
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in (*self._labels, *self._vocabulary))
 
+    def width(self, nbest: int) -> int:
+        """The hypotheses to keep, so that alternatives do not take the places of the best."""
+        return min(self._scoring.beam * nbest, MAX_BEAM)
+
     def hotwords(self, phrases: Sequence[str]) -> Hotwords:
-        spellings = filter(self._lookup.can_spell, self._lookup.spellings(phrases))
+        spellings = self._lookup.spoken(phrases)
         # See JOIN.
         spaced = (each if each.isascii() else UNSPACED.sub(r" \g<0> ", each) for each in spellings)
         keys = {" ".join(each.split()).encode() for each in spaced}
@@ -115,8 +120,9 @@ class TextDecoder:
         `x` is log-probabilities, and is changed."""
         backend, xp = self._backend, self._backend.xp
         xp.fmax(x, LEAST_LOG_PROBABILITY, out=x)
+        scoring = self._scoring._replace(beam=self.width(nbest))
         tables = self._labels, self._vocabulary, self._ngrams, hotwords
-        found = backend.text_search(Search(self._scoring, *tables, nbest, beams), x, lengths)
+        found = backend.text_search(Search(scoring, *tables, nbest, beams), x, lengths)
         scores = x[xp.arange(len(x)), self._labels.classes[found.paths]]
         return found, backend.to_host(found.paths), backend.to_host(scores)
 
@@ -132,8 +138,8 @@ class TextDecoder:
                 if total > -math.inf:
                     first, end = spelled.bounds[n : n + 2]
                     end -= bool(found.unfinished[n]) and end > first
-                    text = spelled.text(first, end)
-                    ranked[n].append(decoded(text, spelled.words[first:end], total))
+                    text, score = spelled.text(first, end), None if found.unfinished[n] else total
+                    ranked[n].append(decoded(text, spelled.words[first:end], score))
         for best, *others in ranked:
             best.alternatives = others
         return [segments[0] for segments in ranked]

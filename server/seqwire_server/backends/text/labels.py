@@ -54,11 +54,11 @@ class Speller:
         spelled += [spelled[c].copy() for c in open_ended * joins]
         for c in open_ended:
             spelled[c].append(BREAK)
-        seconds = np.full(len(texts), -1)
-        seconds[classes[len(texts) :]] = range(len(texts), len(classes))
+        joining = np.full(len(texts), -1)
+        joining[classes[len(texts) :]] = range(len(texts), len(classes))
         arrays = (
             classes,
-            seconds,
+            joining,
             np.cumsum([0, *map(len, spelled)]),
             [symbol for symbols in spelled for symbol in symbols] + [0],  # Never empty.
             [tokens.get(c, NO_WORD) for c in classes],
@@ -129,9 +129,11 @@ class Speller:
 
 
 def _symbols(character: str, spelling: str) -> list[int]:
+    """`spelling` is how it is looked up, which may be no character or several."""
     if character == " ":
         return [SPACE]
-    identity = ord(character) + 1 << 8
-    key = spelling.replace(" ", "").encode(errors="surrogateescape") or b"\0"
-    symbols = [identity | byte for byte in key]
-    return [ENTER, *symbols, JOIN] if spelling and UNSPACED.match(character) else symbols
+    identity, symbols = (ord(character) + 1) << 8, []
+    for part in spelling.replace(" ", ""):
+        own = [identity | byte for byte in part.encode(errors="surrogateescape")]
+        symbols += [ENTER, *own, JOIN] if UNSPACED.match(part) else own
+    return symbols or [identity]

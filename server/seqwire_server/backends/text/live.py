@@ -59,7 +59,7 @@ class LiveSearch:
         for score, place in self._endings:
             if score > -math.inf:
                 segment = self._segment(self._read(place), self._is_unfinished)
-                segment.score = score
+                segment.score = None if self._is_unfinished else score
                 texts.setdefault(segment.text, segment)
         best, *others = texts.values()
         best.alternatives = others

@@ -18,6 +18,7 @@ def end_to_end(
     backend: Backend, x: Array, lengths: NDArray[np.int64] | None
 ) -> tuple[Array, NDArray[np.int64]]:
     """The frames of all sequences as rows, and each sequence's number of them."""
+    x = backend.convert(x, wide_dtype(x))
     if lengths is None:
         return x.reshape(-1, x.shape[-1]), np.full(len(x) if x.ndim == 3 else 1, x.shape[-2])
     checks.within("lengths", lengths, x.shape[-2], "the number of frames")
@@ -32,8 +33,8 @@ def end_to_end(
 
 
 def log_probabilities(backend: Backend, kind: str, x: Array) -> Array:
-    """A new float32 array. A frame that `check_frames` refuses has NaN."""
-    xp, x = backend.xp, backend.convert(x, wide_dtype(x))
+    """A new float32 array, from float32 or float64. A frame that `check_frames` refuses has NaN."""
+    xp = backend.xp
     with np.errstate(all="ignore"):
         x = xp.log(x) if kind == "probs" else x
         top = x.max(axis=1, keepdims=True)

@@ -13,7 +13,7 @@ constexpr double IMPOSSIBLE = -99;
   F(i64, blank) F(i64, beam) F(i64, order) F(i64, over_words) F(i64, closed) F(i64, start_word) \
   F(i64, end_word) F(i64, unknown_word) F(double, lm_weight) F(double, unknown_score)           \
   F(double, byte_score) F(double, hot_score) F(double, word_bonus) F(double, margin)            \
-  F(const int*, classes) F(const int*, seconds) F(const int*, offsets) F(const int*, symbols)   \
+  F(const int*, classes) F(const int*, joining) F(const int*, offsets) F(const int*, symbols)   \
   F(const int*, tokens)                                                                         \
   F(const int*, children) F(const int*, last_bytes) F(const int*, words) F(const float*, best)  \
   F(const int*, lm_last_words) F(const float*, lm_scores) F(const float*, lm_backoffs)          \

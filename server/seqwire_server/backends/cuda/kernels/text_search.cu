@@ -57,7 +57,7 @@ struct Beam {
 
       const Hypothesis& before = (*this)[place];
       const bool repeats = before.last_class == c, grows = !repeats && c != scorer.blank;
-      int label = repeats ? before.label : c, second = grows ? scorer.seconds[c] : -1;
+      int label = repeats ? before.label : c, second = grows ? scorer.joining[c] : -1;
       for (; label >= 0; label = second, second = -1) {
         Prefix prefix = before.prefix;
         const double total = grows ? score + scorer.extend(prefix, label) : score;
