@@ -92,8 +92,8 @@ def test_settings_are_read_and_assigned_by_group_or_for_all(gpu):
     for name, value, argument in [
         ("lr", -1, "lr"),
         ("betas", 3, "betas"),
-        ("momentum", 0.9, "setting"),
-        ("max_grad_norm", 1, "setting"),
+        ("momentum", 0.9, "momentum"),
+        ("max_grad_norm", 1, "max_grad_norm"),
     ]:
         with refused(argument):
             first[name] = value
@@ -108,8 +108,8 @@ def test_settings_are_read_and_assigned_by_group_or_for_all(gpu):
     ("second", "argument"),
     [
         (lambda _, b: {"params": b, "lr": -1}, "parts[1].lr"),
-        (lambda _, b: {"params": b, "max_grad_norm": 1}, "parts[1].setting"),
-        (lambda _, b: {"params": b, "learning_rate": 1}, "parts[1].setting"),
+        (lambda _, b: {"params": b, "max_grad_norm": 1}, "parts[1].max_grad_norm"),
+        (lambda _, b: {"params": b, "learning_rate": 1}, "parts[1].learning_rate"),
         (lambda _, b: {"params": [b, 3]}, "parts[1].params[1]"),
         (lambda *_: {"lr": 1}, "parts[1].params"),
         (lambda _, b: b, "parts[1]"),

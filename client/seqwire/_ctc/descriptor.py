@@ -176,8 +176,8 @@ class Ctc(Resource[Mode]):
         results = self._call("ctc_align", scores.x, targets, scores.lengths, counts)
         paths, by_frame, totals = yield from read_all(results)
         alignments = [
-            Alignment(paths[n, :size], by_frame[n], score, self._settings.blank)
-            for n, (size, score) in enumerate(zip(_unpadded(paths), totals.tolist(), strict=True))
+            Alignment(path, each, score, self._settings.blank)
+            for path, each, score in zip(paths, by_frame, totals.tolist(), strict=True)
         ]
         return alignments[0] if scores.is_single else alignments  # type: ignore[return-value]
 

@@ -40,7 +40,7 @@ class Alignment:
     def __init__(
         self, path: NDArray[np.int32], frame_scores: NDArray[np.float64], score: float, blank: int
     ) -> None:
-        self.path = path[path >= 0] if len(path) and path[-1] < 0 else path
+        self.path = path[path >= 0]
         self.score = score
         self._frame_scores = frame_scores[: len(self.path)]
         self._blank = blank

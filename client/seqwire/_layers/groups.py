@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from typing import Any
 
 from seqwire._layers.layer import Layer
-from seqwire._shared import checks
 from seqwire._shared.checks import invalid
 from seqwire._shared.settings.optimizers import OWN_FIELDS, Group, Settings, reported_in
 from seqwire._tensor.tensor import Tensor
@@ -57,8 +56,8 @@ def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
 
 def with_own_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     """Refuses what all groups share."""
-    for name in options:
-        checks.choice("setting", name, options_of(settings))
+    for name in options.keys() - (own := options_of(settings)).keys():
+        raise invalid(str(name), "given for a group", f"only {', '.join(own)}")
     return with_options(settings, options)
 
 
@@ -83,7 +82,7 @@ def read_parts(parts: Any, defaults: Settings) -> tuple[Pairs, list[Group]]:
             raise invalid(name, f"a {type(part).__name__}", "a dict, as parts[0] is")
         options = dict(part)
         if not isinstance(given := options.pop("params", None), Layer | Iterable):
-            got = repr(given) if "params" in part else "missing"
+            got = repr(given) if "params" in part else f"missing from a dict of {[*part]}"
             raise invalid(f"{name}.params", got, "a layer, or a list of layers and pairs")
         pairs += (own := _pairs(f"{name}.params", _listed(given)))
         with reported_in(name):
@@ -92,7 +91,7 @@ def read_parts(parts: Any, defaults: Settings) -> tuple[Pairs, list[Group]]:
 
 
 def _listed(parts: Any) -> list[Any]:
-    return [parts] if isinstance(parts, Layer) else list(parts)
+    return [parts] if isinstance(parts, Layer | Mapping) else list(parts)
 
 
 def _pairs(name: str, parts: list[object]) -> Pairs:

@@ -146,9 +146,10 @@ class Optimizer(Part[Mode]):
 
     def _common(self, name: str) -> Any:
         first, *others = (
-            (vars(settings) | options_of(settings))[name] for _, settings in self._settings
+            options_of(each)[name] if name == "betas" else getattr(each, name)
+            for _, each in self._settings
         )
-        if any(other != first for other in others):
+        if others.count(first) < len(others):
             got, expected = "not the same in all groups", "one value. Read it from param_groups"
             raise checks.invalid(name, got, expected, "FAILED_PRECONDITION")
         return first
@@ -156,11 +157,11 @@ class Optimizer(Part[Mode]):
     def _change(self, name: str, value: Any, only: int | None = None) -> None:
         if self._link.recorder:  # Every step of a run takes the settings of that moment.
             check_recordable(f"a change of {name}")
+        groups = self._settings.copy()
         change = with_options if only is None else with_own_options
-        self._settings = [
-            Group(size, change(settings, {name: value}) if only in (None, index) else settings)
-            for index, (size, settings) in enumerate(self._settings)
-        ]
+        for index in range(len(groups)) if only is None else [only]:
+            groups[index] = Group(groups[index].size, change(groups[index].settings, {name: value}))
+        self._settings = groups
 
     def _step_settings(self) -> tuple[Settings, HostArray | None]:
         """With the table of groups, if there are several."""

@@ -44,7 +44,7 @@ class Linear(_Layer[LinearSettings]):
         self._weight: Array = None  # As a factor: the parameter itself, or a rounded copy.
         self._version: int | None = None
 
-    def forward(self, x: Array, version: int = 0) -> tuple[Array, Saved]:
+    def forward(self, x: Array, version: int) -> tuple[Array, Saved]:
         """`version` moves whenever the weight may have changed."""
         backend = self.backend
         if version != self._version:

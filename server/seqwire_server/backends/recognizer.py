@@ -106,7 +106,8 @@ class Recognizer:
         for kept, state in zip(self._states, states, strict=True):
             kept[:, new] = state
 
-        scores, best = self._head.forward(y)[0], backend.empty((2, packing.rows, 1), "float64")
+        scores, _ = self._head.forward(y, version=0)
+        best = backend.empty((2, packing.rows, 1), "float64")
         backend.primitives.lines(_best, best[0], scores)
         backend.primitives.lines(_best_log_probability, best[1], scores)
         return Step(backend.download(best, 0, best.nbytes), scores, order)

@@ -53,5 +53,5 @@ class Optimizer(Resource):
             storage.version += 1
         self._zeroed = [*map(operator.attrgetter("version"), self._gradients)]
         for storage in self._whole:
-            storage.reset_version = storage.version
+            storage.note_reset()
         return norm
