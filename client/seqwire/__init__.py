@@ -121,9 +121,9 @@ if sys.platform != "win32":
 if not TYPE_CHECKING:  # Type checkers would take any name for one of ours.
 
     def __getattr__(name: str) -> object:
-        if name in ("aio", "torch"):  # Threads must enter the packages in one order.
+        if name in ("aio", "text", "torch"):  # Threads must enter the packages in one order.
             _import_deferred()
-        if name in ("aio", "kaldi", "torch"):
+        if name in ("aio", "kaldi", "text", "torch"):
             return importlib.import_module(f"seqwire.{name}")
         for module in _DEFERRED if name in __all__ else ():
             if name in (names := vars(importlib.import_module(f"seqwire.{module}"))):

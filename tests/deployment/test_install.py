@@ -24,9 +24,11 @@ EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["option
 LOWEST = "--resolution=lowest-direct"
 TESTS = ROOT / "tests"
 
-# Between them, these use every package of the `server`, `kaldi` and `examples` extras.
+# Between them, these use every package of the `server`, `kaldi`, `text` and `examples` extras.
 FOR_EACH_DEPENDENCY = [
     "shared/test_addresses.py",
+    "client/text/test_alphabet.py",
+    "operations/text/test_language_model.py::test_a_long_load_shows_a_bar_on_a_terminal",
     "examples/test_bottleneck.py::test_the_archive_holds_the_causes_of_each_frame",
     "cli/test_serve.py::test_an_empty_variable_is_ignored_with_a_warning",
     "client/test_connect.py::test_local_starts_with_any_temporary_folder",
@@ -81,7 +83,10 @@ class Environment:
         (packages,) = self.home.glob("lib/*/site-packages")
         others = ROOT / "client", ROOT / "server", sysconfig.get_path("purelib")
         (packages / "suite.pth").write_text("\n".join(map(str, others)))
-        self.run(self.python, "-m", "pytest", "-q", f"--basetemp={self.home / 't'}", *arguments)
+        # A plugin of the suite's may belong to a package of which this has an older version.
+        options = "-q", "-p", "pytest_timeout", f"--basetemp={self.home / 't'}"
+        command = self.python, "-m", "pytest", *options, *arguments
+        self.run(*command, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 
 
 @pytest.fixture(scope="module")
@@ -168,7 +173,7 @@ def test_the_client_and_the_command_have_wheels_for_laptops(system, python):
 
 
 def test_the_light_extras_work_at_their_lowest_versions(wheel, tmp_path):
-    user = Environment(tmp_path, wheel, *resolve(["server", "kaldi", "examples"], LOWEST))
+    user = Environment(tmp_path, wheel, *resolve(["server", "kaldi", "text", "examples"], LOWEST))
     assert "--session-memory" in user.run(user.seqwire, "serve", "--help", COLUMNS="300")
     assert user.run_beside_a_server(README).splitlines()[-1] == LEARNT
     user.pytest(*(TESTS / name for name in FOR_EACH_DEPENDENCY))

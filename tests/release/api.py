@@ -10,7 +10,7 @@ import sys
 
 from seqwire_cli.main import COMMANDS
 
-MODULES = "seqwire", "seqwire.aio", "seqwire.errors", "seqwire.kaldi", "seqwire.torch"
+MODULES = "seqwire", *(f"seqwire.{name}" for name in ("aio", "errors", "kaldi", "text", "torch"))
 
 # Python makes these for every class, or for dataclasses and named tuples, as its version sees fit.
 _GENERATED = {
