@@ -106,6 +106,53 @@ def test_a_line_in_place_of_other_speech_is_not_found(align):
     assert [segment.found for segment in segments] == [True, False, True]
 
 
+SHORT = ["Yes.", "No.", "Okay.", "Oh.", "I see.", "Chapter 1", "Page 12", "1984", "♪"]
+
+
+@pytest.mark.parametrize("line", SHORT)
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_an_unspoken_short_line_beside_other_speech_is_not_found(align, line, place):
+    lines = [BEFORE, AFTER]
+    speech = speak([*lines[:place], f"please note that {OTHER}", *lines[place:]])
+    segments = align(speech.scores, [*lines[:place], line, *lines[place:]])
+    assert [segment.found for segment in segments] == [n != place for n in range(3)]
+
+
+def test_several_unspoken_short_lines_beside_other_speech_are_not_found(align):
+    segments = align(speak([BEFORE, OTHER, AFTER]).scores, [BEFORE, *SHORT[:5], AFTER])
+    assert [segment.found for segment in segments] == [True] + [False] * 5 + [True]
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"), [("Yes.", "yes"), ("I see.", "i see"), ("Page 12", "page twelve")]
+)
+@pytest.mark.parametrize("place", [1, 2])
+@pytest.mark.parametrize("misheard", [False, True])
+def test_a_spoken_short_line_beside_other_speech_is_found(align, written, spoken, place, misheard):
+    lines = [BEFORE, OTHER, AFTER]
+    speech = speak([*lines[:place], spoken, *lines[place:]])
+    if misheard:  # Each E comes second to an A.
+        speech.scores[speech.scores.argmax(axis=1) == CHARACTERS.index("E"), 3] = 12
+    check_times(align(speech.scores, [BEFORE, written, AFTER])[1], speech.times[place])
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"), [("Okay.", "hu ghee"), ("Oh.", "eau"), ("1984", "we had fun")]
+)
+def test_a_short_line_that_only_its_neighbours_place_has_a_low_confidence(align, written, spoken):
+    speech = speak([OTHER, BEFORE, spoken, AFTER, OTHER])
+    segment = align(speech.scores, [BEFORE, written, AFTER])[1]
+    assert speech.times[1][-1][1] < segment.start < segment.end < speech.times[3][0][0]
+    assert segment.confidence < 0.3
+
+
+@pytest.mark.parametrize(("line", "most"), [("No.", 0.2), ("Speaking about quite", 0.5)])
+def test_a_line_that_is_only_part_of_an_utterance_has_a_low_confidence(align, line, most):
+    segment = align(speak([BEFORE, f"no {OTHER}", AFTER]).scores, [BEFORE, line, AFTER])[1]
+    assert segment.found
+    assert all(item.confidence < most for item in (segment, *segment.words))
+
+
 @pytest.mark.parametrize("word", ["magnificent", "big", "17", "—"])
 def test_an_unspoken_word_is_not_found(align, word):
     speech = speak(["we saw the house today"])

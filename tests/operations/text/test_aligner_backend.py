@@ -95,6 +95,8 @@ def peak_and_required(x, lines):
         pytest.param(lambda lines: ["".join(lines).replace(" ", "")], id="one word"),
         pytest.param(lambda lines: sentences(len(lines), seed=1), id="another text"),
         pytest.param(lambda lines: ["1234567890"] * len(lines), id="digits"),
+        pytest.param(lambda lines: lines[50:53], id="a quote"),
+        pytest.param(lambda lines: lines[::5], id="every fifth line"),
     ],
 )
 def test_memory_is_required_first_and_grows_linearly(transcript):

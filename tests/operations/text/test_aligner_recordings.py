@@ -115,6 +115,77 @@ def test_hours_are_searched_from_samples(gpu, rng):
     check(aligner(gpu, clips).align(scores, [line[0] for line in lines]), lines)
 
 
+def distinct(clips):
+    """The clips whose words are not within another's."""
+    plain = [" ".join(re.findall("[a-z']+", line.lower())) for line in clips.texts]
+    return [n for n, line in enumerate(plain) if sum(line in other for other in plain) == 1]
+
+
+@pytest.mark.parametrize("source", [prompts, synthetic])
+@pytest.mark.parametrize("count", [1, 3])
+def test_clips_are_found_in_a_long_script(gpu, rng, source, count):
+    clips, other = source(), sentences(400, seed=1)
+    for _ in range(4):
+        order = np.sort(rng.choice(distinct(clips), count, replace=False))
+        scores, spoken = recording(clips, order)
+        lines = [(line, None, None) for line in other[:200] + clips.texts + other[200:]]
+        for n, line in zip(order, spoken, strict=True):
+            lines[200 + n] = line
+        segments = aligner(gpu, clips).align(scores, [line[0] for line in lines])
+        check(segments, lines, placed=1)
+        assert sum(segment.found for segment in segments) == count
+
+
+@pytest.mark.parametrize("source", [prompts, synthetic])
+@pytest.mark.parametrize("count", [1, 6])
+def test_quotes_are_found_in_an_hour(gpu, rng, source, count):
+    clips = source()
+    quotes = rng.choice(distinct(clips), count, replace=False)
+    order = np.tile(np.setdiff1d(range(94), quotes), 12)
+    scores, lines = recording(clips, np.insert(order, rng.integers(200, 800, count), quotes))
+    lines = [line for line in lines if line[0] in {clips.texts[n] for n in quotes}]
+    check(aligner(gpu, clips).align(scores, [line[0] for line in lines]), lines, placed=1)
+
+
+@pytest.mark.parametrize("sparse", ["transcript", "recording"])
+@pytest.mark.parametrize("step", [5, 20])
+def test_one_side_has_only_some_of_the_lines(gpu, sparse, step):
+    texts = sentences(1000)
+    scores = [speak([line], seed=seed).scores for seed, line in enumerate(texts)]
+    clips = Clips(scores, texts, CHARACTERS, 0, FRAME_SECONDS)
+    if sparse == "transcript":
+        scores, lines = recording(clips, range(1000))
+        lines = lines[::step]
+    else:
+        lines = [(line, None, None) for line in texts]
+        scores, lines[::step] = recording(clips, range(0, 1000, step))
+    check(aligner(gpu, clips).align(scores, [line[0] for line in lines]), lines)
+
+
+@pytest.mark.parametrize("first", range(2))
+def test_a_sparse_transcript_tells_similar_lines_apart(gpu, first):
+    clips = prompts()
+    scores, lines = recording(clips, range(10, 44))
+    lines = lines[first::2]
+    check(aligner(gpu, clips).align(scores, [line[0] for line in lines]), lines, placed=1)
+
+
+@pytest.mark.parametrize("fault", ["30 s left out", "a line replaced"])
+def test_nothing_is_far_off_with_a_high_confidence(gpu, fault):
+    clips = prompts()
+    order = distinct(clips)  # The same words may rightly be found in the speech that is left out.
+    scores, exact = recording(clips, order)
+    for n in range(0, len(order), 4):
+        if fault == "a line replaced":
+            lines = [*exact[:n], (exact[n - 41][0], -np.inf, -np.inf), *exact[n + 1 :]]
+        else:
+            lines = [line for line in exact if not 0 <= line[1] - exact[n][1] < 30]
+        segments = aligner(gpu, clips).align(scores, [line[0] for line in lines])
+        for segment, (_, start, end) in zip(segments, lines, strict=True):
+            if segment.confidence > 0.7:
+                assert start - 1 <= segment.start < segment.end <= end + 1
+
+
 @pytest.mark.parametrize("clip", range(4))
 def test_one_line_over_and_over(gpu, clip):
     clips = synthetic()

@@ -4,10 +4,12 @@ greedy.py      the model's own text, as the letters that spelling.py defines
 transcript.py  the lines as letters, with wildcards for what the alphabet lacks
 anchors.py     where the two agree, from a chain of shared k-grams
 repeats.py     the anchors in text that repeats back to back
+candidates.py  the parts of a long text that may match a short one
 edits.py       the best edit between anchors, which may skip text or speech
 script.py      the letters that were spoken
 labels.py      the tokens that spell them
 windows.py     their frames, by the backend's forced alignment
+context.py     how sure their place is, beside speech that the transcript lacks
 results.py     words and lines, with confidences
 
 Only greedy.py, labels.py and windows.py touch the device.
@@ -18,6 +20,7 @@ from collections.abc import Callable, Sequence
 from seqwire._shared.text.alphabet import AlphabetSettings
 from seqwire._shared.text.segments import Segment
 from seqwire_server.backends.interface import Array, Backend
+from seqwire_server.backends.text.alignment.context import find_context
 from seqwire_server.backends.text.alignment.edits import best_edit, letter_nats
 from seqwire_server.backends.text.alignment.greedy import Greedy
 from seqwire_server.backends.text.alignment.labels import choose_labels
@@ -69,5 +72,6 @@ def align(
             labels = choose_labels(backend, spellings, x, greedy, script, borrow)
             if len(labels.classes):
                 spans = align_labels(backend, spellings, x, greedy, script, labels, borrow)
-                measured = measure(transcript, script, labels, spans)
+                context = find_context(transcript, greedy, script, nats, frame_seconds)
+                measured = measure(transcript, script, context, labels, spans)
     return segments(lines, transcript, measured, frame_seconds)

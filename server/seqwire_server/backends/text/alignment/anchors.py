@@ -5,8 +5,6 @@ for the bin in which its block would begin. The best chain of bins through the b
 dynamic programming, with a cost for each jump, so text that repeats is placed by its context.
 """
 
-import functools
-
 import numpy as np
 
 from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, ranges
@@ -14,14 +12,16 @@ from seqwire_server.backends.text.alignment.repeats import spread_repeats
 
 _BLOCK = 64  # Letters: enough that some k-grams survive when a third of them are wrong.
 _BIN = 16  # Letters: more than insertions and deletions add up to within a block.
+_STEP = _BLOCK // _BIN  # Bins from one block to the next, where both texts agree.
 _GRAM_NATS = 13  # The information in a k-gram: five letters of English, or two of Chinese.
 
-# A block scores 10 * sqrt(votes) - 13: 67 if it is exact, 20 if a third of its letters are wrong,
-# and about 0 by chance. The root lets one cost of a jump serve good models and poor ones.
-_GAINS = (10 * np.sqrt(np.arange(_BLOCK + 1)) - 13).astype(np.int64)
-# Costs by the bins from one block to the next: in step, nearly so, past a line or two of other
-# speech, and past any more speech or text.
-_STEPS, _JUMP = {(4,): 0, (3, 5): 1, tuple(range(6, 14)): 5}, 25
+# A block scores 268 if it is exact, 80 if a third of its letters are wrong, and about 0 by chance.
+# The root of its votes lets one cost of a jump serve good models and poor ones.
+_GAINS = (40 * np.sqrt(np.arange(_BLOCK + 1)) - 52).astype(np.int64)
+# The costs from one block to the next: a bin out of step; past some lines of other speech, with 1
+# more for each block, so that a sparse transcript keeps its pace; and past any speech or text.
+_DRIFT, _PASS, _JUMP = 4, 16, 100
+_MIN_LETTERS = 8 * _BLOCK  # Fewer make too short a chain to trust, and need none to bound the work.
 
 # The table has at most this many cells for each block and bin, so an hour is searched in full.
 # Of a longer text, runs of blocks are sampled, and then the parts between them are searched.
@@ -29,7 +29,7 @@ _CELLS = 768
 _RUN = 16  # Blocks: a dozen lines, whose order is unique even where each of them repeats.
 _MAX_DEPTH = 4  # A level divides the text by about 30.
 _MAX_DRIFT = 8  # Letters between two anchors: less than a line, and more than most errors make.
-_CLEARANCE = 4  # Blocks from a sure anchor, within which an unsure one is left out.
+_CLEARANCE = 4  # Blocks. Unsure anchors may be wrong, so they are no closer than the work needs.
 
 _CELL_BITS = 32  # A score has its cell's number in these low bits, so a maximum gives both.
 _CELL_MASK = (1 << _CELL_BITS) - 1
@@ -37,15 +37,19 @@ _CELL_MASK = (1 << _CELL_BITS) - 1
 
 def find_anchors(written: Integers, heard: Integers, nats: float, require: Require) -> Integers:
     """[anchors, 2]: positions in both texts, which rise in both. `nats` is a letter's entropy."""
-    k = int(np.clip(round(_GRAM_NATS / nats), 2, 12))
-    written, heard = _grams(written, k), _grams(heard, k)
+    k = gram_length(nats)
+    written, heard = hash_grams(written, k), hash_grams(heard, k)
     anchors = _search(written, heard, _MAX_DEPTH, require)
     anchors = spread_repeats(anchors, written, len(heard)) + k // 2
     earlier = np.maximum.accumulate(np.append(0, anchors[:-1, 1]))
     return anchors[anchors[:, 1] > earlier]
 
 
-def _grams(letters: Integers, k: int) -> Integers:
+def gram_length(nats: float) -> int:
+    return int(np.clip(round(_GRAM_NATS / nats), 2, 12))
+
+
+def hash_grams(letters: Integers, k: int) -> Integers:
     """A hash of the k letters from each position."""
     hashes = np.zeros(max(len(letters) - k + 1, 0), np.int64)
     for offset in range(k):
@@ -55,7 +59,7 @@ def _grams(letters: Integers, k: int) -> Integers:
 
 def _search(written: Integers, heard: Integers, depth: int, require: Require) -> Integers:
     count, bins = len(written) // _BLOCK, len(heard) // _BIN
-    if min(count, bins) < 2 or not depth:
+    if min(len(written), len(heard)) < _MIN_LETTERS or not depth:
         return np.zeros((0, 2), np.int64)
     runs = _CELLS * (count + bins) // bins // _RUN
     is_sampled = count > (runs + 1) * _RUN
@@ -69,9 +73,7 @@ def _search(written: Integers, heard: Integers, depth: int, require: Require) ->
         return anchors
     sure = _is_sure(blocks, anchors)
     if not is_sampled:
-        near = blocks[sure].searchsorted([blocks - _CLEARANCE, blocks + _CLEARANCE + 1])
-        is_peak = (np.diff(gains, prepend=0) >= 0) & (np.diff(gains, append=0) <= 0)
-        return anchors.compress(sure | (is_peak & (near[0] == near[1])), axis=0)
+        return anchors.compress(_thin_out(blocks, gains, sure), axis=0)
     if not sure.any():
         return anchors[sure]
 
@@ -103,23 +105,25 @@ def _chain(
     queries = written[blocks[:, None] * _BLOCK + np.arange(_BLOCK)]
     firsts = grams.searchsorted(queries)
     counts = grams.searchsorted(queries, "right") - firsts
-    lead = _BLOCK // _BIN
-    shifts = lead - np.arange(_BLOCK) // _BIN  # Adding `lead` keeps all bins positive.
+    shifts = _STEP - np.arange(_BLOCK) // _BIN  # Adding `_STEP` keeps all bins positive.
 
     parents = np.empty((len(blocks), bins), np.uint32)
     votes = np.empty((len(blocks), bins), np.uint8)
-    # Cells are numbered from 1, and 0 begins a chain. Both rows are padded for the longest step.
-    pad, least = max(map(max, _STEPS)), min(map(min, _STEPS))
-    last, best = np.full(pad + bins, -_JUMP << _CELL_BITS), np.zeros(pad + bins, np.int64)
+    # Cells are numbered from 1, and 0 begins a chain. Both rows are padded, so that their
+    # element j is `pad` bins before bin j.
+    pad = _STEP + 1
+    drift, passing, jump = (cost << _CELL_BITS for cost in (_DRIFT, _PASS, _JUMP))
+    ramp = (np.arange(bins) // _STEP) << _CELL_BITS
+    last, best = np.full(pad + bins, -jump), np.zeros(pad + bins, np.int64)
     cells = np.arange(1, bins + 1)
     for row in range(len(blocks)):
         hits = homes[ranges(firsts[row], counts[row])] + shifts.repeat(counts[row])
-        tally = np.bincount(hits, minlength=lead + bins + 1)[lead:]
+        tally = np.bincount(hits, minlength=_STEP + bins + 1)[_STEP:]
         votes[row] = np.minimum(tally[:-1] + tally[1:], _BLOCK)
-        before = best[pad - least :][:bins] - (_JUMP << _CELL_BITS)
-        for steps, cost in _STEPS.items():
-            nearest = functools.reduce(np.maximum, (last[pad - step :][:bins] for step in steps))
-            np.maximum(before, nearest - (cost << _CELL_BITS), out=before)
+        late, in_step, early = (last[shift : shift + bins] for shift in range(3))
+        before = np.maximum(in_step, np.maximum(early, late) - drift)
+        np.maximum(before, np.maximum.accumulate(late + ramp) - ramp - passing, out=before)
+        np.maximum(before, best[2 : 2 + bins] - jump, out=before)
         parents[row] = before & _CELL_MASK
         last[pad:] = (before & ~_CELL_MASK) + (_GAINS << _CELL_BITS)[votes[row]] + cells
         np.maximum(best, np.maximum.accumulate(last), out=best)
@@ -144,6 +148,15 @@ def _is_sure(blocks: Integers, anchors: Integers) -> Flags:
         usual = np.median(drifts[steps]) if steps.any() else 0
         joined[1:-1] = steps & (abs(drifts - usual) <= _MAX_DRIFT)
     return joined[:-1] & joined[1:]
+
+
+def _thin_out(blocks: Integers, gains: Integers, sure: Flags) -> Flags:
+    """Keep the sure anchors, and then, best first, the others that are not near a kept one."""
+    kept = sure.copy()
+    lows, highs = blocks.searchsorted([blocks - _CLEARANCE, blocks + _CLEARANCE + 1])
+    for index in np.argsort(-gains, kind="stable").tolist():
+        kept[index] |= not kept[lows[index] : highs[index]].any()
+    return kept
 
 
 def _locate(written: Integers, heard: Integers, blocks: Integers, places: Integers) -> Integers:

@@ -24,7 +24,7 @@ class Greedy:
         ended, resumed: for each position, the frame after the letter before it, and the first
             frame of the letter after it. Within a token, `resumed` is the lower.
         spaced: for each position, whether a word may end there.
-        margins: for each letter, by how much its token beats `silence`, in nats.
+        margins: for each letter, by how much its token beats `silence`, relative to the median.
         silence: on the device, for each frame: the best score of a class that spells no letter.
     """
 
@@ -51,7 +51,8 @@ class Greedy:
         owners = self.stops.searchsorted(places, "right")
         self.resumed = np.append(self.starts[owners], len(x))
         margins = backend.to_host(top - backend.xp.maximum(self.silence, np.float32(LOWEST_SCORE)))
-        self.margins = np.maximum.reduceat(margins, edges[:-1])[spoken][owners].clip(1e-3, 1e3)
+        margins = np.maximum.reduceat(margins, edges[:-1])[spoken][owners].clip(1e-3, 1e3)
+        self.margins = margins / np.median(margins) if self.text else margins
 
         marked = spellings.opens.any() or spellings.closes.any()
         self.spaced = np.full(len(self.text) + 1, not marked)

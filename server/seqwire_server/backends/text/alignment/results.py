@@ -7,25 +7,29 @@ import numpy as np
 
 from seqwire._shared.text.segments import Segment, Word
 from seqwire_server.backends.text.alignment.arrays import Floats, Integers, ranges
+from seqwire_server.backends.text.alignment.context import MAX_EXTRA, Context
 from seqwire_server.backends.text.alignment.labels import ScriptLabels
-from seqwire_server.backends.text.alignment.script import Script
+from seqwire_server.backends.text.alignment.script import SHORT_LINE, Script
 from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
 from seqwire_server.backends.text.alignment.windows import Spans
 
-_WILDCARD = 0.5  # Scales the confidence in letters that nothing in the text confirms.
-_MIN_UNHEARD = 0.01  # The confidence that a word needs if the greedy text has nothing for it.
-_MAX_EXTRA = 16  # Speech that is passed over within a line counts as so many wrong letters at most.
+# Scales the confidence in a wildcard's letters, which nothing in the text confirms. It rises to
+# twice as much as the scores confirm the rest of the line.
+_WILDCARD = 0.25
+_PLAUSIBLE = 0.01  # A letter or word with a lower probability has no support from the scores.
+_MIN_SUPPORTED = 0.5  # Of a doubtful line's utterance, where a wildcard's letters count half.
 
 
 def measure(
-    transcript: Transcript, script: Script, labels: ScriptLabels, spans: Spans
+    transcript: Transcript, script: Script, context: Context, labels: ScriptLabels, spans: Spans
 ) -> tuple[Floats, Floats]:
     """Rows of first frame, end frame and confidence: for the words, and for the lines.
 
     The end is not after the first frame for those that were not spoken. A confidence is the mean
     probability of the letters, where those that only one of the two texts has count as 0.
     """
-    words, lines = len(transcript.word_lines), len(transcript.words)
+    owners = transcript.word_lines
+    words, lines, letter_lines = len(owners), len(transcript.words), owners[script.words]
     # A token's frames are shared equally by its letters, which may belong to several words.
     counts = labels.stops - labels.firsts
     letters = ranges(labels.firsts, counts)
@@ -36,16 +40,27 @@ def measure(
     peaks = np.zeros(len(script.letters))
     peaks[letters] = spans.peaks.repeat(counts)
 
-    right = np.bincount(script.words, peaks * np.where(script.wild, _WILDCARD, 1), words)
-    sizes = np.bincount(transcript.row_words, transcript.kinds == Kind.LETTER, words)
-    sizes += np.bincount(script.words, script.wild, words)
+    written = np.bincount(transcript.row_words, transcript.kinds == Kind.LETTER, words)
+    line_written = np.bincount(owners, written, lines)
+    line_extra = _extra(script, letter_lines, lines)
+    supported = np.bincount(letter_lines, ~script.wild & (peaks >= _PLAUSIBLE), lines)
+    unconfirmed = context.spills + np.bincount(letter_lines, script.wild, lines) / 2
+    # A doubtful line must be most of what its utterance holds, or else whole words of it.
+    compared = (line_written + line_extra).clip(1)
+    line_found = ~context.doubtful | (supported >= _MIN_SUPPORTED * (compared + unconfirmed))
+    line_found |= context.whole & (supported >= compared)
+
+    wildcard = _WILDCARD * (1 + supported / line_written.clip(SHORT_LINE))
+    weights = context.weights * np.where(script.wild, wildcard[letter_lines], 1)
+    right = np.bincount(script.words, peaks * weights, words)
+    sizes = written + np.bincount(script.words, script.wild, words)
     word_confidences = right / (sizes + _extra(script, script.words, words)).clip(1)
     heard = np.bincount(script.words, script.stops - script.starts, words) > 0
-    found = (word_times[1] > word_times[0]) & (heard | (word_confidences >= _MIN_UNHEARD))
+    found = (word_times[1] > word_times[0]) & (heard | (word_confidences >= _PLAUSIBLE))
+    found &= line_found[owners]
 
-    owners = transcript.word_lines
     line_times = _extents(owners[found], word_times[0, found], word_times[1, found], lines)
-    line_sizes = np.bincount(owners, sizes, lines) + _extra(script, owners[script.words], lines)
+    line_sizes = np.bincount(owners, sizes, lines) + line_extra
     line_confidences = np.bincount(owners, right * found, lines) / line_sizes.clip(1)
     word_times[:, ~found] = 0
     return np.vstack([word_times, word_confidences]).T, np.vstack([line_times, line_confidences]).T
@@ -61,7 +76,7 @@ def _extents(owners: Integers, starts: Floats, ends: Floats, count: int) -> Floa
 def _extra(script: Script, owners: Integers, count: int) -> Floats:
     """The letters within each word or line that only the greedy text has."""
     inside = np.diff(owners, prepend=-1) == 0
-    return np.bincount(owners, np.minimum(script.extra, _MAX_EXTRA) * inside, count).astype(float)
+    return np.bincount(owners, np.minimum(script.extra, MAX_EXTRA) * inside, count).astype(float)
 
 
 def segments(

@@ -11,11 +11,11 @@ from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
 
 # Lengths are in letters of English, and fewer where letters carry more information.
 _SHORT_WORD = 3  # A model may drop a word this short, so its scores decide if it was spoken.
-_SHORT_LINE = 8  # A model may get all of a line this short wrong.
+SHORT_LINE = 8  # A model may get all of a line this short wrong.
+_SHORT_HEARD = 11  # It may add a few letters to such a line, but more are other speech.
 _LONG_MATCH = 64  # So many matches show that a line was spoken, at least in part.
 _MIN_HEARD = 1 / 3  # Of a word's letters. Fewer are stray tokens in a pause.
 _MIN_MATCHED = 0.5  # Of a line's letters. Unrelated text matches up to 0.45, a poor model 0.7.
-PASSED_OVER = 6  # So many letters in a row are other speech; fewer may be the model's errors.
 
 
 class Script(NamedTuple):
@@ -50,7 +50,12 @@ def spoken_script(transcript: Transcript, greedy: Greedy, edit: Edit, nats: floa
     word_spoken = (taken >= _MIN_HEARD * sizes) | (sizes * scale < _SHORT_WORD + 1)
     line_sizes, line_matches = np.bincount(lines, sizes), np.bincount(lines, matched)
     enough = line_matches * scale >= np.minimum(_MIN_MATCHED * line_sizes, _LONG_MATCH)
-    spoken = word_spoken & (enough | (line_sizes * scale <= _SHORT_LINE))[lines]
+    # The greedy letters in each line's place, besides the usual length of its numbers.
+    is_counted = ~np.isin(transcript.kinds, (Kind.LINE_END, Kind.SYMBOL, Kind.LIKELY))
+    steps = np.diff(edit.positions, append=-1).clip(0) * (is_counted & (edit.positions >= 0))
+    line_heard = np.bincount(lines[words], steps, len(line_sizes))
+    is_short = (line_sizes * scale <= SHORT_LINE) & (line_heard * scale <= _SHORT_HEARD)
+    spoken = word_spoken & (enough | is_short)[lines]
 
     kept = (edit.positions >= 0) & (written | edit.takes) & spoken[words]
     starts, stops = edit.positions[kept], (edit.positions + edit.takes)[kept]

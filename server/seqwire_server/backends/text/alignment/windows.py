@@ -14,9 +14,10 @@ from seqwire_server.backends.text.alignment.arrays import (
     ranges,
     totals,
 )
+from seqwire_server.backends.text.alignment.edits import PASSED_OVER
 from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
 from seqwire_server.backends.text.alignment.labels import ScriptLabels
-from seqwire_server.backends.text.alignment.script import PASSED_OVER, Script
+from seqwire_server.backends.text.alignment.script import Script
 from seqwire_server.backends.text.alignment.spelling import Spellings, unspaced
 
 _CONTEXT = 3  # Greedy labels on each side of a cut. Forced alignment would not move past so many.
