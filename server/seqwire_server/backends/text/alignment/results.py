@@ -18,6 +18,7 @@ from seqwire_server.backends.text.alignment.windows import Spans
 _WILDCARD = 0.25
 _PLAUSIBLE = 0.01  # A letter or word with a lower probability has no support from the scores.
 _MIN_SUPPORTED = 0.5  # Of a doubtful line's utterance, where a wildcard's letters count half.
+_CHANCE = 2 / 3  # Of a longer line's letters: more than unrelated speech supports.
 
 
 def measure(
@@ -45,10 +46,11 @@ def measure(
     line_extra = _extra(script, letter_lines, lines)
     supported = np.bincount(letter_lines, ~script.wild & (peaks >= _PLAUSIBLE), lines)
     unconfirmed = context.spills + np.bincount(letter_lines, script.wild, lines) / 2
-    # A doubtful line must be most of what its utterance holds, or else whole words of it.
+    # A doubtful line must be most of its utterance, or whole words of it, or too long for chance.
     compared = (line_written + line_extra).clip(1)
     line_found = ~context.doubtful | (supported >= _MIN_SUPPORTED * (compared + unconfirmed))
     line_found |= context.whole & (supported >= compared)
+    line_found |= supported > np.maximum(_CHANCE * line_written, SHORT_LINE)
 
     wildcard = _WILDCARD * (1 + supported / line_written.clip(SHORT_LINE))
     weights = context.weights * np.where(script.wild, wildcard[letter_lines], 1)
