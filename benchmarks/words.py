@@ -136,14 +136,14 @@ def segmentation(scores: np.ndarray, lines: list[str]) -> list[tuple[float, floa
 def align(gpu: seqwire.Session, with_peer: bool) -> list[str]:
     aligner, targets = text.Aligner(gpu, ALPHABET), {}
 
-    def measure(name: str, scores: np.ndarray, lines: list[Any], peer: bool) -> float:
+    def measure(name: str, scores: np.ndarray, lines: list[Any]) -> float:
         given, cells = [line for line, *_ in lines], ["", ""]
         found = aligner.align(scores, given)
         placed = cases.placed(lines, [(each.start, each.end) for each in found])
         flags = [not s.found for s, line in zip(found, lines, strict=True) if line[1] is None]
         targets[f"{name}: placing"] = placed >= 99 and sum(flags) >= 0.95 * len(flags)
         seconds = median_ms(lambda: aligner.align(scores, given), gpu.sync) / 1e3
-        if peer:
+        if with_peer:
             times, their_seconds = timed(lambda: segmentation(normalised(scores), given))
             cells = [f"{cases.placed(lines, times):.1f}", f"{their_seconds:.0f}"]
         row(name, f"{placed:.1f}", f"{sum(flags)} of {len(flags)}", f"{seconds:.2f}", *cells)
@@ -152,11 +152,19 @@ def align(gpu: seqwire.Session, with_peer: bool) -> list[str]:
     names = "transcript", "placed, %", "flagged", "seconds", "ctc-segmentation, %", "seconds"
     header("Aligning an hour", *names)
     scores, transcripts = cases.long_recording(LOGITS, TEXTS)
-    hours = {name: measure(name, scores, lines, with_peer) for name, lines in transcripts.items()}
-    scores, transcripts = cases.long_recording(LOGITS, TEXTS, minutes=600)
-    ten_hours = measure("exact, ten hours", scores, transcripts["exact"], False)
-    targets["an hour's speed"] = max(hours.values()) < TARGETS[gpu.info().backend][2]
-    targets["ten hours' speed"] = ten_hours <= 15 * hours["exact"]
+    hours = [measure(name, scores, lines) for name, lines in transcripts.items()]
+    targets["an hour's speed"] = max(hours) < TARGETS[gpu.info().backend][2]
+
+    def seconds(scores: np.ndarray, transcripts: dict[str, Any]) -> float:
+        lines = [line for line, *_ in transcripts["exact"]]
+        return timed(lambda: aligner.align(scores, lines))[1]
+
+    # In turns, since a machine's speed drifts.
+    ten_hours = cases.long_recording(LOGITS, TEXTS, minutes=600)
+    pairs = [(seconds(scores, transcripts), seconds(*ten_hours)) for _ in range(5)]
+    one, ten = np.median(pairs, axis=0)
+    print(f"\nTen hours take {ten:.1f} s, which is {ten / one:.1f} times as long as one")
+    targets["ten hours' speed"] = ten <= 15 * one
     return missed(targets)
 
 
