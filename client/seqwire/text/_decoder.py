@@ -26,6 +26,7 @@ from seqwire._tensor.tensor import TensorLike
 from seqwire._tensor.texts import SentTexts, as_texts
 from seqwire.text._alphabet import Alphabet
 from seqwire.text._language_model import LanguageModel
+from seqwire.text._listing import read_text
 from seqwire.text._scores import as_batch, read_segments, score_settings
 from seqwire.v1 import text_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
@@ -148,8 +149,5 @@ class Decoder(Resource[Mode]):
 def _words(lexicon: Iterable[str] | str | os.PathLike[str]) -> Iterable[str]:
     if not isinstance(lexicon, str | os.PathLike):
         return lexicon
-    try:
-        lines = Path(lexicon).read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise invalid(os.fspath(lexicon), f"not UTF-8 ({error})", "a word on each line") from None
+    lines = read_text(Path(lexicon)).splitlines()
     return [word for line in lines for word in line.split()[:1]]

@@ -27,7 +27,7 @@ def read_text(path: Path) -> str:
         return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise invalid(f"{path}, line {line}", "not UTF-8", "a list of tokens in UTF-8") from error
+        raise invalid(f"{path}, line {line}", "not UTF-8", "text in UTF-8") from error
 
 
 def by_id(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[int, str]:
@@ -55,5 +55,5 @@ def library(name: str, path: Path) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        message = f"Reading {path} needs {name}: pip install 'seqwire[text]'"
+        message = f"Reading {path} needs {name}. In seqwire's clone, run: pip install '.[text]'"
         raise ImportError(message, name=name) from error

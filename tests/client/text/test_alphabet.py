@@ -179,5 +179,5 @@ def test_a_folder_needs_exactly_one(tmp_path):
 
 def test_a_missing_library_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(ImportError, match=r"seqwire\[text\]"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[text\]'"):
         load(tmp_path, {"tokenizer.json": TOKENIZER})
