@@ -189,8 +189,7 @@ class Link(_OnServer):
         hurry: bool = False,
     ) -> None:
         """Every command but a free passes through here, on the thread that issued it."""
-        if os.getpid() != self._pid:
-            raise inherited()
+        self.check_process()
         if self.recorders and tail is None and (recorder := self.recorder):
             command = recorder.divert(command)
         self._pipeline.submit(command, answer, tail, hurry)

@@ -9,16 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.checks import (
-    FLOATS,
-    ITEM_BYTES,
-    MAX_ELEMENTS,
-    MAX_RANK,
-    NUMBERS,
-    Shape,
-    invalid,
-    valid_shape,
-)
+from seqwire._shared.checks import FLOATS, ITEM_BYTES, NUMBERS, Shape, invalid, valid_shape
 from seqwire._shared.wire import DTYPES
 from seqwire._tensor.foreign import as_array, bfloat16_bits
 from seqwire.errors import SeqwireError
@@ -45,9 +36,7 @@ class HostArray:
     def __init__(self, name: str, value: object, dtype: str | None) -> None:
         bits = bfloat16_bits(value) if dtype in (None, "float", "bfloat16") else None
         array = numeric(name, value if bits is None else bits)
-        self.shape: Shape = array.shape
-        if array.ndim > MAX_RANK or not 0 < array.size <= MAX_ELEMENTS:
-            valid_shape(f"{name}.shape", self.shape)
+        self.shape: Shape = valid_shape(f"{name}.shape", array.shape)
         if bits is not None:
             dtype = "bfloat16"
         elif dtype is None or dtype == "float":

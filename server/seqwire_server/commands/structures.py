@@ -20,7 +20,7 @@ def create_structured_matrix(scope: Scope, command: pb.CreateStructuredMatrix) -
             made = _block_diagonal(scope, command.block_diagonal)
         case "symmetric" | "triangular":
             a = scope.operand("a", getattr(command, kind))
-            charge = _charge(scope, nbytes(structured.square(a), a.dtype))
+            charge = scope.memory.hold(nbytes(structured.square(a), a.dtype))
             dense = scope.backend.dense(a.array, a.dtype, copy=True)
             complete = copy_lower_to_upper if kind == "symmetric" else set_zero_above_diag
             complete(scope.backend.primitives, dense)
@@ -33,7 +33,7 @@ def create_structured_matrix(scope: Scope, command: pb.CreateStructuredMatrix) -
 def _sparse(scope: Scope, parts: pb.SparseParts) -> Structure:
     rows, cols, values = (scope.operand(n, getattr(parts, n)) for n in ("rows", "cols", "values"))
     shape = structured.sparse(rows, cols, values, tuple(parts.shape))
-    charge = _charge(scope, Sparse.size_bound(shape, values.shape[0], ITEM_BYTES[values.dtype]))
+    charge = scope.memory.hold(Sparse.size_bound(shape, values.shape[0], ITEM_BYTES[values.dtype]))
     sparse = Sparse.build(
         scope.backend.primitives,
         shape,
@@ -47,11 +47,6 @@ def _sparse(scope: Scope, parts: pb.SparseParts) -> Structure:
 def _block_diagonal(scope: Scope, parts: pb.DiagonalBlocks) -> Structure:
     blocks = [scope.operand(f"blocks[{index}]", each) for index, each in enumerate(parts.blocks)]
     shape, dtype = structured.block_diagonal(blocks), blocks[0].dtype
-    charge = _charge(scope, sum(nbytes(block.shape, dtype) for block in blocks))
+    charge = scope.memory.hold(sum(nbytes(block.shape, dtype) for block in blocks))
     copies = [scope.backend.dense(block.array, dtype, copy=True) for block in blocks]
     return Structure("block_diagonal", shape, dtype, Blocks(copies), charge)
-
-
-def _charge(scope: Scope, size_bytes: int) -> object:
-    scope.memory.require(size_bytes)
-    return scope.memory.charge(size_bytes)

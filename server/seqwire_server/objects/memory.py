@@ -40,6 +40,11 @@ class Account:
         if self._parent is not None:
             self._parent.require(nbytes)
 
+    def hold(self, nbytes: int) -> "Charge":
+        """`require`, and then `charge`."""
+        self.require(nbytes)
+        return self.charge(nbytes)
+
     def allocate(self, nbytes: int) -> "Charge":
         self.require(nbytes)
         return Charge(self._allocated, nbytes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqwire._shared import checks
-from seqwire._shared.checks import ITEM_BYTES, Shape, invalid
+from seqwire._shared.checks import Shape, invalid
 from seqwire._shared.layout import Layout
 from seqwire._shared.wire import DTYPES
 from seqwire.v1.tensor_pb2 import Operand, View
@@ -43,7 +43,7 @@ class Scope:
             raise invalid(name, "a literal with a view", "a view of a handle only")
         literal = message.literal
         shape, dtype = declared(literal, name + ".")
-        if len(data := literal.data) != (size := math.prod(shape) * ITEM_BYTES[dtype]):
+        if len(data := literal.data) != (size := checks.nbytes(shape, dtype)):
             raise invalid(f"{name}.data", f"{len(data)} bytes", f"{size}, for {dtype} {shape}")
         return Literal(self.backend, np.ndarray(shape, NUMPY_DTYPES[dtype], data), dtype)
 

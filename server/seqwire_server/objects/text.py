@@ -28,7 +28,6 @@ from seqwire_server.backends.text.decoder import TextDecoder
 from seqwire_server.backends.text.language_model import NgramModel
 from seqwire_server.backends.text.live import OPEN_FRAMES, LiveSearch
 from seqwire_server.backends.text.tries import BYTES_PER_NODE
-from seqwire_server.objects.memory import Account
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resource
 from seqwire_server.objects.texts import STRING_BYTES
@@ -44,7 +43,7 @@ class LanguageModel(Resource):
 
     def __init__(self, scope: Scope, ngrams: Ngrams) -> None:
         size_bytes = sum(array.nbytes for array in ngrams[2:]) + _text_bytes(ngrams.words, 4)
-        self._charge = _hold(scope.memory, size_bytes)
+        self._charge = scope.memory.hold(size_bytes)
         self.settings = LmSizes(len(ngrams.scores), len(ngrams.backoffs))
         self.model = NgramModel(scope.backend, ngrams)
 
@@ -63,7 +62,7 @@ class Segments(Resource):
         for segment in segments:
             encode_segment(segment, message.segments.add())
         self.data = message.SerializeToString()
-        self._charge = _hold(scope.memory, len(self.data))
+        self._charge = scope.memory.hold(len(self.data))
 
 
 class HeldHotwords(NamedTuple):
@@ -89,7 +88,7 @@ class Decoder(Resource):
         building = sum(_text_bytes(each, BYTES_PER_NODE) for each in (words, lexicon or []))
         scope.memory.require(spelling_bytes + building)
         self.decoder = TextDecoder(scope.backend, settings, lm.model if lm else None, lexicon)
-        self._charge = _hold(scope.memory, self.decoder.nbytes + STRING_BYTES * len(pieces))
+        self._charge = scope.memory.hold(self.decoder.nbytes + STRING_BYTES * len(pieces))
         self._hotwords: HeldHotwords | None = None
 
     def hotwords(self, phrases: list[str]) -> HeldHotwords:
@@ -99,14 +98,14 @@ class Decoder(Resource):
             self.memory.require(_text_bytes(phrases, BYTES_PER_NODE))
             automaton = self.decoder.hotwords(phrases)
             size_bytes = sum(array.nbytes for array in automaton) + _text_bytes(phrases, 4)
-            self._hotwords = HeldHotwords(phrases, automaton, _hold(self.memory, size_bytes))
+            self._hotwords = HeldHotwords(phrases, automaton, self.memory.hold(size_bytes))
         return self._hotwords
 
     def live(self, hotwords: list[str], nbest: int) -> tuple[LiveSearch, object]:
         """A search for a stream, and what must be kept for as long as that."""
         check_options(self.settings.search.beam, hotwords, nbest)
         held = self.hotwords(hotwords)
-        charge = _hold(self.memory, _LIVE_BYTES * self.decoder.width(nbest))
+        charge = self.memory.hold(_LIVE_BYTES * self.decoder.width(nbest))
         return LiveSearch(self.decoder, held.automaton, nbest), (self, held, charge)
 
     def decode(
@@ -128,7 +127,7 @@ class Aligner(Resource):
 
     def __init__(self, scope: Scope, settings: ScoreSettings) -> None:
         self.settings = settings
-        self._charge = _hold(scope.memory, _text_bytes(settings.alphabet.tokens, 8))
+        self._charge = scope.memory.hold(_text_bytes(settings.alphabet.tokens, 8))
 
     def align(self, scope: Scope, x: Array, lines: Sequence[str]) -> Segments:
         settings, require = self.settings, scope.memory.require
@@ -156,8 +155,3 @@ def _read(
 
 def _text_bytes(texts: Sequence[str], per_byte: int) -> int:
     return STRING_BYTES * len(texts) + per_byte * len("".join(texts).encode())
-
-
-def _hold(memory: Account, size_bytes: int) -> object:
-    memory.require(size_bytes)
-    return memory.charge(size_bytes)

@@ -1,12 +1,11 @@
 """One call of an operation: checking it against the table, and running it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from seqwire._shared.checks import ITEM_BYTES, Described, invalid
+from seqwire._shared.checks import Described, invalid, nbytes
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.parameters import Elements, Parameter, References
 from seqwire._shared.operations.table import Made
@@ -71,7 +70,7 @@ class Call:
         size_bytes = operation.scratch(arguments) if operation.scratch else 0
         for made in () if places and fills else self.made:
             if type(made) is Described:
-                size_bytes += math.prod(made[0]) * ITEM_BYTES[made[1]]
+                size_bytes += nbytes(*made)
         if size_bytes:
             scope.memory.require(size_bytes)
 

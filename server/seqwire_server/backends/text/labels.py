@@ -12,6 +12,7 @@ from seqwire._shared.text.letters import UNSPACED
 from seqwire._shared.text.lookup import Lookup
 from seqwire._shared.text.segments import Word
 from seqwire_server.backends.interface.text import BREAK, ENTER, JOIN, NO_WORD, SPACE, Labels
+from seqwire_server.backends.text.arrays import offsets, ranges
 
 _SPACE_BYTE = ord(" ")
 
@@ -67,7 +68,7 @@ class Speller:
 
         self._bytes = np.frombuffer(b"".join(alphabet.pieces[c] for c in classes), np.uint8)
         self._sizes = np.array([len(alphabet.pieces[c]) for c in classes])
-        self._offsets = self._sizes.cumsum() - self._sizes
+        self._offsets = offsets(self._sizes)
         self._enters = np.array([symbols[:1] == [ENTER] for symbols in spelled])
         self._joins = np.array([symbols[-1:] == [JOIN] for symbols in spelled])
         self._breaks = np.array([symbols[-1:] == [BREAK] for symbols in spelled])
@@ -85,7 +86,7 @@ class Speller:
     ) -> Spelled:
         """`path` has each frame's label and `scores` its log-probability, for several paths end
         to end. A word's confidence is the probability of its frames, for each of its tokens."""
-        origins = lengths.cumsum() - lengths
+        origins = offsets(lengths)
         changes = np.diff(path, prepend=-1) != 0
         changes[origins] = True
         starts = np.flatnonzero(changes)
@@ -101,12 +102,11 @@ class Speller:
         apart[1:] = (apart[1:] & ~self._follows[after]) | (owners[1:] != owners[:-1])
 
         sizes = self._sizes[labels]
-        places = sizes.cumsum() - sizes
         tokens = np.repeat(np.arange(len(labels)), sizes)  # That of each byte of the text.
-        data = self._bytes[(self._offsets[labels] - places)[tokens] + np.arange(len(tokens))]
+        data = self._bytes[ranges(self._offsets[labels], sizes)]
         is_letter = data != _SPACE_BYTE
         cuts = np.diff(is_letter, prepend=False, append=True) | np.append(~is_letter, True)
-        cuts[places[apart]] = True
+        cuts[offsets(sizes)[apart]] = True
         firsts, lasts = (np.flatnonzero(is_letter & cut) for cut in (cuts[:-1], cuts[1:]))
         first, last = tokens[firsts], tokens[lasts]
 

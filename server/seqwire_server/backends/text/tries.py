@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqwire_server.backends.interface.text import NO_WORD, Hotwords, Vocabulary
+from seqwire_server.backends.text.arrays import Integers, offsets
 
 BYTES_PER_NODE = 64  # While a trie is built.
 FULL_BONUS_BYTES = 8  # A shorter hot word earns less, since it is more often heard by chance.
-
-_Integers = NDArray[np.int64]
 
 
 class _Trie(NamedTuple):
@@ -21,10 +20,10 @@ class _Trie(NamedTuple):
         ends: the node at which each key ends.
     """
 
-    parents: _Integers
-    last_bytes: _Integers
+    parents: Integers
+    last_bytes: Integers
     levels: list[slice]
-    ends: _Integers
+    ends: Integers
 
     def arrays(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         children = self.parents.searchsorted(np.arange(len(self.parents) + 1))
@@ -34,7 +33,7 @@ class _Trie(NamedTuple):
 def _build(keys: Sequence[bytes]) -> _Trie:
     """The keys are sorted and not empty."""
     lengths = np.fromiter(map(len, keys), np.int64, len(keys))
-    data, starts = np.frombuffer(b"".join(keys), np.uint8), lengths.cumsum() - lengths
+    data, starts = np.frombuffer(b"".join(keys), np.uint8), offsets(lengths)
     nodes, active = np.zeros(len(keys), np.int64), np.arange(len(keys))
     edges, levels, count = [np.array([-256])], list[slice](), 1
     while len(active):

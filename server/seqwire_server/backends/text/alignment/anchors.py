@@ -7,8 +7,8 @@ dynamic programming, with a cost for each jump, so text that repeats is placed b
 
 import numpy as np
 
-from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, ranges
 from seqwire_server.backends.text.alignment.repeats import spread_repeats
+from seqwire_server.backends.text.arrays import Flags, Integers, Require, ranges
 
 _BLOCK = 64  # Letters: enough that some k-grams survive when a third of them are wrong.
 _BIN = 16  # Letters: more than insertions and deletions add up to within a block.

@@ -8,8 +8,8 @@ side: the places that share the most k-grams with that part.
 import numpy as np
 
 from seqwire_server.backends.text.alignment.anchors import gram_length, hash_grams
-from seqwire_server.backends.text.alignment.arrays import Integers
 from seqwire_server.backends.text.alignment.transcript import Kind
+from seqwire_server.backends.text.arrays import Integers
 
 _MAX_CELLS = 1 << 22  # A tenth of a second, and 16 MiB.
 _MAX_SHORT = 1536  # A longer side would have anchors if the texts agreed, so it keeps its ends.

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqwire_server.backends.text.alignment.arrays import Flags, Floats, Integers, totals
 from seqwire_server.backends.text.alignment.edits import ENGLISH_NATS, PASSED_OVER
 from seqwire_server.backends.text.alignment.greedy import Greedy
 from seqwire_server.backends.text.alignment.script import SHORT_LINE, Script
 from seqwire_server.backends.text.alignment.transcript import Transcript
+from seqwire_server.backends.text.arrays import Flags, Floats, Integers, totals
 
 MAX_EXTRA = 16  # Speech that is passed over counts as so many wrong letters at most.
 _FAINT = 0.5  # A letter with a lower margin may be noise, and so does not count as speech.

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from seqwire_server.backends.text.alignment.anchors import find_anchors
-from seqwire_server.backends.text.alignment.arrays import Flags, Integers, Require, offsets, totals
 from seqwire_server.backends.text.alignment.candidates import trim
 from seqwire_server.backends.text.alignment.greedy import Greedy
 from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
+from seqwire_server.backends.text.arrays import Flags, Integers, Require, offsets, totals
 
 # Scores are log-odds, on a scale where unrelated English loses about 8 a letter, and speech with a
 # third of its letters wrong gains as much. Rarer letters, as in Chinese, gain more by a match.

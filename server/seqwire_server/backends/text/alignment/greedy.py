@@ -5,8 +5,8 @@ import codecs
 import numpy as np
 
 from seqwire_server.backends.interface import Array, Backend
-from seqwire_server.backends.text.alignment.arrays import Integers, Require, code_points, offsets
 from seqwire_server.backends.text.alignment.spelling import Spellings, letters_of, unspaced
+from seqwire_server.backends.text.arrays import Integers, Require, code_points, offsets
 
 _LETTER_BYTES = 256  # A bound on this class's arrays and the later steps' copies, for each letter.
 _SILENT_CLASSES = 8  # Columns that are copied at a time.

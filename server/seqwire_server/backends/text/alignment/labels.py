@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from seqwire_server.backends.interface import Array, Backend
-from seqwire_server.backends.text.alignment.arrays import (
+from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
+from seqwire_server.backends.text.alignment.script import Script
+from seqwire_server.backends.text.alignment.spelling import Spellings
+from seqwire_server.backends.text.arrays import (
     Flags,
     Integers,
     Require,
@@ -19,9 +22,6 @@ from seqwire_server.backends.text.alignment.arrays import (
     ranges,
     totals,
 )
-from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
-from seqwire_server.backends.text.alignment.script import Script
-from seqwire_server.backends.text.alignment.spelling import Spellings
 
 _MAX_PIECE_BYTES = 24  # Longer pieces are rare, and shorter ones spell the same.
 _MAX_FRAMES = 32  # Of a long pause, a token is looked for in the frames at both ends.

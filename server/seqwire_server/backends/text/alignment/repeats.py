@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqwire_server.backends.text.alignment.arrays import Flags, Integers, totals
+from seqwire_server.backends.text.arrays import Flags, Integers, totals
 
 _MAX_PERIOD = 256  # Letters. To be off by a longer period costs a chain several blocks.
 _NEARBY = 32  # Letters on each side of an anchor, which together make a block.

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from seqwire._shared.text.segments import Segment, Word
-from seqwire_server.backends.text.alignment.arrays import Floats, Integers, ranges
 from seqwire_server.backends.text.alignment.context import MAX_EXTRA, Context
 from seqwire_server.backends.text.alignment.labels import ScriptLabels
 from seqwire_server.backends.text.alignment.script import SHORT_LINE, Script
 from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
 from seqwire_server.backends.text.alignment.windows import Spans
+from seqwire_server.backends.text.arrays import Floats, Integers, ranges
 
 # Scales the confidence in a wildcard's letters, which nothing in the text confirms. It rises to
 # twice as much as the scores confirm the rest of the line.

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqwire_server.backends.text.alignment.arrays import Flags, Integers
 from seqwire_server.backends.text.alignment.edits import ENGLISH_NATS, Edit
 from seqwire_server.backends.text.alignment.greedy import Greedy
 from seqwire_server.backends.text.alignment.transcript import Kind, Transcript
+from seqwire_server.backends.text.arrays import Flags, Integers
 
 # Lengths are in letters of English, and fewer where letters carry more information.
 _SHORT_WORD = 3  # A model may drop a word this short, so its scores decide if it was spoken.

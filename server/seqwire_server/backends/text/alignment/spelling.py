@@ -9,7 +9,7 @@ import numpy as np
 
 from seqwire._shared.text.alphabet import AlphabetSettings
 from seqwire._shared.text.letters import UNSPACED, fold
-from seqwire_server.backends.text.alignment.arrays import Flags, Integers
+from seqwire_server.backends.text.arrays import Flags, Integers
 
 _SPOKEN_PUNCTUATION = "#%&*/@\\§‰"  # Unicode calls these punctuation, but they have spoken names.
 _MAX_VARIANTS = 16  # Classes tried for one spelling: enough for its cases, spaces and punctuation.

@@ -8,8 +8,8 @@ from enum import IntEnum
 import numpy as np
 
 from seqwire._shared.text.letters import UNSPACED
-from seqwire_server.backends.text.alignment.arrays import Require, code_points
 from seqwire_server.backends.text.alignment.spelling import Spellings, letters_of
+from seqwire_server.backends.text.arrays import Require, code_points
 
 _ROW_BYTES = 320  # A bound on what all steps keep for each row.
 

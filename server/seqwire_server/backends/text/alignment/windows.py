@@ -7,18 +7,18 @@ import numpy as np
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.interface import Array, Backend
-from seqwire_server.backends.text.alignment.arrays import (
+from seqwire_server.backends.text.alignment.edits import PASSED_OVER
+from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
+from seqwire_server.backends.text.alignment.labels import ScriptLabels
+from seqwire_server.backends.text.alignment.script import Script
+from seqwire_server.backends.text.alignment.spelling import Spellings, unspaced
+from seqwire_server.backends.text.arrays import (
     Floats,
     Integers,
     Require,
     ranges,
     totals,
 )
-from seqwire_server.backends.text.alignment.edits import PASSED_OVER
-from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
-from seqwire_server.backends.text.alignment.labels import ScriptLabels
-from seqwire_server.backends.text.alignment.script import Script
-from seqwire_server.backends.text.alignment.spelling import Spellings, unspaced
 
 _CONTEXT = 3  # Greedy labels on each side of a cut. Forced alignment would not move past so many.
 _USUAL_LABELS = 16  # Work grows with the labels of a window, and the overhead with their number.
