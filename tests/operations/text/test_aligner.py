@@ -210,6 +210,15 @@ def test_an_alphabet_of_both_cases_with_punctuation(align):
     check_times(align(speech.scores, ["ANNA, met rené"], tokens)[0], speech.times[0])
 
 
+@pytest.mark.parametrize("written", ["IŞIK İKİ KIZ", "Işık iki kız"])  # noqa: RUF001
+def test_turkish_capitals(align, written):
+    tokens = ["<pad>", "|", *string.ascii_lowercase, *"ış"]
+    speech = speak(["ışık iki kız"], tokens, lambda word: [*word, "|"])  # noqa: RUF001
+    [segment] = align(speech.scores, [written], tokens)
+    check_times(segment, speech.times[0])
+    assert min(word.confidence for word in segment.words) > 0.99
+
+
 def test_an_alphabet_without_spaces(align):
     speech = speak([BEFORE, OTHER, AFTER], CHARACTERS[:1] + CHARACTERS[2:], str.upper)
     segments = align(speech.scores, [BEFORE, AFTER], CHARACTERS[:1] + CHARACTERS[2:])

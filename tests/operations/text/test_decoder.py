@@ -224,6 +224,15 @@ class TestHotWords:
         assert found.text == expected
         assert found.score == pytest.approx(math.log(probability) + bonus, abs=1e-4)
 
+    @pytest.mark.parametrize(
+        ("hotword", "letter"), [("KIR", "\u0131"), ("KİR", "i"), ("KI\u0307R", "i"), ("kir", "i")]
+    )
+    def test_turkish_capitals(self, gpu, hotword, letter):
+        tokens = ["<pad>", "|", *"akri\u0131"]
+        x = spoken(tokens, "k", {"a": 0.4, "\u0131": 0.35, "i": 0.25}, "r")
+        found = text.Decoder(gpu, text.Alphabet(tokens)).decode(x, hotwords=[hotword])
+        assert found.text == f"k{letter}r"
+
     def test_they_apply_to_one_call(self, gpu):
         decoder = text.Decoder(gpu, text.Alphabet(LETTERS))
         found = [decoder.decode(self.x, hotwords=h).text for h in (["key"], None, iter(["key"]))]

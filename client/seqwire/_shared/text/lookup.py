@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from seqwire._shared.text.alphabet import AlphabetSettings
-from seqwire._shared.text.letters import fold
+from seqwire._shared.text.letters import DOTLESS_I, fold
 
 
 class Lookup:
@@ -27,9 +27,12 @@ class Lookup:
 
     def spoken(self, texts: Sequence[str]) -> list[str]:
         """Those spellings that the alphabet can write. Unless it has the hyphen, a text with one
-        also comes with a space in its place."""
+        also comes with a space in its place. If it has the dotless i, a capital I may be that."""
         if "-" not in self._characters:
             texts = [*texts, *(text.replace("-", " ") for text in texts if "-" in text)]
+        if DOTLESS_I in self._characters:
+            composed = (unicodedata.normalize("NFC", text) for text in texts if "I" in text)
+            texts = [*texts, *(text.replace("I", DOTLESS_I) for text in composed)]
         return [each for each in self.spellings(texts) if self.can_spell(each)]
 
     def can_spell(self, spelling: str) -> bool:

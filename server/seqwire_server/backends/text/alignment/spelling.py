@@ -8,7 +8,7 @@ import unicodedata
 import numpy as np
 
 from seqwire._shared.text.alphabet import AlphabetSettings
-from seqwire._shared.text.letters import UNSPACED, fold
+from seqwire._shared.text.letters import DOTLESS_I, UNSPACED, fold
 from seqwire_server.backends.text.arrays import Flags, Integers
 
 _SPOKEN_PUNCTUATION = "#%&*/@\\§‰"  # Unicode calls these punctuation, but they have spoken names.
@@ -16,7 +16,7 @@ _MAX_VARIANTS = 16  # Classes tried for one spelling: enough for its cases, spac
 
 
 def letters_of(text: str) -> str:
-    folded = fold(text)
+    folded = fold(text).replace(DOTLESS_I, "i")  # A capital I may be either.
     return folded if folded.isalnum() else "".join(filter(_is_letter, folded))
 
 
