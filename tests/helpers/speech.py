@@ -1,17 +1,16 @@
 """Scores of speech with their texts: real ones, and ones that are made from a text."""
 
 import json
-import os
 import string
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from helpers.processes import ROOT
+from helpers.reference import SHARED, absent
 
-SPEECH = Path(os.environ.get("SEQWIRE_SHARED", ROOT.parent / "shared")) / "speech"
+SPEECH = SHARED / "speech"
 CHARACTERS = ["<pad>", "|", "'", *string.ascii_uppercase]
 FRAME_SECONDS = 0.02
 
@@ -29,7 +28,7 @@ class Clips(NamedTuple):
 def prompts():
     """wav2vec2's logits for 94 telephone prompts. Skips the test where they are absent."""
     if not SPEECH.exists():
-        pytest.skip(f"{SPEECH} is absent; $SEQWIRE_SHARED names the folder of reference data")
+        pytest.skip(absent(SPEECH))
     vocabulary = json.loads((SPEECH / "vocab.json").read_text())
     with np.load(SPEECH / "prompts.npz") as data:
         scores = np.split(data["logits"].astype(np.float32), data["offsets"][1:-1])

@@ -14,10 +14,11 @@ import pytest
 
 import seqwire
 from helpers.compare import refused
-from helpers.processes import ROOT, run_python
+from helpers.processes import run_python
+from helpers.reference import SHARED, skipped
 from seqwire.kaldi import read_matrix, read_table, write_matrix, write_table
 
-IO = Path(os.environ.get("SEQWIRE_SHARED", ROOT.parent / "shared")).absolute() / "kaldi" / "io"
+IO = SHARED / "kaldi" / "io"
 A = np.arange(12, dtype=np.float32).reshape(4, 3)
 FORMS = [{}, {"binary": False}, {"compress": "CM"}, {"compress": "CM2"}, {"compress": "CM3"}]
 
@@ -26,8 +27,7 @@ every_form = pytest.mark.parametrize("form", FORMS, ids=["binary", "text", "CM",
 
 def reference_files():
     if not IO.exists():
-        reason = f"{IO} is absent; $SEQWIRE_SHARED names the folder of reference data"
-        return [pytest.param(None, None, marks=pytest.mark.skip(reason=reason))]
+        return skipped(IO, 2)
     expected = json.loads((IO / "expected.json").read_text())
     return [pytest.param(name, case, id=name) for name, case in expected.items()]
 

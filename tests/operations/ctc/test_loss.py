@@ -3,8 +3,6 @@
 import itertools
 import json
 import math
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,15 +11,14 @@ import torch
 import seqwire
 from helpers.compare import FLOATS, TOLERANCE, assert_close, refused, rounded, slope
 from helpers.paths import INPUTS, LABELS, LENGTHS, as_kind, check, collapse, padding, pytorch
-from helpers.processes import ROOT
+from helpers.reference import SHARED, skipped
 
-CASES = Path(os.environ.get("SEQWIRE_SHARED", ROOT.parent / "shared")) / "ctc" / "cases.jsonl"
+CASES = SHARED / "ctc" / "cases.jsonl"
 
 
 def reference_cases():
     if not CASES.exists():
-        reason = f"{CASES} is absent; $SEQWIRE_SHARED names the folder of reference data"
-        return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
+        return skipped(CASES)
     cases = map(json.loads, CASES.read_text().splitlines())
     return [pytest.param(case, id=case["name"]) for case in cases]
 

@@ -1,9 +1,7 @@
 """Kaldi's recorded results. Members and arguments are found by the naming rule."""
 
 import json
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,16 +10,15 @@ import scipy.special
 import seqwire
 from helpers.compare import TOLERANCE, rounded
 from helpers.layouts import Placed, assert_unchanged
-from helpers.processes import ROOT
+from helpers.reference import SHARED, skipped
 
-CASES = Path(os.environ.get("SEQWIRE_SHARED", ROOT.parent / "shared")) / "kaldi" / "cases.jsonl"
+CASES = SHARED / "kaldi" / "cases.jsonl"
 RESHAPING = ["resize", "swap", "transpose", "assign"]
 
 
 def reference_cases():
     if not CASES.exists():
-        reason = f"{CASES} is absent; $SEQWIRE_SHARED names the folder of reference data"
-        return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
+        return skipped(CASES)
     cases = map(json.loads, CASES.read_text().splitlines())
     return [pytest.param(case, id=f"{case['op']}-{case['case']}") for case in cases]
 
