@@ -22,6 +22,9 @@ class NumpyRecurrence:
         self._gates = settings.gates
         self._directions = settings.directions
 
+    def launches(self, packing: Packing) -> None:
+        return None
+
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
     ) -> None:

@@ -1,6 +1,7 @@
 """An engine in two parts. All that does not depend on the previous frame is a large matrix
 product, and stands here. What does is a backend's `Recurrence`."""
 
+from collections.abc import Hashable
 from typing import NamedTuple, Protocol
 
 from seqwire._shared.checks import sum_dtype
@@ -44,6 +45,9 @@ class Recurrence(Protocol):
     """One layer's walk through time in all its directions. Its states are as in `Engine`."""
 
     report: Report
+
+    def launches(self, packing: Packing) -> Hashable:
+        """What decides its launches, beyond the batch's size. They read all else from the table."""
 
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array

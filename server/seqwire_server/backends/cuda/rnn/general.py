@@ -21,6 +21,9 @@ class GeneralRecurrence:
         self.report = Report("fused", "general", reason, sum_dtype(settings.dtype))
         self._settings = settings
 
+    def launches(self, packing: Packing) -> None:
+        return None
+
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
     ) -> None:

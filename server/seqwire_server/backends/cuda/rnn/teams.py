@@ -1,5 +1,7 @@
 """The recurrence on the tensor cores: see kernels/rnn_team.cuh."""
 
+from collections.abc import Hashable
+
 import cupy
 
 from seqwire._shared.settings.rnn import RnnSettings
@@ -25,6 +27,9 @@ class TeamRecurrence:
         self._settings = settings
         self._kernels: dict[tuple[str, int], TeamKernel] = {}
         self.capacity = min(self._kernel(name, 1).capacity for name in ("forward", "backward"))
+
+    def launches(self, packing: Packing) -> Hashable:
+        return self._plan("forward", packing), self._plan("backward", packing)
 
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
