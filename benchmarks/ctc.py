@@ -11,6 +11,7 @@ import seqwire
 from harness import error, header, kernel_ms, queued_ms, require, row
 from memory import peak_bytes
 from peers import backend
+from seqwire._shared.checks import Described
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import ctc as server_ctc
 
@@ -60,7 +61,9 @@ def measure(gpu: seqwire.Session, frames: int, batch: int, classes: int, count: 
         return ctc.loss(resident, labels, reduction="sum").grad
 
     def local() -> None:
-        server_ctc.loss(backend(), CtcSettings(), here, targets, "sum", grad=True)
+        described = Described(here.shape, "float32")
+        work = server_ctc.loss(backend(), CtcSettings(), described, targets, "sum", grad=True)
+        work.run(backend(), here)
 
     def theirs(targets: torch.Tensor, logits: torch.Tensor = on_device) -> torch.Tensor:
         loss = ctc_loss(logits.log_softmax(2), targets, *lengths, reduction="sum")

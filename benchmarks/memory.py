@@ -9,7 +9,6 @@ import seqwire
 from harness import header, row
 from peers import backend
 from seqwire._shared.settings.rnn import RnnSettings
-from seqwire_server.backends.interface.rnn import States
 from seqwire_server.backends.randomness import RandomSequence
 from seqwire_server.backends.rnn.model import Rnn
 from shapes import SHAPES, Shape
@@ -25,8 +24,9 @@ def batch(shape: Shape, dtype: str) -> list:
 
 
 def train(rnn: Rnn, shape: Shape, x, dy) -> None:
-    y, _, tape = rnn.forward(x, shape.lengths, States(None, None), 0, RandomSequence(0))
-    rnn.backward(tape, dy, States(None, None), retain=False)
+    work, tape = rnn.forward(shape.frames, shape.lengths, False, 0, RandomSequence(0))
+    y = work.run(backend(), x, None, None)
+    rnn.backward(tape, retain=False).run(backend(), dy, None, None)
     del y  # A caller would hold it until now.
 
 
@@ -50,7 +50,8 @@ def cudnn_bytes(settings: RnnSettings, shape: Shape) -> int:
     """Its work and reserve spaces, for the packed batch."""
     rnn = Rnn(backend(), RnnSettings(**vars(settings) | {"engine": "cudnn"}))
     x, _ = batch(shape, settings.dtype)
-    rnn.forward(x, shape.lengths, States(None, None), 0, RandomSequence(0))
+    work, _ = rnn.forward(shape.frames, shape.lengths, False, 0, RandomSequence(0))
+    work.run(backend(), x, None, None)
     [slot] = rnn.report().slots
     return slot["work_bytes"] + slot["reserve_bytes"]
 

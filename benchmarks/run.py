@@ -26,6 +26,7 @@ import wire
 
 ON_THE_GPU = {
     "training": training.run,
+    "python": training.run_python,
     "dropin": dropin.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,

@@ -15,13 +15,14 @@ from seqwire._shared.operations.matrix.selection import Indexes
 from seqwire._shared.operations.matrix.structures import Sparse
 from seqwire._shared.operations.primitives import Folded, Noise
 from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.settings.layers import DropoutSettings, EmbeddingSettings, LinearSettings
 from seqwire._shared.settings.optimizers import AdamSettings, Group
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire._shared.settings.text import DecoderSettings, ScoreSettings, SearchSettings
 from seqwire._shared.text.ngrams import Ngrams
 from seqwire.text import Alphabet
 from seqwire_server.backends import Slot, ctc, open_backend
-from seqwire_server.backends.interface.rnn import States
+from seqwire_server.backends.feedforward import Dropout, Embedding, Linear
 from seqwire_server.backends.randomness import RandomSequence, initial_parameters
 from seqwire_server.backends.rnn.model import Rnn
 from seqwire_server.backends.text.decoder import TextDecoder
@@ -56,36 +57,61 @@ def train(cell: str, hidden: int, dtype: str, batch: int, options: dict) -> None
     settings = RnnSettings(
         cell=cell, input_size=7, hidden_size=hidden, bidirectional=True, dtype=dtype, **options
     )
-    rnn, none = Rnn(backend, settings), States(None, None)
+    rnn = Rnn(backend, settings)
     for name, values in initial_parameters(settings, 0):
         rnn.parameters[name][...] = backend.from_host(values)
     lengths = random.permutation([6, *random.choice([0, 1, 6, 6, 6, 6], batch - 1)])
-    y, _, tape = rnn.forward(normal(dtype, 7, batch, 7), 7, lengths, none, 0, RandomSequence(0))
-    dx, _ = rnn.backward(tape, y, none, retain=False)
+    work, tape = rnn.forward(7, lengths, False, 0, RandomSequence(0))
+    y = work.run(backend, normal(dtype, 7, batch, 7), None, None)[0]
+    y = backend.first(y, (7, batch, 2 * settings.output_size))
+    dx = rnn.backward(tape, retain=False).run(backend, y, None, None)[0][: 7 * batch]
     print(cell, hidden, dtype, rnn.report().variant, np.abs(dx.get()).max(), flush=True)
 
 
+def losses(x, targets: ctc.Targets) -> np.ndarray:
+    described = Described(x.shape, x.dtype.name)
+    work = ctc.loss(backend, CtcSettings(), described, targets, "none", grad=True)
+    return work.run(backend, x)[0].get()
+
+
+def feedforward(dtype: str) -> None:
+    x, described = normal(dtype, 301, 33), Described((301, 33), dtype)
+    linear = Linear(backend, LinearSettings(33, 33, True, dtype, "fast"))
+    linear.forward(described, 0, training=True).run(backend, x)
+    linear.backward(described, 0).run(backend, x, x)
+    embedding = Embedding(backend, EmbeddingSettings(300, 33, 5, dtype))
+    embedding.backward(random.integers(0, 300, 301)).run(backend, x)
+    y = Dropout(backend, DropoutSettings(0.5)).apply(described, 1).run(backend, x)[0]
+    print("feedforward", dtype, np.abs(y.get()).max())
+
+
 def others() -> None:
+    for dtype in ("float16", "float64"):
+        feedforward(dtype)
     for classes, counts, frames in [(29, [3, 0, 9], [40, 0, 5]), (1100, [1030, 2], [40, 7])]:
         labels = random.integers(1, classes, sum(counts))
         targets = ctc.Targets(np.array(frames), labels, np.array(counts))
         x = normal("float32", max(frames), len(frames), classes)
-        print("ctc", ctc.loss(backend, CtcSettings(), x, targets, "none", grad=True)[0].get())
+        print("ctc", losses(x, targets), losses(backend.convert(x, "float16"), targets))
         for dtype in ("float32", "float64"):
             masked = backend.dense(x, dtype, copy=True)
             masked[:, :, labels[-1]] = masked[:, :, labels[0]] = -1e12
-            loss, _ = ctc.loss(backend, CtcSettings(), masked, targets, "none", grad=True)
-            print("masked", loss.get(), ctc.align(backend, CtcSettings(), masked, targets)[2].get())
+            print(
+                "masked",
+                losses(masked, targets),
+                ctc.align(backend, CtcSettings(), masked, targets)[2].get(),
+            )
         print("align", ctc.align(backend, CtcSettings(), x, targets)[2].get())
         for beam in (3, 256):
             scores = ctc.decode(backend, CtcSettings(), x[:7], targets[0].clip(0, 7), beam, 1)[2]
             print("search", scores.get().ravel())
     value, gradient, *moments = (abs(normal("float32", 300, 33)) for _ in range(4))
-    backend.add_to_rows(gradient, random.integers(-1, 300, 300), value)
     counts = backend.zeros((), "int64"), backend.zeros((1,), "int64")
     updater = backend.updater([Slot(value, gradient, moments)], *counts)
     groups = [Group(1, AdamSettings())]
-    print("adam", [updater.step(groups, [written]).get() for written in (True, False)])
+    print(
+        "adam", [updater.step(groups, [written]).run(backend)[0].get() for written in (True, False)]
+    )
 
 
 def words() -> None:

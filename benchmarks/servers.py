@@ -4,14 +4,18 @@ import asyncio
 import contextlib
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import grpc
 import numpy as np
 
 from seqwire._shared.wire import UPLOAD_WINDOW_BYTES, channel_options
+from seqwire_cli.main import main
 from seqwire_server.sessions.heap import keep_chunks_on_the_heap
+from seqwire_server.sessions.session import Session
 
 BATCH_BYTES = 1 << 20
 
@@ -34,6 +38,28 @@ def started(*arguments: object) -> Iterator[Server]:
 
 def peer(name: str) -> contextlib.AbstractContextManager[Server]:
     return started(__file__, name)
+
+
+@contextlib.contextmanager
+def timed() -> Iterator[tuple[str, Callable[[], float]]]:
+    """A seqwire server's address, and what reads the seconds that it has spent on commands."""
+    with tempfile.NamedTemporaryFile() as file:
+        total = np.memmap(file.name, float, "w+", shape=1)
+        with started(__file__, "timed", file.name) as server:
+            yield server.address, total.item
+
+
+def serve_timed() -> None:
+    total, advance = np.asarray(np.memmap(sys.argv[2], float, "r+")), Session.advance
+
+    def timed_advance(*arguments):
+        started = time.perf_counter()
+        result = advance(*arguments)
+        total[0] += time.perf_counter() - started
+        return result
+
+    Session.advance, sys.argv[1:] = timed_advance, ["serve", "--listen", "127.0.0.1:0"]
+    main()
 
 
 async def echo() -> None:
@@ -91,4 +117,4 @@ def flight() -> None:
 
 if __name__ == "__main__":
     keep_chunks_on_the_heap()  # As seqwire's server does.
-    {"echo": lambda: asyncio.run(echo()), "flight": flight}[sys.argv[1]]()
+    {"echo": lambda: asyncio.run(echo()), "flight": flight, "timed": serve_timed}[sys.argv[1]]()

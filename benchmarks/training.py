@@ -1,74 +1,55 @@
 """A whole training step: seqwire over TCP, PyTorch in process. Draws the README's chart."""
 
+import copy
 import itertools
+import statistics
+import time
 from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch.nn import functional
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import chart
 import seqwire
+import servers
 from harness import header, queued_ms, require, row
-from peers import Problem
 from shapes import SHAPES, Shape
+from training_peers import Batch, Eager, Network, Task, Tuned
 
-# Classes, labels a sequence, and the speed-ups to reach with the loss read at once and read late.
-TASKS = {"speech": (29, 80, 10, 15), "wide": (1024, 80, 6, 6), "ocr": (80, 30, 6, 6)}
-BATCHES = 8
+TASKS = {
+    "speech": Task(SHAPES["speech"], 29, 80),
+    "wide": Task(SHAPES["wide"], 1024, 80),
+    "ocr": Task(SHAPES["ocr"], 80, 30),
+    "near speech": Task(Shape(450, 24, 64, 320, 3, 2), 40, 70),
+    "near wide": Task(Shape(350, 40, 96, 448, 3, 2), 700, 60),
+    "near ocr": Task(Shape(150, 48, 48, 96, 2, 2), 96, 25),
+}
+# Times faster than the tuned peer in float16, with the loss read at once and read late.
+TARGETS = {"speech": (3, 5), "wide": (2.5, 3), "ocr": (1.1, 2)}
+SPEECH_OVER_EAGER = 25
+MOST_PYTHON_MS = 1
 
-Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
-
-
-def make_batches(shape: Shape, classes: int, count: int) -> list[Batch]:
-    """Features, lengths and labels. The lengths descend, as PyTorch likes, and differ by batch."""
-    rng, batches = np.random.default_rng(0), []
-    for _ in range(BATCHES):
-        lengths = np.sort(shape.lengths - rng.integers(0, 4, shape.batch))[::-1].copy()
-        lengths[0] = shape.frames
-        x = rng.standard_normal((shape.frames, shape.batch, shape.inputs), np.float32)
-        batches.append((x, lengths, rng.integers(1, classes, (shape.batch, count))))
-    return batches
-
-
-class Theirs:
-    """Its batches wait in pinned memory, as a DataLoader can leave them."""
-
-    def __init__(self, shape: Shape, classes: int, batches: list[Batch]) -> None:
-        self.rnn = torch.nn.LSTM(**shape.options).cuda()
-        self.head = torch.nn.Linear(shape.directions * shape.hidden, classes).cuda()
-        self._parameters = [*self.rnn.parameters(), *self.head.parameters()]
-        self._adam = torch.optim.Adam(self._parameters, fused=True)
-        pinned = [[torch.from_numpy(part).pin_memory() for part in batch] for batch in batches]
-        self._batches = itertools.cycle(pinned)
-
-    def step(self, packed: bool = True) -> torch.Tensor:
-        x, lengths, labels = next(self._batches)
-        x, labels = x.cuda(non_blocking=True), labels.cuda(non_blocking=True)
-        if packed:
-            y = pad_packed_sequence(self.rnn(pack_padded_sequence(x, lengths))[0])[0]
-        else:
-            y = self.rnn(x)[0]
-        counts = torch.full_like(lengths, labels.shape[1])
-        loss = functional.ctc_loss(self.head(y).log_softmax(2), labels, lengths, counts)
-        self._adam.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self._parameters, 5.0)
-        self._adam.step()
-        return loss.detach()
+BATCHES = 32
+SPREAD = 0.15  # seqwire's frame counts are evenly spread this far to each side of the peers'.
+ROUNDS = 3
 
 
 class Ours:
-    def __init__(self, gpu: seqwire.Session, shape: Shape, like: Theirs, batches: list) -> None:
-        self._rnn = seqwire.Rnn(gpu, "lstm", **shape.options)
-        self._head = seqwire.Linear(gpu, like.head.in_features, like.head.out_features)
+    def __init__(self, gpu: seqwire.Session, task: Task, like: Network, dtype: str) -> None:
+        self._dtype, sizes = dtype, (like.head.in_features, task.classes)
+        self._rnn = seqwire.Rnn(gpu, "lstm", dtype=dtype, **task.shape.options)
+        self._head = seqwire.Linear(gpu, *sizes, dtype=dtype, precision="fast")
         for layer, module in [(self._rnn, like.rnn), (self._head, like.head)]:
-            layer.load_state_dict({name: each.cpu() for name, each in module.state_dict().items()})
+            layer.load_state_dict(module.state_dict())
         self._ctc = seqwire.Ctc(gpu)
         self._adam = seqwire.Adam([self._rnn, self._head], max_grad_norm=5.0)
-        self._batches = itertools.cycle(batches)
+
+    def take(self, batches: list[Batch], place: Callable = np.asarray) -> "Ours":
+        self._batches = itertools.cycle(
+            [(place(x.astype(self._dtype)), *rest) for x, *rest in batches]
+        )
+        return self
 
     def step(self) -> seqwire.Tensor:
         x, lengths, labels = next(self._batches)
@@ -78,6 +59,11 @@ class Ours:
         encoded.backward(scores.backward(result.grad).x)
         self._adam.step()
         return result.loss
+
+
+def varied(task: Task) -> list[Batch]:
+    counts = np.linspace(1 - SPREAD, 1 + SPREAD, BATCHES) * task.shape.frames
+    return task.batches(np.random.default_rng(0).permutation(counts.round().astype(int)).tolist())
 
 
 def late(start: Callable[[], object], finish: Callable) -> Callable[[], None]:
@@ -91,64 +77,81 @@ def late(start: Callable[[], object], finish: Callable) -> Callable[[], None]:
     return step
 
 
-def stalls(gpu: seqwire.Session, ours: Ours) -> tuple[float, float]:
-    """The server's ms on a step that is queued behind about 200 ms of other work, which it would
-    sit through if anything waited for the device; and the MiB allocated in twenty more steps."""
-    a, c = gpu.matrix(8192, 8192), gpu.matrix(8192, 8192)
-    c.add_mat_mat(a, a)
-    for _ in range(2 * BATCHES):  # These two may have taken memory that the steps had used.
-        ours.step().item()
-    free = torch.cuda.mem_get_info()[0]
-    for _ in range(10):
-        c.add_mat_mat(a, a)
-    with gpu.profile() as profile:
-        ours.step()
-    for _ in range(20):
-        ours.step().item()
-    return 1e3 * profile.total.server_seconds, (free - torch.cuda.mem_get_info()[0]) / 2**20
+def epoch_ms(gpu: seqwire.Session, step: Callable[[], object]) -> float:
+    """The mean over all the batches."""
+    gpu.sync()
+    started = time.perf_counter()
+    for _ in range(BATCHES):
+        step()
+    gpu.sync()
+    return 1e3 * (time.perf_counter() - started) / BATCHES
 
 
-def measure(gpu: seqwire.Session, name: str) -> tuple[dict[str, float], list[str]]:
-    shape, (classes, count, *targets) = SHAPES[name], TASKS[name]
-    batches, wait = make_batches(shape, classes, count), torch.cuda.synchronize
-    theirs = Theirs(shape, classes, batches)
-    ours = Ours(gpu, shape, theirs, batches)
-    for _ in range(BATCHES):  # From the second on, a loss depends on all that the steps do.
-        require(f"{name}'s loss", abs(ours.step().item() / theirs.step().item() - 1), 1e-2)
+def ours_ms(gpu: seqwire.Session, ours: Ours) -> list[float]:
+    """With the loss read at once, and read late. The first three passes capture the graphs."""
+    ways = lambda: ours.step().item(), late(lambda: ours.step().fetch(), lambda f: f.result())
+    for _ in range(3):
+        epoch_ms(gpu, ways[1])
+    return np.median([[epoch_ms(gpu, way) for way in ways] for _ in range(ROUNDS)], 0).tolist()
 
-    times = {
-        "seqwire": queued_ms(lambda: ours.step().item(), gpu.sync, 200, 5),
-        "seqwire, late": queued_ms(
-            late(lambda: ours.step().fetch(), lambda f: f.result()), gpu.sync, 200, 5
-        ),
-        "PyTorch": queued_ms(lambda: theirs.step().item(), wait, 200),
-        "PyTorch, late": queued_ms(late(theirs.step, torch.Tensor.item), wait, 200),
-        "PyTorch, padded": queued_ms(lambda: theirs.step(packed=False).item(), wait),
-        "cuDNN": min(
-            queued_ms(peer, wait) for _, peer in Problem("lstm", shape, "float32").cudnn()
-        ),
-    }
-    speedups = [times[f"PyTorch{how}"] / times[f"seqwire{how}"] for how in ("", ", late")]
-    server_ms, allocated = stalls(gpu, ours)
-    row(
-        *(name, *(f"{ms:.1f}" for ms in times.values()), *(f"{each:.1f}" for each in speedups)),
-        *(f"{server_ms:.1f}", f"{allocated:.0f}"),
-    )
-    met = {
-        f"{speedups[0]:.1f} times PyTorch": speedups[0] >= targets[0],
-        f"{speedups[1]:.1f} times PyTorch, read late": speedups[1] >= targets[1],
-        "a step waits for the device": server_ms < 100,
-        "a steady step allocates": allocated <= 0,
-    }
-    return times, [f"{name}: {miss}" for miss in met if not met[miss]]
+
+def theirs_ms(peer: Eager) -> list[float]:
+    ways = lambda: peer.step().item(), late(peer.step, torch.Tensor.item)
+    return [queued_ms(way, torch.cuda.synchronize, 100) for way in ways]
+
+
+def measure(gpu: seqwire.Session, name: str) -> dict[str, list[float]]:
+    network = Network(task := TASKS[name])
+    fixed, batches = task.batches([task.shape.frames] * 4), varied(task)
+    eager, tuned = Eager(copy.deepcopy(network), fixed), Tuned(copy.deepcopy(network), fixed)
+    losses = [eager.step().item() for _ in range(8)]  # Each depends on all the steps before it.
+    require("the tuned peer's loss", abs(tuned.step().item() / losses[0] - 1), 1e-2)
+    times = {}
+    for dtype in ("float16", "float32"):
+        ours = Ours(gpu, task, network, dtype).take(fixed)
+        for loss in losses:
+            require(f"{name}'s loss in {dtype}", abs(ours.step().item() / loss - 1), 1e-2)
+        times[dtype] = ours_ms(gpu, ours.take(batches))
+    return times | {"tuned": theirs_ms(tuned), "eager": theirs_ms(eager)}
 
 
 def run(gpu: seqwire.Session) -> list[str]:
     header(
-        "A training step, ms",
-        *("shape", "seqwire", "late", "PyTorch", "late", "PyTorch, padded", "cuDNN in a graph"),
-        *("speed-up", "late", "server's thread", "MiB allocated"),
+        "A training step, ms, with the loss read at once and late",
+        *("shape", "seqwire, float16", "float32", "PyTorch, tuned", "eager"),
+        *("float16 over tuned", "over eager"),
     )
-    results = {name: measure(gpu, name) for name in TASKS}
-    chart.draw({name: times for name, (times, _) in results.items()}, gpu.info().device)
-    return [miss for _, missed in results.values() for miss in missed]
+    results, missed = {}, []
+    for name in TASKS:
+        times = results[name] = measure(gpu, name)
+        tuned, eager = (np.divide(times[peer], times["float16"]) for peer in ("tuned", "eager"))
+        row(name, *("{:.1f}, {:.1f}".format(*pair) for pair in (*times.values(), tuned, eager)))
+        targets = zip(("at once", "late"), tuned, TARGETS[name.split()[-1]], strict=True)
+        missed += [f"{name}, {how}: {got:.1f} times" for how, got, least in targets if got < least]
+        if name == "speech" and eager[1] < SPEECH_OVER_EAGER:
+            missed.append(f"speech: {eager[1]:.0f} times eager PyTorch")
+    chart.draw({name: results[name] for name in TARGETS}, gpu.info().device)
+    return missed
+
+
+def run_python(_: seqwire.Session) -> list[str]:
+    """With the features on the server, so that no time goes into moving them."""
+    header("Python in a steady step, ms", "shape", "client's calls", "server's commands", "both")
+    missed = []
+    with servers.timed() as (address, server_seconds), seqwire.connect(address) as gpu:
+        for name in TARGETS:
+            task = TASKS[name]
+            ours = Ours(gpu, task, Network(task), "float16").take(varied(task), gpu.tensor)
+            times = []
+            for _ in range(6 * BATCHES):
+                before, started = server_seconds(), time.perf_counter()
+                loss = ours.step()
+                client = time.perf_counter() - started
+                loss.item()
+                times.append((client, server_seconds() - before))
+            client, server = (
+                1e3 * statistics.median(t) for t in zip(*times[3 * BATCHES :], strict=True)
+            )
+            row(name, f"{client:.2f}", f"{server:.2f}", f"{client + server:.2f}")
+            missed += [f"{name}: {client + server:.2f} ms"] * (client + server >= MOST_PYTHON_MS)
+    return missed

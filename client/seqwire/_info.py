@@ -35,7 +35,12 @@ class ModelInfo:
 @dataclass(frozen=True, kw_only=True)
 class Info:
     """A server's backend ("cuda" or "cpu"), its device's name and its version, with the bytes
-    in tensors and saved forward passes, of this session and of all."""
+    in tensors, saved forward passes and graphs, of this session and of all.
+
+    Attributes:
+        step_graphs: the CUDA graphs of training steps that this session keeps.
+        replayed_steps: how many of its steps have run as one.
+    """
 
     backend: str
     device: str
@@ -44,6 +49,8 @@ class Info:
     server_bytes: int
     limits: Limits
     models: dict[str, ModelInfo]
+    step_graphs: int = 0
+    replayed_steps: int = 0
 
 
 def decode_info(info: SessionInfo) -> Info:
@@ -59,4 +66,6 @@ def decode_info(info: SessionInfo) -> Info:
             each.name: ModelInfo(each.input_size, each.classes, each.blank)
             for each in server.models
         },
+        step_graphs=info.step_graphs,
+        replayed_steps=info.replayed_steps,
     )

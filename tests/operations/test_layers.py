@@ -19,7 +19,7 @@ FAST_TOLERANCE = {
     "bfloat16": 3 * TOLERANCE["bfloat16"],
 }
 
-# The CPU backend with what cuBLAS and rows.cu ask of their arguments, and cuBLAS's rounding.
+# The CPU backend with what cuBLAS asks of its arguments, and its rounding.
 HALF_PRODUCTS = """
     from seqwire_server.backends.cpu.backend import CpuBackend as Backend
 
@@ -27,14 +27,10 @@ HALF_PRODUCTS = """
         assert all(x.dtype == factors[0].dtype and x.flags.c_contiguous for x in factors)
         return [x.astype("float32") if x.itemsize == 2 else x for x in factors]
 
-    def add_column_sums(self, *pairs, plain=Backend.add_column_sums):
-        assert all(target.dtype == rows.dtype for target, rows in pairs)
-        plain(self, *pairs)
-
     multiply, add = Backend.multiply, Backend.add_outer_products
     Backend.multiply = lambda s, a, b, **k: multiply(s, *widened(a, b), **k).astype(a.dtype)
     Backend.add_outer_products = lambda s, t, a, b, **k: add(s, t, *widened(a, b), **k)
-    Backend.add_column_sums, Backend.half_products = add_column_sums, True
+    Backend.half_products = True
 """
 
 

@@ -195,12 +195,16 @@ class GetSessionInfo(_message.Message):
     def __init__(self) -> None: ...
 
 class SessionInfo(_message.Message):
-    __slots__ = ("server", "session_bytes")
+    __slots__ = ("server", "session_bytes", "step_graphs", "replayed_steps")
     SERVER_FIELD_NUMBER: _ClassVar[int]
     SESSION_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STEP_GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    REPLAYED_STEPS_FIELD_NUMBER: _ClassVar[int]
     server: ServerInfo
     session_bytes: int
-    def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ..., session_bytes: _Optional[int] = ...) -> None: ...
+    step_graphs: int
+    replayed_steps: int
+    def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ..., session_bytes: _Optional[int] = ..., step_graphs: _Optional[int] = ..., replayed_steps: _Optional[int] = ...) -> None: ...
 
 class CreateProgram(_message.Message):
     __slots__ = ("result",)

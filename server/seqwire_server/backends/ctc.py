@@ -1,5 +1,7 @@
 """The parts of CTC that every backend does alike. Half-precision scores are summed in float32."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,7 @@ from seqwire._shared.checks import Typed, frames_and_batch, nbytes, sum_dtype
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.interface import Array, Backend, wide_dtype
+from seqwire_server.backends.interface.work import Work
 
 
 def workspace_bytes(
@@ -21,17 +24,37 @@ def workspace_bytes(
 
 
 def loss(
-    backend: Backend, settings: CtcSettings, x: Array, targets: Targets, reduction: str, grad: bool
-) -> tuple[Array, Array | None]:
-    x = backend.dense(x, dtype := wide_dtype(x))
-    gradient = backend.empty(x.shape, dtype) if grad else None
+    backend: Backend, settings: CtcSettings, x: Typed, targets: Targets, reduction: str, grad: bool
+) -> Work:
+    """The work takes x, and gives the loss and its gradient."""
     counts = targets.label_counts
     weights = (
         1 / (np.maximum(counts, 1) * len(counts)) if reduction == "mean" else np.ones(len(counts))
     )
-    filled = None if gradient is None else _time_major(settings, gradient)
-    losses = backend.ctc_loss(settings, _time_major(settings, x), targets, weights, filled)
-    return (losses if reduction == "none" else backend.xp.asarray(losses.sum())), gradient
+    work = backend.ctc_loss(settings, x, targets, weights, grad)
+    if reduction == "none":
+        return work
+
+    def launch(table: Array, x: Array) -> tuple[Array, Array]:
+        losses, gradient = work.launch(table, x)
+        return backend.xp.asarray(losses.sum()), gradient
+
+    return Work(launch, work.table, work.key and (work.key, "sum"), work.room)
+
+
+def filling(
+    backend: Backend, settings: CtcSettings, grad: bool, fill: Callable[[Array, Array], Array]
+) -> Work:
+    """The work of an engine that no graph can hold. `fill` takes x and the gradient or None, as
+    [frames, batch, classes] with dense classes, and returns the losses."""
+
+    def launch(_: None, x: Array) -> tuple[Array, Array]:
+        x = backend.dense(x, dtype := wide_dtype(x))
+        gradient = backend.empty(x.shape, dtype) if grad else None
+        filled = None if gradient is None else _time_major(settings, gradient)
+        return fill(_time_major(settings, x), filled), gradient
+
+    return Work(launch)
 
 
 def align(

@@ -1,11 +1,12 @@
 """Linear, embedding and dropout layers. Half-precision activations are summed in float32."""
 
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.checks import Typed
 from seqwire._shared.settings.layers import (
     DropoutSettings,
     EmbeddingSettings,
@@ -13,18 +14,10 @@ from seqwire._shared.settings.layers import (
     LinearSettings,
     parameter_dtype,
 )
-from seqwire_server.backends.interface import Array, Backend, wide_dtype
-from seqwire_server.backends.randomness import RandomSequence
+from seqwire_server.backends.interface import Array, Backend, RowGroups, as_rows
+from seqwire_server.backends.interface.work import Work, signed
 
 _Settings = TypeVar("_Settings", bound=FeedforwardSettings)
-
-
-@dataclass
-class Saved:
-    """A tape of one thing, which the session holds already or which stays on the host."""
-
-    value: Any
-    nbytes: int = 0
 
 
 class _Layer(Generic[_Settings]):
@@ -39,58 +32,107 @@ class _Layer(Generic[_Settings]):
 class Linear(_Layer[LinearSettings]):
     def __init__(self, backend: Backend, settings: LinearSettings) -> None:
         super().__init__(backend, settings)
-        self._fast, self._wide = settings.precision == "fast", parameter_dtype(settings)
-        self._factors = settings.dtype if self._fast and backend.half_products else self._wide
+        self._fast = settings.precision == "fast"
+        rounds = self._fast and backend.half_products
+        self._factors = settings.dtype if rounds else parameter_dtype(settings)
         self._weight: Array = None  # As a factor: the parameter itself, or a rounded copy.
         self._version: int | None = None
 
-    def forward(self, x: Array, version: int) -> tuple[Array, Saved]:
-        """`version` moves whenever the weight may have changed."""
-        backend = self.backend
-        if version != self._version:
-            self._weight = backend.convert(self.parameters["weight"], self._factors)
-            self._version = version
-        y = backend.multiply(self._factor(x), self._weight, transpose=True, fast=self._fast)
+    def apply(self, x: Array, version: int) -> Array:
+        """The rows of y. `version` moves whenever the weight may have changed."""
+        rows = self.backend.dense(x, self._factors).reshape(as_rows(x.shape))
+        y = self.backend.multiply(rows, self._factor(version), transpose=True, fast=self._fast)
         if self.settings.bias:
-            y = backend.convert(y, self._wide)
-            y += self.parameters["bias"]
-        return y.reshape(*x.shape[:-1], self.settings.out_features), Saved(x)
+            self.backend.add_bias(y, self.parameters["bias"])
+        return y
 
-    def backward(self, tape: Saved, dy: Array) -> Array:
+    def forward(self, x: Typed, version: int, training: bool) -> Work:
+        """The work takes x and gives y."""
+        if not training:
+            return Work(lambda _, x: (self.apply(x, version),))
+        rows = as_rows(x.shape)[0]
+        capacity = self.backend.bucket(rows)
+
+        def launch(count: Array, x: Array) -> tuple[Array]:
+            return (self.apply(self._padded(x, count, capacity), version),)
+
+        return Work(launch, np.array([rows]), capacity)
+
+    def backward(self, dy: Typed, version: int) -> Work:
+        """The work takes dy and x, adds to the gradients, and gives dx."""
+        rows = as_rows(dy.shape)[0]
+        capacity = self.backend.bucket(rows)
+        return Work(partial(self._backward, capacity, version), np.array([rows]), capacity)
+
+    def _backward(
+        self, capacity: int, version: int, count: Array, dy: Array, x: Array
+    ) -> tuple[Array]:
         backend, fast = self.backend, self._fast
-        x, upstream = self._factor(tape.value), self._factor(dy)
-        dx = backend.multiply(upstream, self._weight, transpose=False, fast=fast)
-        backend.add_outer_products(self.gradients["weight"], upstream, x, fast=fast)
+        dy, x = self._padded(dy, count, capacity), self._padded(x, count, capacity)
+        dx = backend.multiply(dy, self._factor(version), transpose=False, fast=fast)
+        backend.add_outer_products(self.gradients["weight"], dy, x, fast=fast)
         if self.settings.bias:
-            backend.add_column_sums((self.gradients["bias"], backend.convert(upstream, self._wide)))
-        return dx.reshape(tape.value.shape)
+            backend.add_column_sums((self.gradients["bias"], dy))
+        return (dx,)
 
-    def _factor(self, array: Array) -> Array:
-        return self.backend.dense(array, self._factors).reshape(-1, array.shape[-1])
+    def _padded(self, array: Array, count: Array, capacity: int) -> Array:
+        dense = self.backend.dense(array, self.settings.dtype)
+        return self.backend.pad(dense, count, capacity, self._factors)
+
+    def _factor(self, version: int) -> Array:
+        if self.backend.is_capturing:  # A graph makes its own copy each time.
+            return self.backend.convert(self.parameters["weight"], self._factors)
+        if version != self._version:
+            self._weight = self.backend.convert(self.parameters["weight"], self._factors)
+            self._version = version
+        return self._weight
 
 
 class Embedding(_Layer[EmbeddingSettings]):
-    def forward(self, indexes: NDArray[np.int64]) -> tuple[Array, Saved]:
-        flat = indexes.reshape(-1)
-        rows = self.parameters["weight"].take(self.backend.from_host(flat), axis=0)
-        return rows.reshape(*indexes.shape, self.settings.embedding_dim), Saved(flat)
+    def forward(self, indexes: NDArray[np.int64], training: bool) -> Work:
+        """The indexes are flat. The work gives y."""
+        table = np.zeros(self.backend.bucket(len(indexes)) if training else len(indexes), np.int64)
+        table[: len(indexes)] = indexes
+        weight, key = self.parameters["weight"], len(table) if training else None
+        return Work(lambda rows: (weight.take(rows, axis=0),), table, key)
 
-    def backward(self, tape: Saved, dy: Array) -> None:
-        indexes, padding = tape.value, self.settings.padding_idx
-        if padding is not None:
-            indexes = np.where(indexes == padding, -1, indexes)
-        rows = self.backend.dense(dy, wide_dtype(dy)).reshape(-1, dy.shape[-1])
-        self.backend.add_to_rows(self.gradients["weight"], indexes, rows)
+    def backward(self, indexes: NDArray[np.int64]) -> Work:
+        """The work takes dy, and adds to the gradient."""
+        backend, settings = self.backend, self.settings
+        # NumPy's stable sort is a radix sort for narrow integers.
+        order = indexes.astype(np.min_scalar_type(settings.num_embeddings)).argsort(kind="stable")
+        if settings.padding_idx is not None:
+            order = order[indexes[order] != settings.padding_idx]
+        ordered = indexes[order]
+        starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+        capacity = backend.bucket(len(indexes))
+        groups = min(capacity, settings.num_embeddings)
+        unused = np.full(groups - len(starts) + 1, len(order))
+
+        def launch(table: Array, dy: Array) -> tuple[None]:
+            grouped = RowGroups(
+                table[:groups], table[groups : 2 * groups + 1], table[2 * groups + 1 :]
+            )
+            backend.add_to_rows(
+                self.gradients["weight"], grouped, backend.dense(dy, settings.dtype)
+            )
+            return (None,)
+
+        table = np.concatenate([ordered[starts], unused[1:], starts, unused, order])
+        return Work(launch, table, capacity, 2 * groups + 1 + capacity)
 
 
 class Dropout(_Layer[DropoutSettings]):
-    def forward(self, x: Array, random: RandomSequence | None) -> tuple[Array, Saved]:
-        """Without `random` this is inference."""
-        if random is None:
-            return x.copy(), Saved(None)
-        tape = Saved(random.draw())
-        return self.backward(tape, x), tape  # The layer is its own transpose.
+    def apply(self, x: Typed, key: int | None) -> Work:
+        """The work takes x and gives y, or dy and dx, since the layer is its own transpose.
+        Without a key this is inference."""
+        backend, dtype, (rows, width) = self.backend, x.dtype, as_rows(x.shape)
+        if key is None:
+            return Work(lambda _, x: (backend.dense(x, dtype, copy=True),))
+        capacity = backend.bucket(rows)
 
-    def backward(self, tape: Saved, dy: Array) -> Array:
-        wide = self.backend.dense(dy, wide_dtype(dy))
-        return self.backend.dropout(wide, self.settings.p, tape.value)
+        def launch(table: Array, x: Array) -> tuple[Array]:
+            dense = backend.dense(x, dtype)
+            return (backend.dropout(dense, table, capacity, self.settings.p, table[1:]),)
+
+        return Work(launch, np.array([rows, signed(key)]), (capacity, width, dtype))

@@ -95,7 +95,8 @@ class Recognizer:
         """Run each chunk, none of them empty, from the state in one slot into another's."""
         backend, dtype = self.backend, self._settings.dtype
         lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
-        packing = Packing(backend, lengths, int(lengths.max()), batch_first=False)
+        packing = Packing(lengths, int(lengths.max()), batch_first=False)
+        packing.place(backend.from_host(packing.numbers()))
         time, stream = packing.places()
         order = (lengths.cumsum() - lengths)[stream] + time
         rows = backend.convert(backend.from_host(np.concatenate(chunks).take(order, 0)), dtype)
@@ -106,7 +107,7 @@ class Recognizer:
         for kept, state in zip(self._states, states, strict=True):
             kept[:, new] = state
 
-        scores, _ = self._head.forward(y, version=0)
+        scores = self._head.apply(y, version=0)
         best = backend.empty((2, packing.rows, 1), "float64")
         backend.primitives.lines(_best, best[0], scores)
         backend.primitives.lines(_best_log_probability, best[1], scores)

@@ -1,5 +1,6 @@
 """`Call`, and the typed commands that stand for one."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -14,24 +15,29 @@ from seqwire_server.plans.arguments import operation_of
 from seqwire_server.plans.call import Call
 
 
-def run(name: str, scope: Scope, command: Any) -> None:
+def run(name: str, scope: Scope, command: Any) -> Iterator[None] | None:
     encoded, operation = b"", TABLE.get(command.operation) if name == "call" else None
     if operation.is_member if operation else name == "matrix_call":
+        scope.step.launch()
         encoded = command.SerializeToString() + name.encode()
         if repeats.repeat(scope, encoded):
-            return
+            return None
     try:
         message = command if operation else typed_commands.to_call(name, command)
         call, handles = Call(scope, operation or operation_of(message), message), message.results[:]
         if encoded and not (call.made or handles):
             repeats.run_and_remember(scope, call, encoded)
-            return
+            return None
         call.check_results(handles)
+        if call.operation.staged:
+            return scope.step.add(call, handles)  # type: ignore[no-any-return]
+        scope.step.launch()
         results = call.run()
     except SeqwireError as error:
         error.operation = label(name, command)
         raise
     scope.handles.bind_results(handles, results)
+    return None
 
 
 def label(name: str, command: Any) -> str:
@@ -41,4 +47,5 @@ def label(name: str, command: Any) -> str:
     return TABLE[command.operation].label if name == "call" and command.operation in TABLE else name
 
 
-HANDLERS.update({name: partial(run, name) for name in ("call", *typed_commands.NAMES)})
+NAMES = ("call", *typed_commands.NAMES)
+HANDLERS.update({name: partial(run, name) for name in NAMES})

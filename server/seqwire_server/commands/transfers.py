@@ -35,7 +35,7 @@ def upload_chunk(scope: Scope, command: pb.UploadChunk, tail: memoryview | None 
 
 
 def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes | memoryview) -> None:
-    if offset_bytes != (received := storage.array.nbytes - storage.missing_bytes):
+    if offset_bytes != (received := storage.nbytes - storage.missing_bytes):
         raise invalid("offset_bytes", offset_bytes, f"{received}, the bytes received so far")
     if len(data) > storage.missing_bytes:
         raise invalid("data", f"{len(data)} bytes", f"at most the {storage.missing_bytes} missing")
@@ -48,13 +48,13 @@ def _append(scope: Scope, storage: Storage, offset_bytes: int, data: bytes | mem
 def read(scope: Scope, command: pb.Read) -> Iterator[Answer]:
     # The session runs nothing else until the last chunk is out, so no write can come between.
     source = scope.operand("source", message := command.source)
-    array = source.array
-    if not array.flags.c_contiguous:
+    early = None if message.HasField("view") else scope.early.find(source.storage)
+    array = None if early else source.array
+    if array is not None and not array.flags.c_contiguous:
         scope.require(source.shape, source.dtype)
         gathered = scope.storage(array, source.dtype)  # Counted for as long as the read lasts.
         array = gathered.array
-    dtype, total = DTYPES.number(source.dtype), array.nbytes
-    early = None if message.HasField("view") else scope.early.find(source.storage)
+    dtype, total = DTYPES.number(source.dtype), checks.nbytes(source.shape, source.dtype)
     step = chunk_bytes(total)
     for offset in range(0, total or 1, step):
         size, reply = min(step, total - offset), Reply()

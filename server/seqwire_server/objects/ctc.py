@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.checks import Described
+from seqwire._shared.checks import nbytes
 from seqwire._shared.operations.ctc import DESCRIPTOR, Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import Array, ctc
-from seqwire_server.backends.interface import wide_dtype
+from seqwire_server.objects.launches import Launch
 from seqwire_server.objects.scope import Scope
-from seqwire_server.objects.tensors import Resource
+from seqwire_server.objects.tensors import Resource, Value
 
 
 class Descriptor(Resource):
@@ -18,13 +18,10 @@ class Descriptor(Resource):
     def __init__(self, settings: CtcSettings) -> None:
         self.settings = settings
 
-    def loss(
-        self, scope: Scope, x: Array, targets: Targets, reduction: str, grad: bool
-    ) -> tuple[Array, Array]:
-        described = Described(x.shape, "float16" if x.itemsize == 2 else wide_dtype(x))
-        workspace = ctc.workspace_bytes(scope.backend, self.settings, described, targets, grad)
-        scope.memory.require(grad * x.nbytes + workspace)
-        return ctc.loss(scope.backend, self.settings, x, targets, reduction, grad)
+    def loss(self, scope: Scope, x: Value, targets: Targets, reduction: str, grad: bool) -> Launch:
+        workspace = ctc.workspace_bytes(scope.backend, self.settings, x, targets, grad)
+        scope.memory.require(grad * nbytes(x.shape, x.dtype) + workspace)
+        return Launch(ctc.loss(scope.backend, self.settings, x, targets, reduction, grad), [x])
 
     def align(self, scope: Scope, x: Array, targets: Targets) -> tuple[Array, ...]:
         scope.memory.require(targets.cells() // 2)  # A few bits for each step of each path.

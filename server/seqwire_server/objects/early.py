@@ -2,7 +2,7 @@
 
 import weakref
 
-from seqwire_server.backends import Backend, Pending
+from seqwire_server.backends import Array, Backend, Pending
 from seqwire_server.objects.tensors import Storage
 
 MAX_EARLY_BYTES = 4096
@@ -20,13 +20,14 @@ class EarlyRead:
         self._started: tuple[int, Pending] | None = None  # A version, and its bytes.
 
     def expect(self, loss: Storage) -> None:
-        self._loss = weakref.ref(loss) if loss.array.nbytes <= MAX_EARLY_BYTES else None
+        self._loss = weakref.ref(loss) if loss.nbytes <= MAX_EARLY_BYTES else None
         self._started = None
 
-    def start(self) -> None:
-        """Long work is about to be queued."""
+    def start(self, array: Array = None) -> None:
+        """Long work is about to be queued. `array` begins with the loss, if a graph has that."""
         if self._started is None and (loss := self._loss and self._loss()):
-            self._started = loss.version, self._backend.download(loss.array, 0, loss.array.nbytes)
+            source = loss.array if array is None else array
+            self._started = loss.version, self._backend.download(source, 0, loss.nbytes)
 
     def find(self, storage: Storage | None) -> Pending | None:
         """All of that storage's present bytes, if they are on their way."""

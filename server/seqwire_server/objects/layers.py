@@ -1,7 +1,7 @@
 """Layers and their forward passes, which run those of `operations/layers.py` and `rnn.py`."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,17 +13,18 @@ from seqwire._shared.operations import layers as layer_operations
 from seqwire._shared.operations import rnn as rnn_operations
 from seqwire._shared.settings import layers
 from seqwire._shared.settings.rnn import RnnSettings
-from seqwire_server.backends import Array
 from seqwire_server.backends.feedforward import Dropout, Embedding, Linear
-from seqwire_server.backends.interface.rnn import States, Tape
+from seqwire_server.backends.interface.work import Work
 from seqwire_server.backends.randomness import RandomSequence
-from seqwire_server.backends.rnn.model import Rnn
+from seqwire_server.backends.rnn.model import Rnn, RnnTape
+from seqwire_server.objects.launches import Launch
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resource, Storage, Value
 
 _version = operator.attrgetter("version")
 _Settings = TypeVar("_Settings")
 _Engine = TypeVar("_Engine")
+_Backward = Callable[[Value], tuple[Work, list[Value]]]  # From dy to a work and its operands.
 
 
 class Layer(Resource, Generic[_Settings, _Engine]):
@@ -41,6 +42,8 @@ class Layer(Resource, Generic[_Settings, _Engine]):
         self.engine = engine
         self.parameters = parameters
         self.gradients = gradients
+        for gradient in gradients.values():
+            gradient.is_gradient = True
         self._seeded_by = scope.random
         self._random = RandomSequence(scope.random.draw())
 
@@ -57,20 +60,32 @@ class Layer(Resource, Generic[_Settings, _Engine]):
 class Feedforward(Layer[layers.FeedforwardSettings, Linear | Embedding | Dropout]):
     noun = layer_operations.LAYER
 
-    def forward(self, scope: Scope, x: Value, training: bool) -> tuple[Array, "FeedforwardRun"]:
+    def forward(self, scope: Scope, x: Value, training: bool) -> Launch:
         engine = self.engine
         needs: dict[str, Storage] = {}
+        saved: _Backward
         if isinstance(engine, Linear):
             weight = needs["weight"] = self.parameters["weight"]
-            y, tape = engine.forward(x.array, weight.version)
+            work, operands, version = (
+                engine.forward(x, weight.version, training),
+                [x],
+                weight.version,
+            )
+            saved = lambda dy: (engine.backward(dy, version), [dy, x])  # noqa: E731
             if x.storage:
                 needs["x"] = x.storage
         elif isinstance(engine, Embedding):
             rows, last = x.host().astype(np.int64, copy=False), engine.settings.num_embeddings - 1
-            y, tape = engine.forward(checks.within("x", rows, last, "a row of the embedding"))
+            rows = checks.within("x", rows, last, "a row of the embedding").reshape(-1)
+            work, operands = engine.forward(rows, training), []
+            saved = lambda dy: (engine.backward(rows), [dy])  # noqa: E731
         else:
-            y, tape = engine.forward(x.array, self.random(scope) if training else None)
-        return y, FeedforwardRun(scope, self, tape if training else None, needs)
+            key = self.random(scope).draw() if training else None
+            work, operands = engine.apply(x, key), [x]
+            saved = lambda dy: (engine.apply(dy, key), [dy])  # noqa: E731
+        return Launch(
+            work, operands, self, FeedforwardRun(self, saved if training else None, needs)
+        )
 
 
 class Recurrent(Layer[RnnSettings, Rnn]):
@@ -79,41 +94,51 @@ class Recurrent(Layer[RnnSettings, Rnn]):
     def forward(
         self,
         scope: Scope,
-        x: Array,
+        x: Value,
         frames: int,
         lengths: NDArray[np.int64],
-        h: Array,
-        c: Array,
+        h: Value | None,
+        c: Value | None,
         training: bool,
-    ) -> tuple[Array, Array, Array, "RecurrentRun"]:
+    ) -> Launch:
         width = self.settings.directions * self.settings.output_size
-        y_bytes = frames * len(lengths) * width * x.itemsize
-        scope.memory.require(y_bytes + self.engine.scratch_bytes(sum(lengths.tolist()), training))
+        y_bytes = frames * len(lengths) * width * checks.ITEM_BYTES[x.dtype]
+        scratch_bytes = self.engine.scratch_bytes(sum(lengths.tolist()), training)
+        scope.memory.require(y_bytes + scratch_bytes)
         random = self.random(scope) if training else None
         version = sum(map(_version, self.parameters.values()))
-        y, last, tape = self.engine.forward(x, frames, lengths, States(h, c), version, random)
-        return y, *last, RecurrentRun(scope, self, tape, self.parameters)
+        work, tape = self.engine.forward(frames, lengths, len(x.shape) == 2, version, random)
+        run = RecurrentRun(self, tape if training else None, self.parameters)
+        if not training:
+            return Launch(work, [x, h, c], self, run)
+        run.charge(scope, scratch_bytes)  # Until the launch shows what the tape takes.
+        return Launch(
+            work, [x, h, c], self, run, tape, after=lambda: run.charge(scope, tape.nbytes)
+        )
 
 
 _L = TypeVar("_L", bound=Layer[Any, Any])
+_Tape = TypeVar("_Tape")
 
 
-class Run(Resource, Generic[_L]):
+class Run(Resource, Generic[_L, _Tape]):
     """A forward pass, and what its backward pass needs."""
 
     settings: Any  # The `Pass` that the forward operation's rule gave.
 
-    def __init__(
-        self, scope: Scope, layer: _L, tape: Tape | None, needs: Mapping[str, Storage]
-    ) -> None:
+    def __init__(self, layer: _L, tape: _Tape | None, needs: Mapping[str, Storage]) -> None:
         self.layer = layer
         self._tape = tape
         self._why_none = "a pass that was not made in training", "one made with training=True"
-        self._charge: object = scope.memory.charge(tape.nbytes if tape else 0)
+        self._charge: object = None
         self._needs = needs if tape else {}
         self._versions = [*map(_version, self._needs.values())]
 
-    def tape(self) -> Any:
+    def charge(self, scope: Scope, tape_bytes: int) -> None:
+        if self._tape is not None:
+            self._charge = scope.memory.charge(tape_bytes)
+
+    def tape(self) -> _Tape:
         """What the pass saved, if that is still good."""
         if self._tape is None:
             raise invalid("run", *self._why_none, "FAILED_PRECONDITION")
@@ -126,9 +151,8 @@ class Run(Resource, Generic[_L]):
             )
         return self._tape
 
-    def begin_backward(self, scope: Scope, retain: bool) -> None:
+    def begin_backward(self, retain: bool) -> None:
         """Call this once all is checked. Even a pass that then fails may have used up the tape."""
-        scope.early.start()
         for gradient in self.layer.gradients.values():
             gradient.version += 1
         if not retain:
@@ -136,24 +160,24 @@ class Run(Resource, Generic[_L]):
             self._why_none = "a pass whose backward has run", "retain=True on all but the last"
 
 
-class FeedforwardRun(Run[Feedforward]):
+class FeedforwardRun(Run[Feedforward, _Backward]):
     noun = layer_operations.RUN
 
-    def backward(self, scope: Scope, dy: Array, retain: bool) -> Array:
-        tape = self.tape()
-        self.begin_backward(scope, retain)
-        return self.layer.engine.backward(tape, dy)
+    def backward(self, dy: Value, retain: bool) -> Launch:
+        work, operands = self.tape()(dy)
+        self.begin_backward(retain)
+        return Launch(work, operands, self.layer, is_backward=True)
 
 
-class RecurrentRun(Run[Recurrent]):
+class RecurrentRun(Run[Recurrent, RnnTape]):
     noun = rnn_operations.RUN
 
     def backward(
-        self, scope: Scope, dy: Array, dh: Array, dc: Array, retain: bool
-    ) -> tuple[Array, ...]:
+        self, scope: Scope, dy: Value, dh: Value | None, dc: Value | None, retain: bool
+    ) -> Launch:
         engine, tape = self.layer.engine, self.tape()
         scratch = engine.scratch_bytes(tape.packing.rows, training=False)
         scope.memory.require(checks.nbytes(*self.settings.x) + scratch)
-        self.begin_backward(scope, retain)
-        dx, first = engine.backward(tape, dy, States(dh, dc), retain)
-        return dx, *first
+        self.begin_backward(retain)
+        work = engine.backward(tape, retain)
+        return Launch(work, [dy, dh, dc], self.layer, tape=tape, is_backward=True)

@@ -1,6 +1,7 @@
 """Counting the memory that sessions hold."""
 
 import functools
+from collections.abc import Callable
 
 from seqwire.errors import OutOfMemoryError
 
@@ -13,6 +14,9 @@ class Account:
     It is counted twice. Handlers charge for tensors and saved passes, and estimate their scratch.
     A backend that is metered also reports each allocation, whatever it is for. The larger total
     is what counts against the limit.
+
+    Attributes:
+        reclaim: frees what its owner can do without, and returns whether there was any.
     """
 
     def __init__(self, owner: str, limit_bytes: int, parent: "Account | None" = None) -> None:
@@ -22,6 +26,7 @@ class Account:
         self._charged: _Total = _Total(parent._charged if parent else None)
         self._allocated: _Total = _Total(parent._allocated if parent else None)
         self._programs = _Total(None)
+        self.reclaim: Callable[[], bool] | None = None
         self.charge = functools.partial(Charge, self._charged)  # Takes a number of bytes.
 
     @property
@@ -30,6 +35,14 @@ class Account:
 
     def require(self, nbytes: int) -> None:
         """Refuse, before anything is allocated, what could not fit."""
+        try:
+            self._check(nbytes)
+        except OutOfMemoryError:
+            if not (self.reclaim and self.reclaim()):
+                raise
+            self._check(nbytes)
+
+    def _check(self, nbytes: int) -> None:
         room = self.limit_bytes - nbytes
         if self._charged.nbytes > room or self._allocated.nbytes > room:
             used = max(self._charged.nbytes, self._allocated.nbytes)
@@ -38,7 +51,7 @@ class Account:
                 f"{self.limit_bytes >> 20:,} MiB. Free tensors or use smaller ones"
             )
         if self._parent is not None:
-            self._parent.require(nbytes)
+            self._parent._check(nbytes)
 
     def hold(self, nbytes: int) -> "Charge":
         """`require`, and then `charge`."""

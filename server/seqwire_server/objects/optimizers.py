@@ -7,7 +7,8 @@ from collections import Counter
 from seqwire._shared.checks import invalid
 from seqwire._shared.operations.optimizers import OPTIMIZER
 from seqwire._shared.settings.optimizers import Group, Settings, decode_groups
-from seqwire_server.backends import Array, Updater
+from seqwire_server.backends import Updater
+from seqwire_server.objects.launches import Launch
 from seqwire_server.objects.tensors import Resident, Resource, Storage, Value
 
 
@@ -33,8 +34,8 @@ class Optimizer(Resource):
         # A step zeroes every element of these, so other optimisers may then skip them too.
         self._whole = [storage for storage, size in covered.items() if size == storage.array.size]
 
-    def step(self, settings: Settings, table: Value | None) -> Array:
-        """Update the values whose gradients were written, and return the norm. `table` has the
+    def step(self, settings: Settings, table: Value | None) -> Launch:
+        """Update the values whose gradients were written, and give the norm. `table` has the
         groups, if there are several."""
         groups = [Group(count := len(self._pairs), settings)]
         if table is not None:
@@ -45,7 +46,10 @@ class Optimizer(Resource):
             each.reset_version != each.version != zeroed
             for each, zeroed in zip(self._gradients, self._zeroed, strict=True)
         ]
-        norm = self._updater.step(groups, written)
+        work = self._updater.step(groups, written)
+        return Launch(work, owner=self, after=lambda: self._note_step(written))
+
+    def _note_step(self, written: list[bool]) -> None:
         for value, gradient in itertools.compress(self._pairs, written):
             value.version += 1
             gradient.version += 1
@@ -54,4 +58,3 @@ class Optimizer(Resource):
         self._zeroed = [*map(operator.attrgetter("version"), self._gradients)]
         for storage in self._whole:
             storage.note_reset()
-        return norm

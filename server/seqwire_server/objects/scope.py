@@ -31,6 +31,7 @@ class Scope:
         self.early = EarlyRead(backend)
         self.buffers: weakref.WeakSet[Storage] = weakref.WeakSet()  # Those of its plans.
         self.repeats: dict[bytes, Any] = {}  # See plans/repeats.py.
+        self.step: Any = None  # A session has one. See plans/steps.py.
 
     # Arguments
 
@@ -63,7 +64,7 @@ class Scope:
         if layout.size > size:  # It repeats, and an operation may spell it out.
             self.require(layout.shape, storage.dtype)
         elif len(storage.views) < MAX_KNOWN_VIEWS and len(key) <= MAX_VIEW_BYTES:
-            storage.views[key] = layout, value.array
+            storage.views[key] = layout, None if storage.produce else value.array
         return value
 
     def target(self, name: str, message: Operand) -> Resident:

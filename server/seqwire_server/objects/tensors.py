@@ -1,6 +1,7 @@
 """Tensors as the server holds them, and as commands name them."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ class Storage(Resource):
 
     noun = "a tensor"
     reset_version = -1  # One at which it held only zeros, which nobody had computed.
+    is_gradient = False  # Of a layer, whose backward passes write to it without naming it.
+    # For the result of a training step that is yet to be launched, or that lies in a graph's
+    # memory: what gives it an array of its own.
+    produce: Callable[["Storage"], None] | None = None
     _mirror: tuple[int, NDArray[Any]] | None = None  # A version, and its values.
 
     def __init__(
@@ -95,9 +100,17 @@ class Resident:
 
     @property
     def array(self) -> Array:
-        if self._array is None and (whole := self.storage.array) is not None:
-            self._array = self._backend.view(whole, self._layout) if self._layout else whole
+        if self._array is None:
+            if self.storage.produce:
+                self.storage.produce(self.storage)
+            if (whole := self.storage.array) is not None:
+                self._array = self._backend.view(whole, self._layout) if self._layout else whole
         return self._array
+
+    @property
+    def view(self) -> Layout | None:
+        """None for the whole storage."""
+        return self._layout
 
     @property
     def layout(self) -> Layout:
@@ -135,7 +148,7 @@ class Literal:
         self.dtype = dtype
         self.shape: Shape = values.shape
 
-    @property
+    @functools.cached_property
     def array(self) -> Array:
         return self._backend.from_host(self._values)
 

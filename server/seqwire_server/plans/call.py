@@ -12,6 +12,7 @@ from seqwire._shared.operations.table import Made
 from seqwire._shared.typed_commands import result_fields
 from seqwire.v1 import call_pb2 as pb
 from seqwire_server.backends import Array
+from seqwire_server.objects.launches import Launch
 from seqwire_server.objects.overlap import overlap
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resident, Resource, Storage
@@ -65,10 +66,54 @@ class Call:
 
     def run(self, places: Sequence[Storage | None] | None = None) -> list[Resource | None]:
         """Return the results. Each is new, unless a plan has a place for it."""
+        scope, operation, written = self._scope, self.operation, self.written
+        fills = operation.fills_results
+        given = self._given(allocates=not (places and fills))
+        results: list[Any] = [*places] if places else [None] * len(self.made)
+        if fills:
+            for index, name in enumerate(operation.results):
+                if not places and type(made := self.made[index]) is Described:
+                    results[index] = scope.empty(*made)
+                given[name] = results[index] and results[index].array
+
+        own_kernel = scope.backend.name == "cuda" and operation.cuda
+        returned = (own_kernel or operation.definition)(given)
+        if operation.staged:
+            returned = self._launch(returned)
+        if results and not fills:
+            values = returned if type(returned) is tuple else (returned,)
+            results = [*map(self._keep, self.made, values, results)]
+        for each in written:
+            each.storage.version += 1
+        for place in places or ():
+            if place is not None:
+                place.version += 1
+        if operation.after:
+            self.note(results)
+        return results
+
+    def stage(self) -> tuple[Launch, list[Any]]:
+        """Do the host's part of a staged operation. Its results have no arrays yet."""
+        launch: Launch = self.operation.definition(self._given(allocates=True))
+        charge, results = self._scope.memory.charge, []
+        for made in self.made:
+            if type(made) is Described:
+                results.append(Storage(*made, None, charge(nbytes(*made))))
+            else:
+                results.append(self._keep(made, launch.run, None))
+        return launch, results
+
+    def note(self, results: Sequence[Resource | None]) -> None:
+        """Call the operation's `after`."""
+        if after := self.operation.after:
+            named = dict(zip(self.operation.results, results))  # noqa: B905
+            after({"scope": self._scope, **self.arguments, **named})
+
+    def _given(self, allocates: bool) -> dict[str, Any]:
+        """Check the quota, and return what a definition may name but for its results."""
         scope, operation, arguments = self._scope, self.operation, self.arguments
-        fills, written = operation.fills_results, self.written
         size_bytes = operation.scratch(arguments) if operation.scratch else 0
-        for made in () if places and fills else self.made:
+        for made in self.made if allocates else ():
             if type(made) is Described:
                 size_bytes += nbytes(*made)
         if size_bytes:
@@ -79,34 +124,23 @@ class Call:
         for name, parameter in operation.operands:
             if (value := arguments[name]) is None:
                 continue
-            if (kind := parameter.kind) == "tensor" and (not written or name == operation.writes):
-                given[name] = value.array
-            elif kind == "counts":
+            if (kind := parameter.kind) == "counts":
                 given[name] = value.host().astype(np.int64, copy=False)
-            elif kind != "operand":
+            elif kind == "operand" or operation.staged:
+                continue
+            elif kind == "tensor" and (not self.written or name == operation.writes):
+                given[name] = value.array
+            else:
                 given[name] = self._operand(name, parameter, value)
-        results: list[Any] = [*places] if places else [None] * len(self.made)
-        if fills:
-            for index, name in enumerate(operation.results):
-                if not places and type(made := self.made[index]) is Described:
-                    results[index] = scope.empty(*made)
-                given[name] = results[index] and results[index].array
+        return given
 
-        own_kernel = scope.backend.name == "cuda" and operation.cuda
-        returned = (own_kernel or operation.definition)(given)
-        if results and not fills:
-            values = returned if type(returned) is tuple else (returned,)
-            results = [*map(self._keep, self.made, values, results)]
-        for each in written:
-            each.storage.version += 1
-        for place in places or ():
-            if place is not None:
-                place.version += 1
-        if operation.after:
-            given |= arguments
-            given.update(zip(operation.results, results))  # noqa: B905
-            operation.after(given)
-        return results
+    def _launch(self, launch: Launch) -> tuple[Any, ...]:
+        if launch.is_backward:
+            self._scope.early.start()
+        arrays = launch.now(self._scope.backend, self.made)
+        if launch.after:
+            launch.after()
+        return *arrays, launch.run
 
     def _keep(self, made: Described | Made | None, value: Any, place: Storage | None) -> Any:
         if type(made) is Made:

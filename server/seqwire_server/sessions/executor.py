@@ -136,7 +136,7 @@ class Executor:
         if (competitor := self._competitors.get(session)) is None:
             competitor = self._competitors[session] = _Competitor()
         shared = len(self._competitors) > 1
-        result = session.advance(SHARED_TURN_SECONDS if shared else TURN_SECONDS)
+        result = session.advance(SHARED_TURN_SECONDS if shared else TURN_SECONDS, shared)
         if shared:
             competitor.fences.append(self._backend.fence())
         else:
@@ -154,12 +154,13 @@ class Executor:
     def _look_after(self) -> None:
         self._backend.check()
         now = time.monotonic()
-        self._competitors = {
-            session: competitor
-            for session, competitor in self._competitors.items()
-            if now - competitor.last_turn < COMPETING_SECONDS
-            or (competitor.fences and not competitor.fences[-1].done())
-        }
+        for who, competitor in [*self._competitors.items()]:
+            is_idle = not competitor.fences or competitor.fences[-1].done()
+            if now - competitor.last_turn >= COMPETING_SECONDS and is_idle:
+                del self._competitors[who]
+                if isinstance(who, Session):
+                    self._payer = who.memory
+                    who.rest()
         if self._untidy and now - self._last_work > TIDY_SECONDS:
             self._untidy = False
             gc.collect()

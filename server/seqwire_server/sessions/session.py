@@ -9,15 +9,18 @@ from seqwire._shared.wire import RESPONSE_BYTES, encode_error
 from seqwire.errors import OutOfMemoryError, SeqwireError, UnsupportedError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire_server.backends import Backend
-from seqwire_server.commands import HANDLERS, Answer, Handler
+from seqwire_server.commands import HANDLERS, Answer, Handler, calls
 from seqwire_server.objects.handles import Handles
 from seqwire_server.objects.memory import Account
 from seqwire_server.objects.scope import Scope
+from seqwire_server.plans.steps import LateError, Step
 from seqwire_server.sessions.profile import Profiler
 
 log = logging.getLogger(__name__)
 
 _NEVER_SKIPPED = ("free", "acknowledge")
+# These leave a training step's calls waiting, or see to them themselves.
+_WITHIN_A_STEP = frozenset(["free", "upload", "upload_chunk", *calls.NAMES])
 
 
 class Session:
@@ -31,6 +34,9 @@ class Session:
         self._info = info
         self._handles = Handles()
         self._scope = Scope(backend, self._handles, memory)
+        self._step = self._scope.step = Step(self._scope)
+        memory.reclaim = self._step.reclaim
+        self._is_shared = False
         self._failed_id: int | None = None
         self._deadline = 0.0
         # What is left of the present batch. It yields answers, and None once past the deadline.
@@ -56,10 +62,10 @@ class Session:
         else:
             self._work = itertools.chain(self._run(commands[:-1]), self._run(commands[-1:], tail))
 
-    def advance(self, seconds: float) -> tuple[list[Answer], bool]:
-        """Work for about that long. Return answers, which fit one message, and whether the batch
-        is done."""
-        self._deadline = time.monotonic() + seconds
+    def advance(self, seconds: float, is_shared: bool = False) -> tuple[list[Answer], bool]:
+        """Work for about that long, and if the device `is_shared`, for one graph at most. Return
+        answers, which fit one message, and whether the batch is done."""
+        self._deadline, self._is_shared = time.monotonic() + seconds, is_shared
         answers: list[Answer] = []
         size = 0
         for answer in self._work:
@@ -70,13 +76,20 @@ class Session:
                 return answers, False
         return answers, True
 
+    def rest(self) -> None:
+        """Give back the memory that only speeds up training."""
+        self._step.cache.release()
+
     def close(self) -> None:
         self.closed = True
         self._work = iter(())  # On Python 3.12.3, a generator's `close` would keep its locals.
         self._handles.clear()
+        self._step.close()
+        self.memory.reclaim = self._scope.step = None
         self._handlers = self._plain_handlers = {}  # They refer to this session.
 
     def _run(self, commands: Iterable[pb.Command], *tail: memoryview) -> Iterator[Answer | None]:
+        step = self._step
         for command in commands:
             if time.monotonic() > self._deadline:
                 yield None
@@ -84,32 +97,55 @@ class Session:
             if self._failed_id is not None and name not in _NEVER_SKIPPED:
                 continue
             try:
+                if step.calls and name not in _WITHIN_A_STEP:
+                    step.launch()
+                step.command_id = command.id
                 answers = self._handlers[name](self._scope, name and getattr(command, name), *tail)
                 for answer in answers or ():
                     if answer is not None:
                         answer.reply.command_id = command.id
                         yield answer
-                    elif time.monotonic() > self._deadline:
+                    elif (
+                        self._is_shared and name in calls.NAMES
+                    ) or time.monotonic() > self._deadline:
                         yield None
                 continue
             except Exception as error:
-                self._scope.backend.check()  # If the device has failed, the session ends.
-                failure = encode_error(explain(error, name), name or "")
-            self._failed_id = command.id
-            yield Answer(pb.Reply(command_id=command.id, failure=failure))
+                reply = self._failure(error, command.id, name or "")
+            self._failed_id = reply.command_id
+            yield Answer(reply)
+
+    def _failure(self, error: BaseException, command_id: int, name: str) -> pb.Reply:
+        """The first failure, which may be that of a call that had waited."""
+        try:
+            self._step.launch()
+        except LateError as earlier:
+            return self._failure(earlier, command_id, name)
+        if isinstance(error, LateError):
+            command_id, name = error.command_id, error.label
+            error = error.__cause__ or error
+        self._scope.backend.check()  # If the device has failed, the session ends.
+        return pb.Reply(command_id=command_id, failure=encode_error(explain(error, name), name))
 
     def _free(self, _: Scope, command: pb.Free) -> None:
         self._handles.free(command.handles[:])
+        self._step.cache.release_if_stale()
 
     def _acknowledge(self, _: Scope, command: pb.Acknowledge) -> None:
         if command.command_id == self._failed_id:
             self._failed_id = None
 
     def _get_session_info(self, *_: object) -> list[Answer]:
-        info = pb.SessionInfo(server=self._info(), session_bytes=self.memory.used_bytes)
+        info = pb.SessionInfo(
+            server=self._info(),
+            session_bytes=self.memory.used_bytes,
+            step_graphs=len(self._step.cache.graphs),
+            replayed_steps=self._step.cache.replays,
+        )
         return [Answer(pb.Reply(session_info=info))]
 
     def _start_profile(self, scope: Scope, _: object) -> None:
+        self._step.is_timed = True
         profiler = self._profiler = Profiler(scope.backend)
         self._handlers = {
             name: profiler.watch(name, handler) if name in (*HANDLERS, "sync") else handler
@@ -118,7 +154,7 @@ class Session:
 
     def _stop_profile(self, scope: Scope, _: object) -> list[Answer]:
         profile = (self._profiler or Profiler(scope.backend)).report()
-        self._profiler, self._handlers = None, self._plain_handlers
+        self._profiler, self._handlers, self._step.is_timed = None, self._plain_handlers, False
         return [Answer(pb.Reply(profile=profile), size_bytes=profile.ByteSize() + 32)]
 
 
@@ -130,10 +166,10 @@ def _unknown(*_: object) -> None:
     raise UnsupportedError("this server does not know the command; is it an older version?")
 
 
-def explain(error: Exception, name: str | None) -> SeqwireError:
+def explain(error: BaseException, name: str | None) -> SeqwireError:
     if isinstance(error, SeqwireError):
         return error
     if isinstance(error, MemoryError):
         return OutOfMemoryError(f"out of memory: {error}")
-    log.exception("%s failed", name)
+    log.error("%s failed", name, exc_info=error)
     return SeqwireError("a fault in the server; see its log")

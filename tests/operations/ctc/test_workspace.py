@@ -8,6 +8,7 @@ import pytest
 import seqwire
 from helpers.compare import FLOATS, numpy_dtype, refused
 from helpers.paths import INPUTS
+from seqwire._shared.checks import Described
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import ctc as backend_ctc
 from seqwire_server.backends import open_backend
@@ -29,7 +30,9 @@ def peak_beyond_results(settings, x, targets):
     tracemalloc.start()
     try:
         with np.errstate(all="ignore"):
-            loss, _ = backend_ctc.loss(backend, settings, x, targets, "none", True)
+            described = Described(x.shape, x.dtype.name)
+            work = backend_ctc.loss(backend, settings, described, targets, "none", True)
+            loss, _ = work.run(backend, x)
         return tracemalloc.get_traced_memory()[1] - loss.nbytes - x.nbytes
     finally:
         tracemalloc.stop()

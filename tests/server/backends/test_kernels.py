@@ -19,6 +19,7 @@ PORTABLE = [
     *(("text_search.cu", {"BLOCK": threads}) for threads in (128, 256)),
     *((file, types) for file in ("rows.cu", "weight_space.cu") for types in WIDE),
     *((f"ctc_{name}.cu", macros | types) for name, macros in CTC for types in WIDE),
+    *(("pad.cu", types | {"Target": to["Store"]}) for types in WIDE + HALF for to in WIDE + HALF),
     *(("rnn_general.cu", {"Cell": cell, **types}) for cell in CELLS for types in WIDE),
 ]
 # Cell, type, hidden size, directions, tiles, cluster, architecture: each value of each, and every

@@ -37,7 +37,7 @@ def step(monkeypatch):
         slots = [Slot(value, gradient, moments) for value, gradient, *moments in arrays]
         backend = SimpleNamespace(from_host=np.asarray)
         updater = module.CudaUpdater(backend, slots, "steps", "skipped")
-        updater.step(groups, written or [True] * len(sizes))
+        updater.step(groups, written or [True] * len(sizes)).run(backend)
         return launches
 
     return run
@@ -61,10 +61,10 @@ def test_one_group_is_one_update_of_the_whole_table(step, settings, scalars, siz
     assert update[:3] == ("update", (blocks,), (256,))
     pieces, flags, total, *rest = update[3]
     assert is_same_memory(pieces, norm[3][0])
-    assert flags is None
+    assert flags[: len(sizes)].all()
     assert total is norm[3][5]
-    assert rest == ["steps", "skipped", *scalars]
-    assert [*map(type, rest[2:])] == [float, float, int, float, float, float, float]
+    assert rest[:2] == ["steps", "skipped"]
+    assert tuple(rest[2].view(np.float64)) == scalars
 
 
 def test_each_group_updates_its_own_rows_of_the_table_after_one_norm(step):
@@ -74,11 +74,11 @@ def test_each_group_updates_its_own_rows_of_the_table_after_one_norm(step):
     written = [True, True, True, False, True]
     norm, *updates = step([8193, 1, 0, 7, 8192], groups, written)
     table, flags, slots, _, _, total, *_ = norm[3]
-    assert (norm[1], slots, flags.tolist()) == ((5,), 5, written)
+    assert (norm[1], slots, flags[:5].tolist()) == ((5,), 5, written)
     assert table[:, 6].tolist() == [0, 0, 1, 3, 4]  # The slots, by which `flags` is read.
     expected = [(table[:3], 0.1), (table[3:], 0.4)]  # A group without elements has no launch.
     for (name, blocks, _, arguments), (rows, lr) in zip(updates, expected, strict=True):
-        assert (name, blocks, arguments[5]) == ("update", (len(rows),), lr)
+        assert (name, blocks, arguments[5].view(np.float64)[0]) == ("update", (len(rows),), lr)
         assert is_same_memory(arguments[0], rows)
         assert arguments[1] is flags
         assert arguments[2] is total

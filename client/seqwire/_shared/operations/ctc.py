@@ -121,6 +121,7 @@ def _loss(
 @operation(
     results={"loss": Result(), "grad": Result()},
     rule=_loss,
+    staged=True,
     after=lambda scope, loss: scope.early.expect(loss),
 )
 def ctc_loss(

@@ -36,7 +36,7 @@ def _forward(layer: Any, x: Typed) -> list[Any]:
     return [y, Made(RUN, Pass(given if dtype in FLOATS else None, y))]
 
 
-@operation(results={"y": Result(), "run": Result(noun=RUN)}, rule=_forward)
+@operation(results={"y": Result(), "run": Result(noun=RUN)}, rule=_forward, staged=True)
 def layer_forward(
     scope: Scope,
     layer: Annotated[Any, Parameter("object", noun=LAYER)],
@@ -52,12 +52,11 @@ def _backward(run: Any, dy: Typed) -> list[Described | None]:
     return [run.settings.dx]
 
 
-@operation(results={"dx": Result()}, rule=_backward)
+@operation(results={"dx": Result()}, rule=_backward, staged=True)
 def layer_backward(
-    scope: Scope,
     run: Annotated[Any, Parameter("object", noun=RUN)],
     dy: Floats,
     retain: Flag = False,
 ) -> Any:
     """Add to the layer's gradients, and give the one for x. An embedding gives none."""
-    return run.backward(scope, dy, retain)
+    return run.backward(dy, retain)

@@ -36,7 +36,8 @@ def _step(algorithm: str, kind: type[Settings]) -> Callable[[_F], _F]:
             checks.integer("len(groups)", groups.shape[0], 1, MAX_PAIRS)
         return [Described((), "float64")]
 
-    return operation(label="optimizer_step", results={"norm": Result("", "float64")}, rule=rule)
+    results = {"norm": Result("", "float64")}
+    return operation(label="optimizer_step", results=results, rule=rule, staged=True)
 
 
 @_step("adam", AdamSettings)

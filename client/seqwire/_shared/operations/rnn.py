@@ -80,7 +80,9 @@ def _forward(
 
 
 @operation(
-    results={"y": Result(), "h": Result(), "c": Result(), "run": Result(noun=RUN)}, rule=_forward
+    results={"y": Result(), "h": Result(), "c": Result(), "run": Result(noun=RUN)},
+    rule=_forward,
+    staged=True,
 )
 def rnn_forward(
     scope: Scope,
@@ -98,7 +100,7 @@ def rnn_forward(
     else:
         frames, batch = packed_frames, 0
     counts = checks.frame_counts("lengths", lengths, frames, batch)
-    if packed_frames is not None and counts.sum() != len(x):
+    if packed_frames is not None and sum(counts.tolist()) != x.shape[0]:
         raise invalid("x.shape", x.shape, f"{counts.sum()} rows, the sum of the lengths")
     return layer.forward(scope, x, frames, counts, h, c, training)
 
@@ -111,7 +113,7 @@ def _backward(run: Any, dy: Typed, dh: Any, dc: Any) -> list[Described | None]:
     return [x, h, c]
 
 
-@operation(results={"dx": Result(), "dh": Result(), "dc": Result()}, rule=_backward)
+@operation(results={"dx": Result(), "dh": Result(), "dc": Result()}, rule=_backward, staged=True)
 def rnn_backward(
     scope: Scope,
     run: Annotated[Any, Parameter("object", noun=RUN)],

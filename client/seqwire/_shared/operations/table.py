@@ -41,6 +41,8 @@ class Operation:
         replayable: whether its launches are the same whatever its operands hold, so that a CUDA
             graph can hold them. Objects and resident indexes rule that out in any case.
         after: notes what the server should know of the tensors, once the call has run.
+        staged: whether the definition does only the host's part, on the server's checked operands
+            in the place of arrays, and returns the launch. A training step can then be one graph.
         primitives_only: whether the definition touches its arrays through `Primitives` alone.
     """
 
@@ -58,6 +60,7 @@ class Operation:
     flops: Hook | None = None
     replayable: Hook | bool = True
     after: Hook | None = None
+    staged: bool = False
     primitives_only: bool = False
     operands: list[tuple[str, Parameter]] = field(init=False)
     defaults: Arguments = field(init=False)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.checks import Shape, unsupported
+from seqwire._shared.checks import Shape, Typed, unsupported
 from seqwire._shared.layout import Layout
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
@@ -18,10 +18,21 @@ from seqwire_server.backends.cpu import alignment, ctc, search, text_search
 from seqwire_server.backends.cpu.optimizers import CpuUpdater
 from seqwire_server.backends.cpu.primitives import CpuPrimitives
 from seqwire_server.backends.cpu.recurrence import NumpyRecurrence
-from seqwire_server.backends.interface import Array, Backend, Pending, Slot, Updater
+from seqwire_server.backends.ctc import filling
+from seqwire_server.backends.interface import (
+    Array,
+    Backend,
+    Pending,
+    RowGroups,
+    Slot,
+    Updater,
+    as_rows,
+    wide_dtype,
+)
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Engine, Parameters
 from seqwire_server.backends.interface.text import Found, Search
+from seqwire_server.backends.interface.work import Work
 from seqwire_server.backends.rnn.products import ProductEngine
 
 
@@ -86,24 +97,36 @@ class CpuBackend(Backend):
         for piece, left, right in zip(*pieces, strict=True):
             piece += (left.T @ right).reshape(-1)
 
+    def pad(self, x: Array, count: Array, capacity: int, dtype: str) -> Array:
+        rows, width = int(count[0]), as_rows(x.shape)[1]
+        padded = self.empty_rows(rows, capacity, width, dtype)
+        padded[:rows] = self.first(x, (rows, width))
+        return padded
+
     def add_column_sums(self, *pairs: tuple[Array, Array]) -> None:
         for target, rows in pairs:
-            target += (np.ones(len(rows), rows.dtype) @ rows).reshape(target.shape)
+            target += (np.ones(len(rows), target.dtype) @ rows).reshape(target.shape)
 
-    def add_to_rows(self, target: Array, indexes: NDArray[np.int64], rows: Array) -> None:
-        wanted = indexes >= 0
-        np.add.at(target, indexes[wanted], rows[wanted])
+    def add_bias(self, rows: Array, bias: Array) -> None:
+        np.add(rows, bias, out=rows, casting="unsafe")
 
-    def dropout(self, x: Array, p: float, key: int) -> Array:
-        kept = (randomness.numbers(key, x.size) >> 32).reshape(x.shape) >= randomness.threshold(p)
-        return np.where(kept, x * randomness.kept_scale(p), 0)
+    def add_to_rows(self, target: Array, groups: RowGroups, rows: Array) -> None:
+        taken = rows.reshape(as_rows(rows.shape))[groups.order].astype(target.dtype, copy=False)
+        np.add.at(target, groups.indexes.repeat(np.diff(groups.bounds)), taken)
 
-    def pack(self, packing: Packing, padded: Array) -> Array:
-        return padded[packing.places()]
+    def dropout(self, x: Array, count: Array, capacity: int, p: float, key: Array) -> Array:
+        x = self.pad(x, count, capacity, wide_dtype(x))
+        bits = randomness.numbers(int(key[0]) % 2**64, x.size).reshape(x.shape)
+        return np.where(bits >> 32 >= randomness.threshold(p), x * randomness.kept_scale(p), 0)
+
+    def pack(self, packing: Packing, padded: Array, dtype: str) -> Array:
+        rows = self.empty_rows(packing.rows, packing.capacity, padded.shape[2], dtype)
+        rows[: packing.rows] = padded[packing.places()]
+        return rows
 
     def unpack(self, packing: Packing, rows: Array) -> Array:
         padded = np.zeros((*packing.axes, rows.shape[1]), rows.dtype)
-        padded[packing.places()] = rows
+        padded[packing.places()] = rows[: packing.rows]
         return padded
 
     def check_engine(self, engine: str) -> None:
@@ -113,12 +136,14 @@ class CpuBackend(Backend):
     def ctc_loss(
         self,
         settings: CtcSettings,
-        x: Array,
+        x: Typed,
         targets: Targets,
         weights: NDArray[np.float64],
-        grad: Array | None,
-    ) -> Array:
-        return ctc.loss(settings, x, targets, weights, grad)
+        grad: bool,
+    ) -> Work:
+        return filling(
+            self, settings, grad, lambda x, out: ctc.loss(settings, x, targets, weights, out)
+        )
 
     def ctc_workspace_bytes(
         self, settings: CtcSettings, shape: Shape, dtype: str, targets: Targets, grad: bool

@@ -7,13 +7,17 @@ import numpy as np
 
 from seqwire._shared.settings.optimizers import Group, Settings, SgdSettings
 from seqwire_server.backends.interface import Array, Slot
+from seqwire_server.backends.interface.work import Work
 
 
 class CpuUpdater:
     def __init__(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> None:
         self._slots, self._steps, self._skipped = slots, steps, skipped
 
-    def step(self, groups: Sequence[Group], written: Sequence[bool]) -> Array:
+    def step(self, groups: Sequence[Group], written: Sequence[bool]) -> Work:
+        return Work(lambda _: (self._step(groups, written),))
+
+    def _step(self, groups: Sequence[Group], written: Sequence[bool]) -> Array:
         slots = {index: slot for index, slot in enumerate(self._slots) if written[index]}
         gradients = [slot.gradient for slot in slots.values()]
         norm = math.sqrt(sum(np.square(gradient, dtype=np.float64).sum() for gradient in gradients))

@@ -30,7 +30,7 @@ class NumpyRecurrence:
     ) -> None:
         trace, y = Trace(*map(self._by_direction, trace)), self._by_direction(y)
         if weights.bias_ih is not None:
-            trace.gates[...] += weights.bias_ih
+            trace.gates[: packing.rows] += weights.bias_ih
         for d, weight_hh in enumerate(weights.weight_hh):
             by_gate = np.ascontiguousarray(self._by_gate(weight_hh.T))
             ranked, stored = _ranked(states, d, packing), self._by_gate(trace.gates[:, d])

@@ -7,16 +7,16 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.checks import Shape
+from seqwire._shared.checks import FLOATS, Shape, Typed
 from seqwire._shared.layout import Layout
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import SessionLostError
-from seqwire_server.backends import randomness
+from seqwire_server.backends.ctc import filling
+from seqwire_server.backends.cuda import rows as row_kernels
 from seqwire_server.backends.cuda import text_search
 from seqwire_server.backends.cuda.blas import Blas
-from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
 from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
@@ -24,20 +24,40 @@ from seqwire_server.backends.cuda.graphs import Graphs
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
 from seqwire_server.backends.cuda.primitives.device import CudaPrimitives
 from seqwire_server.backends.cuda.rnn import choice
-from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.cuda.transfers import Downloads, Uploads
-from seqwire_server.backends.interface import Array, Backend, Pending, Replay, Slot, Updater
+from seqwire_server.backends.interface import (
+    NUMPY_DTYPES,
+    Array,
+    Backend,
+    Pending,
+    Replay,
+    Slot,
+    Updater,
+    as_rows,
+)
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Engine, Parameters
 from seqwire_server.backends.interface.text import Found, Search
+from seqwire_server.backends.interface.work import Work
 
 _NOT_READY = 600  # cudaErrorNotReady.
+_FLOATS = frozenset(NUMPY_DTYPES[name] for name in FLOATS)
+
+# A bucket's rows are a multiple of this, and of a power of two that is up to so much smaller.
+_BUCKET_STEP, _BUCKETS_AN_OCTAVE = 8, 8
 
 
 class CudaBackend(Backend):
     name = "cuda"
     xp = cupy
     segment_bytes = 8 << 30
+    has_graphs = True
+
+    pad = staticmethod(row_kernels.pad)
+    add_column_sums = staticmethod(row_kernels.add_column_sums)
+    add_bias = staticmethod(row_kernels.add_bias)
+    add_to_rows = staticmethod(row_kernels.add_to_rows)
+    dropout = staticmethod(row_kernels.dropout)
 
     def __init__(self, index: int) -> None:
         self._device = cupy.cuda.Device(index)
@@ -51,11 +71,45 @@ class CudaBackend(Backend):
         self._stream.__enter__()
         self._uploads = Uploads(self._stream)
         self._downloads = Downloads(self._device, self._stream)
-        self._blas = Blas(self._stream)
+        self._blas = Blas()
         self._graphs = Graphs(self._stream)
         self.primitives = CudaPrimitives(self, self._graphs, properties["sharedMemPerBlockOptin"])
         # Without a compiler the GPU cannot be used, and "auto" needs that error here.
-        self.to_host(self.dropout(self.zeros((1,), "float32"), 0.5, 0) + 1)
+        self.to_host(self.convert(self.zeros((1,), "float16"), "float32") + 1)
+
+    @property
+    def is_capturing(self) -> bool:
+        return self._graphs.is_capturing
+
+    def convert(self, array: Array, dtype: str) -> Array:
+        """CuPy's own cast runs at a third of the bandwidth."""
+        if (target := NUMPY_DTYPES[dtype]) == array.dtype:
+            return array
+        if array.flags.c_contiguous and {array.dtype, target} <= _FLOATS:
+            return self.pad(array, None, as_rows(array.shape)[0], dtype).reshape(array.shape)
+        return array.astype(target)
+
+    def first(self, array: Array, shape: Shape) -> Array:
+        return cupy.ndarray(shape, array.dtype, array.data)
+
+    def copy_to_first(self, array: Array, source: Array) -> None:
+        if source.flags.c_contiguous:
+            array.data.copy_from_device_async(source.data, source.nbytes, self._stream)
+        else:
+            super().copy_to_first(array, source)
+
+    def bucket(self, rows: int) -> int:
+        step = max((1 << max(rows - 1, 0).bit_length()) // (2 * _BUCKETS_AN_OCTAVE), _BUCKET_STEP)
+        return -(-rows // step) * step
+
+    def empty_rows(self, rows: int, capacity: int, width: int, dtype: str) -> Array:
+        array = cupy.ndarray((capacity, width), NUMPY_DTYPES[dtype])
+        if self.is_capturing:  # The fewest of this bucket.
+            rows = max(capacity - max(capacity // _BUCKETS_AN_OCTAVE, _BUCKET_STEP), 0)
+        if rows < capacity:
+            row_bytes = width * array.itemsize
+            (array.data + rows * row_bytes).memset_async(0, (capacity - rows) * row_bytes)
+        return array
 
     def view(self, array: Array, layout: Layout) -> Array:
         size = array.itemsize
@@ -102,6 +156,11 @@ class CudaBackend(Backend):
     def capture(self, work: Callable[[], None]) -> Replay:
         return self._graphs.capture(work)
 
+    def capture_in(
+        self, memory: Array, parts: Sequence[Callable[[], None]]
+    ) -> tuple[list[Callable[[], None]], int]:
+        return self._graphs.capture_in(memory, parts)
+
     def mark(self) -> Any:
         event = cupy.cuda.Event()
         event.record(self._stream)
@@ -119,42 +178,14 @@ class CudaBackend(Backend):
     ) -> None:
         self._blas.add_outer_products(target, a, b, parts, fast)
 
-    def add_column_sums(self, *pairs: tuple[Array, Array]) -> None:
-        rows = pairs[0][1]
-        kernel("rows.cu", "add_column_sums", rows.dtype)(
-            (blocks(rows.shape[1], 32), len(pairs)), (32, 32), (*rows.shape, *pairs[0], *pairs[-1])
-        )
-
-    def add_to_rows(self, target: Array, indexes: NDArray[np.int64], rows: Array) -> None:
-        # NumPy's stable sort is a radix sort for narrow integers.
-        order = indexes.astype(np.min_scalar_type(-len(target))).argsort(kind="stable")
-        ordered = indexes[order]
-        starts = np.flatnonzero(np.diff(ordered, prepend=-1))  # Passes over the skipped rows.
-        if count := len(starts):
-            table = self.from_host(np.concatenate([ordered[starts], starts, [len(order)], order]))
-            width = target.shape[1]
-            kernel("rows.cu", "add_to_rows", target.dtype)(
-                (count, min(blocks(width, 32), 1024)),
-                (32, 8),
-                (target, rows, width, table, table[count:], table[2 * count + 1 :]),
-            )
-
-    def dropout(self, x: Array, p: float, key: int) -> Array:
-        y = cupy.empty(x.shape, x.dtype)
-        if x.size:
-            mask = np.uint64(key), randomness.threshold(p), randomness.kept_scale(p)
-            launch = kernel("rows.cu", "dropout", x.dtype)
-            launch((blocks(x.size, 1024),), (256,), (x, y, x.size, *mask))
-        return y
-
-    def pack(self, packing: Packing, padded: Array) -> Array:
-        rows = cupy.empty((packing.rows, padded.shape[2]), padded.dtype)
-        _move_rows(packing, cupy.ascontiguousarray(padded), rows, unpack=False)
+    def pack(self, packing: Packing, padded: Array, dtype: str) -> Array:
+        rows = self.empty_rows(packing.rows, packing.capacity, padded.shape[2], dtype)
+        row_kernels.move(packing, padded, rows, unpack=False)
         return rows
 
     def unpack(self, packing: Packing, rows: Array) -> Array:
-        padded = cupy.empty((*packing.axes, rows.shape[1]), rows.dtype)
-        _move_rows(packing, padded, rows, unpack=True)
+        padded = cupy.empty((packing.padded_capacity, rows.shape[1]), rows.dtype)
+        row_kernels.move(packing, padded, rows, unpack=True)
         return padded
 
     def check_engine(self, engine: str) -> None:
@@ -163,13 +194,19 @@ class CudaBackend(Backend):
     def ctc_loss(
         self,
         settings: CtcSettings,
-        x: Array,
+        x: Typed,
         targets: Targets,
         weights: NDArray[np.float64],
-        grad: Array | None,
-    ) -> Array:
-        loss = cudnn_ctc.loss if settings.engine == "cudnn" else fused_ctc.loss
-        return loss(self, settings, x, targets, weights, grad)
+        grad: bool,
+    ) -> Work:
+        if settings.engine != "cudnn":
+            return fused_ctc.loss(self, settings, x, targets, weights, grad)
+        return filling(
+            self,
+            settings,
+            grad,
+            lambda x, out: cudnn_ctc.loss(self, settings, x, targets, weights, out),
+        )
 
     def ctc_workspace_bytes(
         self, settings: CtcSettings, shape: Shape, dtype: str, targets: Targets, grad: bool
@@ -198,11 +235,3 @@ class CudaBackend(Backend):
 
     def updater(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> Updater:
         return CudaUpdater(self, slots, steps, skipped)
-
-
-def _move_rows(packing: Packing, padded: Array, rows: Array, unpack: bool) -> None:
-    if cells := packing.frames * packing.batch:
-        row_bytes = rows.shape[1] * rows.itemsize
-        shape = packing.batch, packing.frames, int(packing.batch_first), row_bytes
-        launch = kernel("packing.cu", "move_rows")
-        launch((blocks(cells, 8),), (256,), (packing.table, *shape, padded, rows, int(unpack)))

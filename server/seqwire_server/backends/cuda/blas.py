@@ -16,6 +16,7 @@ _KINDS = {
     NUMPY_DTYPES["float64"]: CudaDataType.CUDA_R_64F,
 }
 _ANY_ALGORITHM = cublas.GemmAlgo.DEFAULT
+_WORKSPACE_BYTES = 32 << 20  # What cuBLAS asks for on Hopper. In a graph it cannot take its own.
 
 
 class _Arithmetic:
@@ -37,13 +38,28 @@ def _arithmetic(factor: Array, fast: bool) -> _Arithmetic:
     return _DOUBLE if size == 8 else _TF32 if size == 4 and fast else _SINGLE
 
 
+class Handle:
+    """cuBLAS on the present stream, which may be capturing."""
+
+    def __init__(self) -> None:
+        self.value = cublas.create()
+        self._workspace = cupy.cuda.Memory(_WORKSPACE_BYTES)
+        self._stream = None
+
+    def current(self) -> Any:
+        if (stream := cupy.cuda.get_current_stream()) is not self._stream:
+            self._stream = stream
+            cublas.set_stream(self.value, stream.ptr)
+            cublas.set_workspace(self.value, self._workspace.ptr, _WORKSPACE_BYTES)
+        return self.value
+
+
 class Blas:
     """See `Backend`. cuBLAS counts by columns, so it is asked for each product's transpose."""
 
-    def __init__(self, stream: Any) -> None:
-        self._handle = cublas.create()
-        cublas.set_stream(self._handle, stream.ptr)
-        cublas.set_math_mode(self._handle, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
+    def __init__(self) -> None:
+        self._handle = Handle()
+        cublas.set_math_mode(self._handle.value, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
 
     def multiply(self, rows: Array, matrix: Array, transpose: bool, fast: bool) -> Array:
         (count, inner), width = rows.shape, matrix.shape[0 if transpose else 1]
@@ -51,7 +67,7 @@ class Blas:
         if count:
             kind, arithmetic = _KINDS[rows.dtype], _arithmetic(rows, fast)
             cublas.gemm_ex_64(
-                self._handle, transpose, False, width, count, inner,
+                self._handle.current(), transpose, False, width, count, inner,
                 arithmetic.one, matrix.data.ptr, kind, matrix.shape[1], rows.data.ptr, kind, inner,
                 arithmetic.zero, product.data.ptr, kind, width,
                 arithmetic.compute, _ANY_ALGORITHM,
@@ -64,7 +80,7 @@ class Blas:
             kind, arithmetic = _KINDS[a.dtype], _arithmetic(a, fast)
             rows, columns = a_width // parts, b_width // parts
             cublas.gemm_strided_batched_ex_64(
-                self._handle, False, True, columns, rows, count,
+                self._handle.current(), False, True, columns, rows, count,
                 arithmetic.one, b.data.ptr, kind, b_width, columns, a.data.ptr, kind, a_width, rows,
                 arithmetic.one, target.data.ptr, _KINDS[target.dtype], columns, rows * columns,
                 parts, arithmetic.compute, _ANY_ALGORITHM,

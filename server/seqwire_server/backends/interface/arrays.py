@@ -1,8 +1,9 @@
 """A device's arrays, transfers and graphs."""
 
+import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import ml_dtypes
@@ -22,6 +23,11 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 def wide_dtype(array: Array) -> str:
     """The type in which a floating array is summed."""
     return "float64" if array.itemsize == 8 else "float32"
+
+
+def as_rows(shape: Shape) -> tuple[int, int]:
+    """The number of vectors along the last axis, and their length."""
+    return (math.prod(shape[:-1]), shape[-1]) if shape else (1, 1)
 
 
 class Pending(Protocol):
@@ -48,6 +54,12 @@ class Arrays(ABC):
     xp: Any  # numpy or cupy, for arithmetic that both spell alike.
     primitives: Primitives
     segment_bytes: int  # What it moves in a few milliseconds.
+    has_graphs = False  # Whether it has `capture_in`.
+
+    @property
+    def is_capturing(self) -> bool:
+        """Whether work goes into a graph, and does not run."""
+        return False
 
     # Arrays
 
@@ -71,6 +83,26 @@ class Arrays(ABC):
     def reinterpret(self, buffer: Array, shape: Shape, dtype: str) -> Array:
         """A dense array on the first of some bytes."""
         return buffer[: nbytes(shape, dtype)].view(NUMPY_DTYPES[dtype]).reshape(shape)
+
+    def first(self, array: Array, shape: Shape) -> Array:
+        """The first elements of a dense array, in that shape."""
+        return array.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+    def copy_to_first(self, array: Array, source: Array) -> None:
+        """Copy to the first elements of a dense array of the same type."""
+        self.xp.copyto(self.first(array, source.shape), source)
+
+    def bucket(self, rows: int) -> int:
+        """The rows that training computes with in place of so many, so that batches of nearly one
+        size share a graph. A product's rounding depends on its shape, so this holds without a
+        graph too."""
+        return rows
+
+    def empty_rows(self, rows: int, capacity: int, width: int, dtype: str) -> Array:
+        """[capacity, width], with zeros after the first `rows`."""
+        array = self.empty((capacity, width), dtype)
+        array[rows:] = 0
+        return array
 
     @abstractmethod
     def view(self, array: Array, layout: Layout) -> Array:
@@ -120,6 +152,16 @@ class Arrays(ABC):
         and uses only `xp`'s elementwise functions, `primitives` and constants from the host.
         """
         return Replay(work)
+
+    def capture_in(
+        self, memory: Array, parts: Sequence[Callable[[], None]]
+    ) -> tuple[list[Callable[[], None]], int]:
+        """Capture each part as a graph, with all that they allocate placed in some bytes of memory.
+
+        Return what runs each, and the bytes that they need. If `memory` has fewer, none may run.
+        The parts are as in `capture`, but take no constants from the host.
+        """
+        raise NotImplementedError
 
     def mark(self) -> Any:
         """The moment at which the device has done all earlier work."""

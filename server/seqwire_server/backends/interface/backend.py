@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqwire._shared.checks import Shape
+from seqwire._shared.checks import Shape, Typed
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.settings.ctc import CtcSettings
@@ -18,6 +18,7 @@ from seqwire_server.backends.interface.arrays import Arrays
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Engine, Parameters
 from seqwire_server.backends.interface.text import Found, Search
+from seqwire_server.backends.interface.work import Work
 
 
 @dataclass
@@ -29,9 +30,18 @@ class Slot:
     moments: Sequence[Array]
 
 
+class RowGroups(NamedTuple):
+    """On the device: group g is the rows order[bounds[g] : bounds[g + 1]], and may be empty. The
+    others' indexes all differ."""
+
+    indexes: Array
+    bounds: Array
+    order: Array
+
+
 class Updater(Protocol):
-    def step(self, groups: Sequence[Group], written: Sequence[bool]) -> Array:
-        """Clip, update unless the gradients' norm is not finite, and zero. Return the norm.
+    def step(self, groups: Sequence[Group], written: Sequence[bool]) -> Work:
+        """Clip, update unless the gradients' norm is not finite, and zero. It gives the norm.
 
         The groups cover the slots in order, and are clipped together. A slot whose gradient was not
         `written` is left as it is, and counted as skipped.
@@ -44,7 +54,12 @@ class Backend(Arrays):
     half_products = False  # Whether `multiply` and `add_outer_products` take 16-bit factors.
 
     # Building blocks. Arrays are dense unless stated, and floating ones are float32 or float64,
-    # or whatever else the backend's own engines use.
+    # or whatever else the backend's own engines use. A `count` or a `key` is the first number of an
+    # int64 array on the device. A row is a vector along the last axis.
+
+    @abstractmethod
+    def pad(self, x: Array, count: Array, capacity: int, dtype: str) -> Array:
+        """A new matrix of `capacity` rows: the first `count` of x, and then zeros."""
 
     @abstractmethod
     def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
@@ -62,20 +77,24 @@ class Backend(Arrays):
         """For one or two (target, rows) of equal sizes, add the sum of the rows to the target."""
 
     @abstractmethod
-    def add_to_rows(self, target: Array, indexes: NDArray[np.int64], rows: Array) -> None:
-        """target[indexes[i]] += rows[i], in a fixed order. A negative index skips its row."""
+    def add_bias(self, rows: Array, bias: Array) -> None:
+        """Add it to each row."""
 
     @abstractmethod
-    def dropout(self, x: Array, p: float, key: int) -> Array:
-        """A copy of x under the mask that `randomness` defines for `key`, divided by 1 - p."""
+    def add_to_rows(self, target: Array, groups: RowGroups, rows: Array) -> None:
+        """Add each group's rows, in a fixed order, to the target's row with its index."""
 
     @abstractmethod
-    def pack(self, packing: Packing, padded: Array) -> Array:
-        """The rows of a padded batch, of any type."""
+    def dropout(self, x: Array, count: Array, capacity: int, p: float, key: Array) -> Array:
+        """As `pad`, under the mask that `randomness` defines for `key`, and divided by 1 - p."""
+
+    @abstractmethod
+    def pack(self, packing: Packing, padded: Array, dtype: str) -> Array:
+        """The rows of a padded batch of that type."""
 
     @abstractmethod
     def unpack(self, packing: Packing, rows: Array) -> Array:
-        """The padded batch of some rows, with zeros in the padding."""
+        """An array that begins with the padded batch of some rows, with zeros in the padding."""
 
     # Families of operations
 
@@ -87,15 +106,13 @@ class Backend(Arrays):
     def ctc_loss(
         self,
         settings: CtcSettings,
-        x: Array,
+        x: Typed,
         targets: Targets,
         weights: NDArray[np.float64],
-        grad: Array | None,
-    ) -> Array:
-        """Return each sequence's loss times its weight, and fill `grad` with their derivative.
-
-        `x` and `grad` are [frames, batch, classes], with equal strides and dense classes.
-        """
+        grad: bool,
+    ) -> Work:
+        """It takes x, and gives each sequence's loss times its weight, and their derivative or
+        None. Both are in the type in which x is summed."""
 
     @abstractmethod
     def ctc_workspace_bytes(
@@ -107,13 +124,14 @@ class Backend(Arrays):
     def ctc_align(
         self, settings: CtcSettings, x: Array, targets: Targets
     ) -> tuple[Array, Array, Array]:
-        """The three results of `CtcAlign` in the protocol. `x` is as in `ctc_loss`."""
+        """The three results of `CtcAlign` in the protocol. `x` is [frames, batch, classes],
+        with dense classes."""
 
     @abstractmethod
     def ctc_search(
         self, settings: CtcSettings, x: Array, lengths: NDArray[np.int64], beam: int, nbest: int
     ) -> tuple[Array, Array, Array]:
-        """The three results of `CtcDecode`, by prefix beam search. `x` is as in `ctc_loss`."""
+        """The three results of `CtcDecode`, by prefix beam search. `x` is as in `ctc_align`."""
 
     @abstractmethod
     def text_search(self, search: Search, x: Array, lengths: NDArray[np.int64]) -> Found:

@@ -1,5 +1,6 @@
 """What a recurrent engine is given, and what it must do."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -107,6 +108,10 @@ class Engine(Protocol):
     """
 
     report: Report
+
+    def launches(self, packing: Packing) -> Hashable:
+        """What decides its launches in training, beyond the batch's sizes. None if no graph can
+        hold them, and then it is given no rows but the batch's own."""
 
     def forward(
         self, packing: Packing, layers: range, x: Array, states: list[States], training: bool

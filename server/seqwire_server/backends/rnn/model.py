@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +13,19 @@ from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Engine, Parameters, Report, States, Tape, stages
+from seqwire_server.backends.interface.work import Work, signed
 from seqwire_server.backends.randomness import RandomSequence
 
 
 class _Stage(NamedTuple):
-    dropout_key: int | None  # Of the mask that its input went through.
+    dropout_key: Array  # Of the mask that its input went through, or None.
     tape: Tape
 
 
 @dataclass
 class RnnTape:
+    """It has stages from the launch of the forward pass to that of the last backward one."""
+
     packing: Packing
     engine: Engine
     stages: list[_Stage] = field(default_factory=list)
@@ -42,7 +46,7 @@ class Rnn:
         self.parameters = self._parameters.by_name(self._parameters.values)
         self.gradients = self._parameters.by_name(self._parameters.gradients)
         self._pick_engine = backend.rnn_engines(settings, self._parameters)
-        self._engine = self._pick_engine(Packing(backend, np.ones(1, np.int64), 1, False))
+        self._engine = self._pick_engine(Packing(np.ones(1, np.int64), 1, False))
         self._stages = stages(settings)
         self._layer_numbers = (settings.gates + 3) * settings.directions * settings.hidden_size
 
@@ -58,33 +62,33 @@ class Rnn:
 
     def forward(
         self,
-        x: Array,
         frames: int,
         lengths: NDArray[np.int64],
-        initial: States,
+        packed: bool,
         version: int,
         random: RandomSequence | None,
-    ) -> tuple[Array, States, RnnTape | None]:
-        """Return y, the final states and a tape. Without `random` this is inference.
+    ) -> tuple[Work, RnnTape]:
+        """The work takes x, h and c, and gives y and the final states. x is the padded batch, or
+        if `packed` its rows. Without `random` this is inference."""
+        packing = Packing(lengths, frames, self._settings.batch_first)
+        self._engine = self._pick_engine(packing)
+        tape, training = RnnTape(packing, self._engine), random is not None
+        masks = self._stages[1:] if packing.rows else ()
+        keys = [signed(random.draw()) for _ in masks] if random is not None else []
+        launch = partial(self._forward, tape, version, training, len(keys))
+        table = packing.numbers(keys)
+        if not training or (launches := tape.engine.launches(packing)) is None:
+            return Work(launch, table), tape
+        packing.capacity = self._backend.bucket(packing.rows)
+        cells = packing.padded_capacity = self._backend.bucket(packing.padded_capacity)
+        room = len(table) - packing.longest + cells // max(packing.batch, 1)
+        key = launches, packed, packing.batch, packing.capacity, cells
+        return Work(launch, table, key, room), tape
 
-        x is the padded batch, or else its packed rows.
-        """
-        backend, settings, training = self._backend, self._settings, random is not None
-        packing = Packing(backend, lengths, frames, settings.batch_first)
-        with self._lock:
-            self._parameters.version = version
-            self._engine = engine = self._pick_engine(packing)
-            final, states = self._working_copy(initial, packing, engine)
-            tape, rows = RnnTape(packing, engine), self._pack(packing, x, engine)
-            for layers in self._stages if packing.rows else ():
-                key = random.draw() if random is not None and layers.start else None
-                if key is not None:
-                    rows = backend.dropout(rows, settings.dropout, key)
-                rows, saved = engine.forward(packing, layers, rows, states, training)
-                if saved is not None:
-                    tape.stages.append(_Stage(key, saved))
-            y = self._unpack(packing, rows, settings.directions * settings.output_size)
-        return y, final, tape if training else None
+    def backward(self, tape: RnnTape, retain: bool) -> Work:
+        """The work takes dy, dh and dc, adds to the gradients, and gives those for x and for the
+        initial states. A graph can hold it together with its forward pass."""
+        return Work(partial(self._backward, tape, retain), key=retain)
 
     def advance(self, packing: Packing, rows: Array, states: States) -> Array:
         """Inference from packed rows to packed rows. The states are updated in place."""
@@ -93,25 +97,57 @@ class Rnn:
             by_layer = states.by_layer(self._settings.directions)
             return engine.forward(packing, range(len(by_layer)), rows, by_layer, False)[0]
 
-    def backward(
-        self, tape: RnnTape, dy: Array, final: States, retain: bool
-    ) -> tuple[Array, States]:
-        """Add to the gradients, and return those for x and for the initial states."""
+    def _forward(
+        self,
+        tape: RnnTape,
+        version: int,
+        training: bool,
+        masks: int,
+        table: Array,
+        x: Array,
+        *initial: Array,
+    ) -> tuple[Array, ...]:
+        settings, packing, engine = self._settings, tape.packing, tape.engine
+        packing.place(table, masks)
+        with self._lock:
+            self._parameters.version, tape.stages = version, []
+            final, states = self._working_copy(States(*initial), packing, engine)
+            rows = self._pack(packing, x, engine)
+            for index, layers in enumerate(self._stages if packing.rows else ()):
+                key = table[1 + index :] if 0 < index <= masks else None
+                rows = self._dropout(packing, rows, key)
+                rows, saved = engine.forward(packing, layers, rows, states, training)
+                if saved is not None:
+                    tape.stages.append(_Stage(key, saved))
+            return self._unpack(packing, rows, settings.directions * settings.output_size), *final
+
+    def _backward(
+        self, tape: RnnTape, retain: bool, _: None, dy: Array, *final: Array
+    ) -> tuple[Array, ...]:
         packing, engine = tape.packing, tape.engine
-        initial, states = self._working_copy(final, packing, engine)
+        initial, states = self._working_copy(States(*final), packing, engine)
         rows = self._pack(packing, dy, engine)
         with self._lock:
             for key, saved in reversed(tape.stages):
                 rows = engine.backward(packing, saved, rows, states, retain)
-                if key is not None:
-                    rows = self._backend.dropout(rows, self._settings.dropout, key)
-            return self._unpack(packing, rows, self._settings.input_size), initial
+                rows = self._dropout(packing, rows, key)
+            dx = self._unpack(packing, rows, self._settings.input_size)
+        if not retain:
+            tape.stages = []
+        return dx, *initial
+
+    def _dropout(self, packing: Packing, rows: Array, key: Array) -> Array:
+        if key is None:
+            return rows
+        p = self._settings.dropout
+        return self._backend.dropout(rows, packing.sizes, packing.capacity, p, key)
 
     def _pack(self, packing: Packing, given: Array, engine: Engine) -> Array:
         """New rows, which a tape may keep."""
-        if given.ndim == 2:
-            return self._backend.dense(given, engine.report.dtype, copy=True)
-        return self._backend.convert(self._backend.pack(packing, given), engine.report.dtype)
+        backend, dtype = self._backend, self._settings.dtype
+        if (given := backend.dense(given, dtype)).ndim == 2:
+            return backend.pad(given, packing.sizes, packing.capacity, engine.report.dtype)
+        return backend.convert(backend.pack(packing, given, dtype), engine.report.dtype)
 
     def _unpack(self, packing: Packing, rows: Array, width: int) -> Array:
         rows = rows if packing.rows else rows.reshape(0, width)  # No layer has run.

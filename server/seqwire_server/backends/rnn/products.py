@@ -69,6 +69,7 @@ class Recurrence(Protocol):
 
 class _LayerTape(NamedTuple):
     layer: int
+    weight_ih: Array
     x: Array
     trace: Trace
 
@@ -76,7 +77,7 @@ class _LayerTape(NamedTuple):
 class ProductTape(list[_LayerTape]):
     @property
     def nbytes(self) -> int:
-        return sum([a.nbytes for _, x, trace in self for a in (x, *trace) if a is not None])
+        return sum([a.nbytes for _, _, x, trace in self for a in (x, *trace) if a is not None])
 
 
 class ProductEngine:
@@ -99,17 +100,19 @@ class ProductEngine:
         self._input_weights: list[Array] = []
         self._version: int | None = None
 
+    def launches(self, packing: Packing) -> Hashable:
+        return self.report.variant, self._recurrence.launches(packing)
+
     def forward(
         self, packing: Packing, layers: range, x: Array, states: list[States], training: bool
     ) -> tuple[Array, ProductTape | None]:
         tape = ProductTape()
-        self._repack()
         for layer in layers:
-            weight_ih = self._input_weights[layer]
+            weight_ih = self._input_weight(layer)
             trace = Trace(self._backend.multiply(x, weight_ih, transpose=True, fast=self._fast))
             if training:
                 trace = self._with_room(packing, trace)
-                tape.append(_LayerTape(layer, x, trace))
+                tape.append(_LayerTape(layer, weight_ih, x, trace))
             x, weights = self._rows(packing, self._output_size), self._parameters.values[layer]
             self._recurrence.forward(packing, weights, trace, states[layer], x)
         return x, tape if training else None
@@ -119,7 +122,7 @@ class ProductEngine:
     ) -> Array:
         backend, settings, fast = self._backend, self._settings, self._fast
         width, parts = settings.gates * settings.hidden_size, self._directions
-        for layer, x, trace in reversed(tape):
+        for layer, weight_ih, x, trace in reversed(tape):
             ih = self._rows(packing, width) if retain else trace.gates
             hh = self._rows(packing, width) if settings.cell == "gru" else ih
             hr = self._rows(packing, settings.proj_size) if settings.proj_size else None
@@ -127,7 +130,7 @@ class ProductEngine:
             found = RowGradients(ih, hh, hr)
             sums = self._recurrence.backward(packing, weights, trace, states[layer], dy, found)
 
-            dy = backend.multiply(ih, self._input_weights[layer], transpose=False, fast=fast)
+            dy = backend.multiply(ih, weight_ih, transpose=False, fast=fast)
             backend.add_outer_products(gradients.weight_ih, ih, x, fast=fast)
             backend.add_outer_products(gradients.weight_hh, hh, trace.h, parts=parts, fast=fast)
             if hr is not None:
@@ -138,29 +141,34 @@ class ProductEngine:
                 backend.add_column_sums(*pairs[: 1 if gradients.bias_hh is None else 2])
         return dy
 
-    def _repack(self) -> None:
-        """Have each layer's weight_ih as one matrix of the rows' type: a view, or else a copy."""
+    def _input_weight(self, layer: int) -> Array:
+        """Its weight_ih as one matrix of the rows' type: a view, or else a copy."""
+        if self._backend.is_capturing:  # A graph makes its own copy each time.
+            return self._converted(self._parameters.values[layer])
         copies = self.report.dtype != sum_dtype(self._settings.dtype)
         if self._version is None or (copies and self._version != self._parameters.version):
-            matrices = (weights.weight_ih for weights in self._parameters.values)
-            self._input_weights = [
-                self._backend.convert(each.reshape(-1, each.shape[2]), self.report.dtype)
-                for each in matrices
-            ]
+            self._input_weights = [*map(self._converted, self._parameters.values)]
             self._version = self._parameters.version
             if copies:
                 self.report.repacks += 1
                 self.report.weight_space_bytes = sum(each.nbytes for each in self._input_weights)
+        return self._input_weights[layer]
+
+    def _converted(self, weights: Weights) -> Array:
+        matrix = weights.weight_ih.reshape(-1, weights.weight_ih.shape[2])
+        return self._backend.convert(matrix, self.report.dtype)
 
     def _with_room(self, packing: Packing, trace: Trace) -> Trace:
         settings, hidden = self._settings, self._settings.hidden_size
+        extra = (packing.capacity, self._directions * hidden), sum_dtype(settings.dtype)
         return Trace(
             trace.gates,
             self._rows(packing, self._output_size),
-            self._rows(packing, hidden, sum_dtype(settings.dtype)) if settings.gates > 1 else None,
+            self._backend.empty(*extra) if settings.gates > 1 else None,
             self._rows(packing, hidden) if settings.proj_size else None,
         )
 
-    def _rows(self, packing: Packing, size: int, dtype: str | None = None) -> Array:
-        shape = (packing.rows, self._directions * size)
-        return self._backend.empty(shape, dtype or self.report.dtype)
+    def _rows(self, packing: Packing, size: int) -> Array:
+        """For the recurrence to fill, and a product to read."""
+        width = self._directions * size
+        return self._backend.empty_rows(packing.rows, packing.capacity, width, self.report.dtype)

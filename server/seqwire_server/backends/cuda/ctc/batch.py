@@ -8,35 +8,56 @@ from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array, Backend
+from seqwire_server.backends.interface.work import Table
 
 STRIP = 1024
 
 _INPUTS = {"logits": 0, "log_probs": 1, "probs": 2}
 
 
-class Batch:
+def tabulate(
+    frames: int, batch_stride: int, targets: Targets, areas: Table, weights: NDArray[np.float64]
+) -> Table:
     """`areas` is the room that each sequence takes in a kernel's largest buffer."""
+    frame_counts, labels, counts = targets
+    firsts = np.add.accumulate(counts) - counts, np.add.accumulate(areas) - areas
+    by_sequence = frame_counts, counts, *firsts, weights.view(np.int64)
+    return np.concatenate([(frames, batch_stride), *by_sequence, labels])
+
+
+class Batch:
+    """
+    Args:
+        rows: the padded batch's frames times its sequences, or more.
+        columns: one more than the most labels of a sequence, or more.
+    """
 
     def __init__(
         self,
-        backend: Backend,
         settings: CtcSettings,
+        table: Array,
         x: Array,
-        targets: Targets,
-        areas: NDArray[np.int64],
-        weights: NDArray[np.float64] | None = None,
+        sizes: tuple[int, int, int],
+        rows: int,
+        columns: int,
     ) -> None:
-        frame_counts, labels, counts = targets
-        firsts = counts.cumsum() - counts, areas.cumsum() - areas
-        bits = np.zeros_like(counts) if weights is None else weights.view(np.int64)
-        table = backend.from_host(np.concatenate([frame_counts, counts, *firsts, bits, labels]))
-        strides = (stride // x.itemsize for stride in x.strides[:2])
-        self._common = (table, *x.shape, *strides, _INPUTS[settings.input], settings.blank)
+        """`sizes` are the sequences, the classes, and the step in x from a frame to the next."""
+        self._common = (table, *sizes, _INPUTS[settings.input], settings.blank)
         self._dtype = x.dtype
-        self.rows: int = x.shape[0] * x.shape[1]
-        self.cells = int(areas.sum())
-        self.columns = int(counts.max(initial=0)) + 1
-        self.column_threads = min(32 * blocks(self.columns, 32), STRIP)
+        self.sequences, self.classes, _ = sizes
+        self.rows, self.columns = rows, columns
+        self.column_threads = min(32 * blocks(columns, 32), STRIP)
+
+    @classmethod
+    def of(
+        cls, backend: Backend, settings: CtcSettings, x: Array, targets: Targets, areas: Table
+    ) -> "Batch":
+        """For an x of [frames, batch, classes]."""
+        frames, count, classes = x.shape
+        frame_stride, batch_stride = (stride // x.itemsize for stride in x.strides[:2])
+        table = backend.from_host(tabulate(frames, batch_stride, targets, areas, np.ones(count)))
+        columns = int(targets.label_counts.max(initial=0)) + 1
+        return cls(settings, table, x, (count, classes, frame_stride), frames * count, columns)
 
     def launch(
         self, name: str, grid: tuple[int, ...], threads: int, *arguments: object, **macros: int

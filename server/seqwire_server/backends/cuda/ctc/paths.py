@@ -15,11 +15,11 @@ def align(
 ) -> tuple[Array, Array, Array]:
     frames, count, _ = x.shape
     areas = targets.frame_counts * (targets.label_counts // 32 + 1)
-    batch, normalisers = Batch(backend, settings, x, targets, areas), None
+    batch, normalisers = Batch.of(backend, settings, x, targets, areas), None
     if settings.input == "logits":
         normalisers = cupy.empty((batch.rows, 2))
         batch.launch_by_warp("ctc_rows", x, normalisers, 0, None)
-    choices = cupy.empty(3 * batch.cells, cupy.uint32)
+    choices = cupy.empty(3 * int(areas.sum()), cupy.uint32)
     edges = cupy.empty(2 * batch.rows) if batch.columns > STRIP else None
     results = (
         cupy.empty((count, frames), cupy.int32),
@@ -42,7 +42,7 @@ def search(
 ) -> tuple[Array, Array, Array]:
     frames, count, classes = x.shape
     zeros = np.zeros_like(lengths)
-    batch = Batch(backend, settings, x, Targets(lengths, zeros[:0], zeros), zeros)
+    batch = Batch.of(backend, settings, x, Targets(lengths, zeros[:0], zeros), zeros)
     # Prefix i with class k, both by rank from 0, is beaten by every pair of better or equal ranks,
     # but for one class of each prefix, which may repeat its last. So few pairs have a chance.
     wanted = min(beam + 1, classes - 1)

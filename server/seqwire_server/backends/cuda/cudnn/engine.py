@@ -62,6 +62,9 @@ class CudnnEngine:
         space = sum(stack.weights.nbytes for stack in self._stacks.values())
         self.report = Report("cudnn", "standard", reason, dtype, weight_space_bytes=space)
 
+    def launches(self, packing: Packing) -> None:
+        """They depend on every length."""
+
     def forward(
         self, packing: Packing, layers: range, x: Array, states: list[States], training: bool
     ) -> tuple[Array, CudnnTape | None]:

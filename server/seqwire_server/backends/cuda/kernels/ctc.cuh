@@ -15,9 +15,11 @@ enum Input { LOGITS, LOG_PROBS, PROBS };
 #define NOT_A_NUMBER __longlong_as_double(0xfffLL << 51)
 
 // The first arguments of every kernel: the table that ctc/batch.py builds, and what x is.
-#define BATCH                                                                                \
-  const i64 *table, i64 frames, i64 batch, i64 classes, i64 frame_stride, i64 batch_stride, \
-      i64 input, i64 blank
+#define BATCH const i64 *table, i64 batch, i64 classes, i64 frame_stride, i64 input, i64 blank
+
+// The table opens with what the padding decides, since one graph serves many numbers of frames.
+INLINE i64 padded_frames(const i64* table) { return table[0]; }
+INLINE i64 sequence_start(const i64* table, i64 n) { return n * table[1]; }  // In x.
 
 // One sequence's entries in that table.
 struct Sequence {
@@ -25,10 +27,12 @@ struct Sequence {
   const i64* labels;
   double weight;
 
-  INLINE Sequence(const i64* table, i64 batch, i64 n)
-      : frames(table[n]), count(table[batch + n]), first_label(table[2 * batch + n]),
-        first_cell(table[3 * batch + n]), labels(table + 5 * batch + first_label),
-        weight(__longlong_as_double(table[4 * batch + n])) {}
+  INLINE Sequence(const i64* table, i64 batch, i64 n) {
+    const i64* own = table + 2 + n;
+    frames = own[0], count = own[batch], first_label = own[2 * batch], first_cell = own[3 * batch];
+    weight = __longlong_as_double(own[4 * batch]);
+    labels = table + 2 + 5 * batch + first_label;
+  }
 
   // Where frame t's columns begin, in `emissions` and in each half of `lattice`.
   INLINE i64 cell(i64 t) const { return first_cell + t * (count + 1); }

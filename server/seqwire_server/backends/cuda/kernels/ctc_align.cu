@@ -38,9 +38,10 @@ KERNEL void __launch_bounds__(STRIP)
   __shared__ bool poisoned;
   const i64 n = blockIdx.x;
   const Sequence sequence(table, batch, n);
+  const i64 frames = padded_frames(table);
   const i64 count = sequence.count, words = count / 32 + 1;
   const int steps = sequence.frames, lane = threadIdx.x % 32;
-  x += n * batch_stride, choices += sequence.first_cell;
+  x += sequence_start(table, n), choices += sequence.first_cell;
   path += n * frames, frame_scores += n * frames;
   const auto normaliser = [&](i64 t) {
     return normalisers ? normalisers[t * batch + n] : Normaliser{};

@@ -14,8 +14,9 @@ template <class Op> INLINE Real team_reduce(Real value, Op op) {
 KERNEL void __launch_bounds__(THREADS)
 ctc_emit(BATCH, const Real* __restrict__ x, Wide* emissions, Real* __restrict__ grad) {
   const i64 row = i64(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM;
-  if (row >= frames * batch) return;
-  const i64 t = row / batch, n = row - t * batch, start = t * frame_stride + n * batch_stride;
+  if (row >= padded_frames(table) * batch) return;
+  const i64 t = row / batch, n = row - t * batch;
+  const i64 start = t * frame_stride + sequence_start(table, n);
   const Sequence sequence(table, batch, n);
   const unsigned member = threadIdx.x % TEAM, width = classes, rest = member + HELD * TEAM;
   x += start;

@@ -10,11 +10,11 @@ KERNEL void __launch_bounds__(256)
                  const Column* __restrict__ lattice, const Link* __restrict__ links,
                  const Wide* totals, Real* __restrict__ grad) {
   const i64 row = i64(blockIdx.x) * 8 + threadIdx.x / 32;
-  if (row >= frames * batch) return;
+  if (row >= padded_frames(table) * batch) return;
   const i64 t = row / batch, n = row % batch, lane = threadIdx.x % 32;
   const Sequence sequence(table, batch, n);
   if (t >= sequence.frames || is_extreme(totals[n])) return;
-  grad += t * frame_stride + n * batch_stride;
+  grad += t * frame_stride + sequence_start(table, n);
   if (totals[n].is_zero()) {
     for (i64 k = lane; k < classes; k += 32) grad[k] = 0;
     return;

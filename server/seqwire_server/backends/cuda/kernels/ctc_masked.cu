@@ -44,7 +44,7 @@ ctc_masked(BATCH, i64 zero_infinity, const Real* __restrict__ x, const Wide* tot
   const Sequence sequence(table, batch, n);
   const i64 steps = sequence.frames, count = sequence.count, states = 2 * count + 1;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  x += n * batch_stride, rows += 4 * (sequence.first_label + n);
+  x += sequence_start(table, n), rows += 4 * (sequence.first_label + n);
 
   // A frame's offset is its largest logit if that is huge, as where every class is masked.
   const auto offset = [&](i64 t) -> double& {
@@ -109,7 +109,7 @@ ctc_masked(BATCH, i64 zero_infinity, const Real* __restrict__ x, const Wide* tot
   // As ctc_gradient, which has left this sequence's gradient as ctc_emit began it.
   links += sequence.first_label;
   for (i64 t = warp; t < steps; t += THREADS / 32) {
-    Real* out = grad + t * frame_stride + n * batch_stride;
+    Real* out = grad + t * frame_stride + sequence_start(table, n);
     if (overflows) {
       for (i64 c = lane; c < classes; c += 32) out[c] = 0;
       continue;

@@ -7,9 +7,9 @@
 KERNEL void ctc_rows(BATCH, const Real* __restrict__ x, Normaliser* normalisers, i64 wanted,
                      int* best) {
   const i64 row = i64(blockIdx.x) * 8 + threadIdx.x / 32, t = row / batch, n = row % batch;
-  if (t >= frames || t >= table[n]) return;
+  if (t >= Sequence(table, batch, n).frames) return;
   const unsigned lane = threadIdx.x % 32, width = classes;
-  x += t * frame_stride + n * batch_stride;
+  x += t * frame_stride + sequence_start(table, n);
 
   Real top = -INFINITE;
   for (unsigned c = lane; c < width; c += 32) top = fmax(top, x[c]);

@@ -42,7 +42,7 @@ ctc_scan(BATCH, i64 cells, i64 zero_infinity, const Wide* __restrict__ emissions
     const bool reads_edge = STRIPS && threadIdx.x == 0 && first > 0;
     const bool writes_edge = STRIPS && threadIdx.x == STRIP - 1 && j < count;
     const auto edge = [&](i64 strip) {
-      return edges + (n * 4 + mirrored * 2 + strip % 2) * frames;
+      return edges + (n * 4 + mirrored * 2 + strip % 2) * padded_frames(table);
     };
     const bool stores = lattice && j <= count;
     Column* out = lattice + mirrored * cells + first_cell + j;

@@ -51,7 +51,9 @@ ctc_search(BATCH, const Real* __restrict__ x, const Normaliser* normalisers, i64
   __shared__ double candidates[MAX_CANDIDATES];
   __shared__ int chosen[MAX_BEAM];
   const Paths none = {-INFINITE, -INFINITE, -1}, certain = {0, 0, -1};
-  const i64 n = blockIdx.x, steps = table[n];
+  const i64 n = blockIdx.x, steps = Sequence(table, batch, n).frames;
+  const i64 frames = padded_frames(table);
+  x += sequence_start(table, n);
   const int rank = threadIdx.x, total = beam + pair_count;
   nodes += n * 2 * frames * beam;
   labels += n * nbest * frames, starts += n * nbest * frames;
@@ -68,7 +70,7 @@ ctc_search(BATCH, const Real* __restrict__ x, const Normaliser* normalisers, i64
       return;
     }
     const auto score = [&](i64 label) {
-      return normaliser(log_score(x[t * frame_stride + n * batch_stride + label], input));
+      return normaliser(log_score(x[t * frame_stride + label], input));
     };
     const auto extension = [&](int pair) {
       return best_classes[row * wanted + pairs[2 * pair + 1]];

@@ -2,7 +2,7 @@
 //
 // Launch:  a block for each Piece. The host never learns the norm, and so never waits.
 // Limit:   bandwidth.
-// Skips:   `written` says for each slot whether it takes part. Null stands for all.
+// Skips:   `written` says for each slot whether it takes part.
 // Oracle:  backends/cpu/optimizers.py.
 #include "common.cuh"
 
@@ -24,12 +24,12 @@ template <class T> INLINE double sum_of_squares(const Piece& piece) {
 
 // The last block to finish adds up the others' sums in a fixed order, and counts the step.
 KERNEL void __launch_bounds__(THREADS)
-gradient_norm(const Piece* pieces, const bool* written, i64 slots, volatile double* sums,
+gradient_norm(const Piece* pieces, const i64* written, i64 slots, volatile double* sums,
               unsigned* finished, double* norm, i64* steps, i64* skipped) {
   __shared__ bool is_last;
   const Piece piece = pieces[blockIdx.x];
   double sum = 0;
-  if (!written || written[piece.slot])
+  if (written[piece.slot])
     sum = piece.is_double ? sum_of_squares<double>(piece) : sum_of_squares<float>(piece);
   sum = block_reduce<THREADS>(sum, Sum());
   if (threadIdx.x == 0) {
@@ -44,7 +44,7 @@ gradient_norm(const Piece* pieces, const bool* written, i64 slots, volatile doub
   for (unsigned block = threadIdx.x; block < gridDim.x; block += THREADS) sum += sums[block];
   sum = block_reduce<THREADS>(sum, Sum());
   if (threadIdx.x == 0) *norm = sqrt(sum), *steps += isfinite(sum);
-  if (written && isfinite(sum))
+  if (isfinite(sum))
     for (i64 slot = threadIdx.x; slot < slots; slot += THREADS) skipped[slot] += !written[slot];
 }
 
@@ -86,15 +86,19 @@ template <class T> INLINE void apply(const Piece& piece, const Rule& rule) {
   }
 }
 
-// For SGD, beta1 is the momentum.
+// A group's part of the table. For SGD, beta1 is the momentum.
+struct Settings {
+  double lr, weight_decay, decoupled, max_norm, beta1, beta2, eps;
+};
+
 KERNEL void __launch_bounds__(THREADS)
-update(const Piece* pieces, const bool* written, const double* norm, const i64* steps,
-       const i64* skipped, double lr, double weight_decay, i64 decoupled, double max_norm,
-       double beta1, double beta2, double eps) {
+update(const Piece* pieces, const i64* written, const double* norm, const i64* steps,
+       const i64* skipped, const Settings* settings) {
   __shared__ Rule shared_rule;
   const Piece piece = pieces[blockIdx.x];
-  if (written && !written[piece.slot]) return;
+  if (!written[piece.slot]) return;
   if (threadIdx.x == 0) {
+    const auto [lr, weight_decay, decoupled, max_norm, beta1, beta2, eps] = *settings;
     // A client can write anything to the counts.
     const double count = fmax(double(*steps) - double(skipped[piece.slot]), 1.0);
     shared_rule = {!isfinite(*norm),

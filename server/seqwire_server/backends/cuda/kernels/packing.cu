@@ -1,6 +1,6 @@
 // Moves rows between a dense padded batch and its packed form. Unpacking zeroes the padding.
 //
-// Launch:  a warp for each frame of each sequence, in blocks of 256 threads.
+// Launch:  a warp for each frame of each sequence, in blocks of 256 threads. More may come.
 // Limit:   bandwidth.
 #include "packing.cuh"
 
@@ -13,9 +13,10 @@ INLINE void move_row(char* padded, char* packed, i64 row_bytes, bool unpack) {
     to[k] = from ? from[k] : Word{};
 }
 
-KERNEL void move_rows(const i64* table, i64 batch, i64 frames, i64 batch_first, i64 row_bytes,
+KERNEL void move_rows(const i64* sizes, const i64* table, i64 batch, i64 batch_first, i64 row_bytes,
                       char* padded, char* packed, i64 unpack) {
   const Packing packing(table, batch);
+  const i64 frames = sizes[1];
   const unsigned cell = blockIdx.x * 8 + threadIdx.x / 32;
   const i64 t = cell / unsigned(batch), rank = cell % unsigned(batch);
   if (t >= frames) return;
