@@ -28,10 +28,11 @@ class SentTexts(list[str]):
 
     def __init__(self, link: Link, name: str, given: object) -> None:
         super().__init__(as_texts(name, given))
-        ends = np.fromiter(map(len, self), np.int64, len(self)).cumsum()
-        if not self or ends[-1] + len(self) <= MAX_LITERAL_BYTES // 2:
+        joined = "".join(self)
+        if len(joined) + len(self) <= MAX_LITERAL_BYTES // 2:
             self.message = Texts(values=self)
         else:
-            points = np.frombuffer("".join(self).encode("utf-32-le"), "<i4")
+            ends = np.fromiter(map(len, self), np.int64, len(self)).cumsum()
+            points = np.frombuffer(joined.encode("utf-32-le"), "<i4")
             self._upload = resident(link, name, np.insert(points, ends, -1), "int32")
             self.message = Texts(code_points=self._upload._operand())

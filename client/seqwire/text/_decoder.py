@@ -136,8 +136,7 @@ class Decoder(Resource[Mode]):
         check_options(self._settings.search.beam, phrases, nbest)
         if phrases != self._hotwords:
             self._hotwords = phrases
-            pairs = zip(phrases, self._lookup.spellings(phrases), strict=True)
-            if lost := [phrase for phrase, key in pairs if key and not self._lookup.can_spell(key)]:
+            if lost := self._lookup.unspellable(phrases):
                 warnings.warn(
                     f"the alphabet cannot spell {len(lost)} of the hot words, such as {lost[0]!r}. "
                     "Write them as they are spoken",

@@ -63,7 +63,7 @@ def check_lengths(name: str, texts: list[str]) -> None:
 def check_options(beam: int, hotwords: list[str], nbest: int) -> None:
     checks.integer("nbest", nbest, 1, beam)
     check_lengths("hotwords", hotwords)
-    if (size := sum(map(len, hotwords)) + len(hotwords)) > MAX_HOTWORD_CHARACTERS:
+    if (size := len("".join(hotwords)) + len(hotwords)) > MAX_HOTWORD_CHARACTERS:
         raise invalid("hotwords", f"{size:,} characters", f"at most {MAX_HOTWORD_CHARACTERS:,}")
 
 

@@ -11,7 +11,7 @@ from seqwire._shared.checks import invalid
 from seqwire._shared.operations.text import MAX_WORD_CHARACTERS
 from seqwire._shared.settings.text import DELIMITERS, MAX_BEAM, DecoderSettings
 from seqwire._shared.text.letters import UNSPACED, fold
-from seqwire._shared.text.lookup import Lookup
+from seqwire._shared.text.lookup import Lookup, single_spaced
 from seqwire._shared.text.segments import Segment, decoded
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.text import (
@@ -38,9 +38,6 @@ HOT_SCORE = -6.0  # A hot word, at least.
 # of the language model's weight adds to that.
 MARGIN, LM_MARGIN = 1.4, 0.9
 LEXICON_MARGIN = 4.2  # At least. The best hypothesis may be within a word that it cannot finish.
-
-# The default bonus for up to so many hot words. Each of a longer list is less likely to be spoken.
-HOTWORD_WEIGHT, FEW_HOTWORDS = 5.0, 100
 
 _T = TypeVar("_T", bound=tuple[Any, ...])
 
@@ -100,13 +97,10 @@ class TextDecoder:
         return min(self._scoring.beam * nbest, MAX_BEAM)
 
     def hotwords(self, phrases: Sequence[str]) -> Hotwords:
-        spellings = self._lookup.spoken(phrases)
-        # See JOIN.
-        spaced = (each if each.isascii() else UNSPACED.sub(r" \g<0> ", each) for each in spellings)
-        keys = {" ".join(each.split()).encode() for each in spaced}
-        if (weight := self.settings.search.hotword_weight) is None:
-            weight = HOTWORD_WEIGHT * (FEW_HOTWORDS / max(len(keys), FEW_HOTWORDS)) ** (1 / 3)
-        return self._on_device(tries.hotwords(keys, weight))
+        lines = "\n".join(self._lookup.spoken(phrases))
+        if not lines.isascii():
+            lines = single_spaced(UNSPACED.sub(r" \g<0> ", lines))  # See JOIN.
+        return self._on_device(tries.hotwords(lines, self.settings.search.hotword_weight))
 
     def search(
         self,
