@@ -16,6 +16,7 @@ from seqwire._shared.checks import Shape
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cpu import ctc_masked
+from seqwire_server.backends.text.arrays import offsets
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.int64]
@@ -45,7 +46,7 @@ class Lattice:
         ranks = np.arange(edges[-1]) - self.firsts.repeat(self.widths)
         real = ranks > 0
         self.classes = np.full((2, edges[-1]), blank)
-        places = (label_counts.cumsum() - label_counts)[owners] + ranks - 1
+        places = offsets(label_counts)[owners] + ranks - 1
         self.classes[0, real] = labels[places[real]]
         self.may_skip = self.classes[0] != np.roll(self.classes[0], -1)
 

@@ -18,6 +18,7 @@ from seqwire_server.backends.interface.text import (
     Scoring,
     Search,
 )
+from seqwire_server.backends.text.arrays import offsets
 
 MAX_SCRATCH_BYTES = 128 << 20  # For all blocks. With more sequences, each block takes several.
 
@@ -75,8 +76,8 @@ def _most_candidates(beam: int, labels: Labels) -> int:
 
 def _sequences(lengths: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
     """The kernel's `Sequence` for each. The longest starts first, since it decides the time."""
-    firsts = lengths.cumsum() - lengths, counts.cumsum() - counts
-    table = np.column_stack([np.arange(len(lengths)), firsts[0], lengths, firsts[1], counts])
+    columns = np.arange(len(lengths)), offsets(lengths), lengths, offsets(counts), counts
+    table = np.column_stack(columns)
     return np.ascontiguousarray(table[np.argsort(-lengths, kind="stable")], np.int64)
 
 
