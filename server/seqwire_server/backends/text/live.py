@@ -27,6 +27,7 @@ class LiveSearch:
         # For each hypothesis, the labels and log-probabilities of the frames that are not settled.
         self._paths, self._scores = np.zeros((1, 0), np.int32), np.zeros((1, 0), np.float32)
         self._first_frame, self._after_space = 0, False
+        self._best: Spelled | None = None  # The first of those paths, once it has been read.
         self._settled = Segment("", None, None)
         self._endings, self._is_unfinished = [(0.0, 0)], False  # As in `Found`.
 
@@ -42,7 +43,8 @@ class LiveSearch:
             origins, chunk = found.origins[n], slice(end - lengths[n], end)
             own._paths = np.hstack([own._paths[origins], paths[:, chunk]])
             own._scores = np.hstack([own._scores[origins], scores[:, chunk]])
-            own._settle(own._agreed_frames())
+            own._best = own._read(0)
+            own._settle(own._agreed_frames(own._best))
 
     def take_settled(self) -> Segment:
         """The words that were settled since the last call."""
@@ -51,7 +53,7 @@ class LiveSearch:
 
     def tentative(self) -> Segment:
         """The best hypothesis's words after those. The last may be incomplete."""
-        return self._segment(self._read(0))
+        return self._segment(self._best or self._read(0))
 
     def final(self) -> Segment:
         """The same, if the stream ends here, with alternatives."""
@@ -65,13 +67,12 @@ class LiveSearch:
         best.alternatives = others
         return best
 
-    def _agreed_frames(self) -> int:
+    def _agreed_frames(self, best: Spelled) -> int:
         """How many frames can be settled. They end before a word, unless none is near."""
         frames = self._paths.shape[1]
         differs = np.append((self._paths != self._paths[0]).any(axis=0), True)
         agreed = max(int(differs.argmax()), frames - OPEN_FRAMES)
-        spelled = self._read(0)
-        starts, ends = spelled.frames
+        starts, ends = best.frames
         is_apart = starts >= np.append(0, ends[:-1])  # One token may spell the ends of two words.
         cut = int(starts[is_apart & (starts < agreed)].max(initial=0))
         return agreed if frames - cut > 2 * OPEN_FRAMES else cut
@@ -89,6 +90,7 @@ class LiveSearch:
         self._paths = np.where(held, np.int32(blank), self._paths[:, frames:])
         self._scores = self._scores[:, frames:]
         self._first_frame += frames
+        self._best = None
 
     def _read(self, place: int, frames: int | None = None) -> Spelled:
         path, scores = self._paths[place, :frames], self._scores[place, :frames]
