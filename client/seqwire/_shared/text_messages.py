@@ -33,12 +33,6 @@ def encode_word(word: Word | Segment, message: pb.Word | pb.Segment) -> None:
         message.start_seconds, message.end_seconds, message.found = word.start, word.end, True
 
 
-def decode_word(message: pb.Word | pb.Segment) -> Word:
-    if message.found:
-        return Word(message.text, message.start_seconds, message.end_seconds, message.confidence)
-    return Word(message.text, None, None, message.confidence, False)
-
-
 def encode_segment(segment: Segment, message: pb.Segment) -> None:
     encode_word(segment, message)
     if segment.score is not None:
@@ -51,10 +45,19 @@ def encode_segment(segment: Segment, message: pb.Segment) -> None:
 
 
 def decode_segment(message: pb.Segment) -> Segment:
-    own = decode_word(message)
+    found = message.found
     return Segment(
-        *(own.text, own.start, own.end, own.confidence, own.found),
-        list(map(decode_word, message.words)),
-        list(map(decode_segment, message.alternatives)),
+        message.text,
+        message.start_seconds if found else None,
+        message.end_seconds if found else None,
+        message.confidence,
+        found,
+        [
+            Word(each.text, each.start_seconds, each.end_seconds, each.confidence)
+            if each.found
+            else Word(each.text, None, None, each.confidence, False)
+            for each in message.words[:]
+        ],
+        list(map(decode_segment, message.alternatives[:])),
         message.score if message.HasField("score") else None,
     )

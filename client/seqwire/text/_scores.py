@@ -41,8 +41,7 @@ def as_batch(
     link: Link, settings: ScoreSettings, scores: Any, lengths: Any, batch_first: bool
 ) -> Batch:
     if _is_list_of_arrays(scores):
-        parts = [_checked(settings, f"scores[{n}]", each, False) for n, each in enumerate(scores)]
-        own = [part.shape[0] for part in parts]
+        parts, own = _checked_list(settings, scores)
         if lengths is not None and numeric("lengths", lengths).tolist() != own:
             raise invalid("lengths", "not the lengths of the arrays in scores", "those, or none")
         return Batch(_end_to_end(link, parts), own, False)
@@ -79,6 +78,20 @@ def _is_list_of_arrays(scores: Any) -> bool:
     return (first.ndim if isinstance(first, Tensor) else numeric("scores[0]", first).ndim) > 1
 
 
+def _checked_list(
+    settings: ScoreSettings, scores: Any
+) -> tuple[list[Tensor | HostArray], list[int]]:
+    """Parts to put end to end, and each array's frames. Arrays that are alike make one part, and
+    the first is checked for all."""
+    if all(type(each) is np.ndarray and each.ndim == 2 and each.size for each in scores) and (
+        len({(each.dtype, each.shape[1]) for each in scores}) == 1
+    ):
+        _checked(settings, "scores[0]", scores[0], False)
+        return [HostArray("scores", np.concatenate(list(scores)), "float")], list(map(len, scores))
+    parts = [_checked(settings, f"scores[{n}]", each, False) for n, each in enumerate(scores)]
+    return parts, [part.shape[0] for part in parts]
+
+
 def _checked(settings: ScoreSettings, name: str, value: Any, batched: bool) -> Tensor | HostArray:
     x = value if isinstance(value, Tensor) else HostArray(name, value, "float")
     if not batched and len(x.shape) == 3 and x.shape[0] == 1:  # A model's output for one input.
@@ -97,6 +110,8 @@ def _resident(link: Link, x: Tensor | HostArray) -> Tensor:
 
 
 def _end_to_end(link: Link, parts: list[Tensor | HostArray]) -> Tensor:
+    if len(parts) == 1:
+        return _resident(link, parts[0])
     dtypes = {part.dtype for part in parts}
     hosted = [part for part in parts if isinstance(part, HostArray)]
     if len(hosted) == len(parts) and len(dtypes) == 1:

@@ -125,14 +125,14 @@ class TextDecoder:
     ) -> list[Segment]:
         found, paths, scores = self.search(x, lengths, hotwords, nbest)
         ranked: list[list[Segment]] = [[] for _ in lengths]
-        frame_seconds = self.settings.scores.frame_seconds
+        frame_seconds, unfinished = self.settings.scores.frame_seconds, found.unfinished.tolist()
         for k, totals in enumerate(found.scores.T.tolist()):
             spelled = self.speller.read(paths[k], scores[k], lengths, frame_seconds)
-            for n, total in enumerate(totals):
+            for n, (total, is_cut) in enumerate(zip(totals, unfinished, strict=True)):
                 if total > -math.inf:
                     first, end = spelled.bounds[n : n + 2]
-                    end -= bool(found.unfinished[n]) and end > first
-                    text, score = spelled.text(first, end), None if found.unfinished[n] else total
+                    end -= is_cut and end > first
+                    text, score = spelled.text(first, end), None if is_cut else total
                     ranked[n].append(decoded(text, spelled.words[first:end], score))
         for best, *others in ranked:
             best.alternatives = others

@@ -12,7 +12,7 @@ from seqwire._shared.text.letters import UNSPACED
 from seqwire._shared.text.lookup import Lookup
 from seqwire._shared.text.segments import Word
 from seqwire_server.backends.interface.text import BREAK, ENTER, JOIN, NO_WORD, SPACE, Labels
-from seqwire_server.backends.text.arrays import offsets, ranges
+from seqwire_server.backends.text.arrays import offsets
 
 _SPACE_BYTE = ord(" ")
 
@@ -32,6 +32,8 @@ class Spelled(NamedTuple):
 
     def text(self, first: int, end: int) -> str:
         """That of the words from `first` to before `end`."""
+        if all(self.spaced[first + 1 : end]):
+            return " ".join([word.text for word in self.words[first:end]])
         pairs = zip(self.spaced[first:end], self.words[first:end], strict=True)
         return "".join([" " * spaced + word.text for spaced, word in pairs]).removeprefix(" ")
 
@@ -87,7 +89,7 @@ class Speller:
         """`path` has each frame's label and `scores` its log-probability, for several paths end
         to end. A word's confidence is the probability of its frames, for each of its tokens."""
         origins = offsets(lengths)
-        changes = np.diff(path, prepend=-1) != 0
+        changes = np.append(True, path[1:] != path[:-1])
         changes[origins] = True
         starts = np.flatnonzero(changes)
         ends = np.append(starts[1:], len(path))
@@ -103,25 +105,23 @@ class Speller:
 
         sizes = self._sizes[labels]
         tokens = np.repeat(np.arange(len(labels)), sizes)  # That of each byte of the text.
-        data = self._bytes[ranges(self._offsets[labels], sizes)]
+        places = offsets(sizes)
+        data = self._bytes[(self._offsets[labels] - places)[tokens] + np.arange(len(tokens))]
         is_letter = data != _SPACE_BYTE
         cuts = np.diff(is_letter, prepend=False, append=True) | np.append(~is_letter, True)
-        cuts[offsets(sizes)[apart]] = True
+        cuts[places[apart]] = True
         firsts, lasts = (np.flatnonzero(is_letter & cut) for cut in (cuts[:-1], cuts[1:]))
         first, last = tokens[firsts], tokens[lasts]
 
         sums = np.append(0, scores.cumsum(dtype=np.float64))
         totals = np.minimum(sums[ends[last]] - sums[starts[first]], 0)
         confidences = np.exp(totals / (last - first + 1))
-        shift, raw = first_frame - origins[owners[first]], data.tobytes()
-        texts = [
-            raw[a:b].decode(errors="replace")
-            for a, b in zip(firsts.tolist(), (lasts + 1).tolist(), strict=True)
-        ]
+        shift = first_frame - origins[owners[first]]
+        text = np.insert(data, firsts, _SPACE_BYTE).tobytes().decode(errors="replace")
         frames = np.array([starts[first], ends[last]])
         times = np.round((frames + shift) * frame_seconds, 9).tolist()
         return Spelled(
-            list(map(Word, texts, *times, confidences.tolist())),
+            list(map(Word, filter(None, text.split(" ")), *times, confidences.tolist())),
             owners[first].searchsorted(np.arange(len(lengths) + 1)).tolist(),
             (np.append(firsts, len(data)) > np.append(0, lasts + 1)).tolist(),
             frames,
