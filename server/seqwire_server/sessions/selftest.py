@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqwire._shared.wire import DTYPES, MEMBER_NAMES
 from seqwire.errors import UnavailableError
 from seqwire.v1.compute_pb2 import Command, ServerInfo
 from seqwire.v1.error_pb2 import ERROR_CODE_UNIMPLEMENTED
+from seqwire.v1.text_pb2 import Segments
 from seqwire_server.backends import Backend
+from seqwire_server.commands import Answer
 from seqwire_server.objects.memory import Account
 from seqwire_server.sessions.session import Session
 
@@ -34,6 +37,8 @@ def self_test(backend: Backend, info: Callable[[], ServerInfo]) -> None:
         started = time.monotonic()
         session = Session(backend, Account("the self-test", backend.memory_bytes), info)
         read = Command(read={"source": {"handle": _ANSWER}})
+        if family.endswith("text_decode"):
+            read = Command(read_segments={"handle": _ANSWER})
         session.begin([*(Command(**fields) for fields in commands), read])
         [answer], _ = session.advance(math.inf)
         while not answer.ready():
@@ -42,15 +47,23 @@ def self_test(backend: Backend, info: Callable[[], ServerInfo]) -> None:
         failure = answer.reply.failure
         if failure.code == ERROR_CODE_UNIMPLEMENTED and family == "cudnn":
             log.warning("the engine 'cudnn' is not available: %s", failure.message)
-        elif answer.pending is None:
+        elif answer.reply.HasField("failure"):
             raise UnavailableError(f"the self-test of {family} failed: {failure.message}")
         else:
-            dtype = DTYPES.name(answer.reply.read_chunk.dtype, "dtype")
-            got = np.frombuffer(answer.pending.result(), dtype)
-            if not np.allclose(got, expected, rtol=_TOLERANCE, atol=0):
+            got = _numbers(answer)
+            if len(got) != len(expected) or not np.allclose(got, expected, _TOLERANCE, atol=0):
                 raise UnavailableError(f"the self-test of {family} gave {got}, not {expected}")
         seconds[family] = round(time.monotonic() - started, 3)
     log.info("self-test passed", extra={"seconds": seconds})
+
+
+def _numbers(answer: Answer) -> NDArray[Any]:
+    """A tensor's elements, or a segment's score, times and bytes."""
+    if answer.pending is None:
+        [best] = Segments.FromString(answer.reply.segments_chunk.data).segments
+        return np.array([best.score, best.start_seconds, best.end_seconds, *best.text.encode()])
+    dtype = DTYPES.name(answer.reply.read_chunk.dtype, "dtype")
+    return np.frombuffer(answer.pending.result(), dtype)
 
 
 def _problems(backend: str) -> Iterator[tuple[str, _Problem]]:
@@ -71,6 +84,9 @@ def _problems(backend: str) -> Iterator[tuple[str, _Problem]]:
         ),
     ]:
         yield name, ([{"create_ctc": {"result": 1}}, {name: fields}], expected)
+
+    yield "text_decode", _words(beam=32)
+    yield "wide text_decode", _words(beam=256)  # A GPU has another kernel for it.
 
     yield "rnn", _recurrence()
     if backend == "cuda":
@@ -98,6 +114,23 @@ def _problems(backend: str) -> Iterator[tuple[str, _Problem]]:
         target = {"handle": _ANSWER}
         call = {"member": MEMBER_NAMES.number(member), "target": target, "arguments": arguments}
         yield member, ([_upload(_ANSWER, [[4, 2], [2, 10]]), {"matrix_call": call}], expected)
+
+
+def _words(beam: int) -> _Problem:
+    """Two frames with one path to "ab", a hot word that earns a quarter of the weight."""
+    alphabet = {"tokens": ["-", "a", "b"], "pieces": [b"", b"a", b"b"]}
+    scores = {"alphabet": alphabet, "frame_seconds": 1}
+    search = {"beam": beam, "hotword_weight": 8}
+    arguments = [
+        {"name": "decoder", "object": 1},
+        {"name": "x", "tensor": _literal(np.log([[1, 2, 1], [1, 1, 2]]))},
+        {"name": "hotwords", "texts": {"values": ["ab"]}},
+    ]
+    commands: list[_Fields] = [
+        {"create_decoder": {"result": 1, "scores": scores, "search": search}},
+        {"call": {"operation": "text_decode", "arguments": arguments, "results": [_ANSWER]}},
+    ]
+    return commands, [math.log(1 / 4) + 2, 0, 2, *b"ab"]
 
 
 def _recurrence(**settings: str) -> _Problem:

@@ -12,10 +12,12 @@ from helpers.ngrams import write_arpa
 from seqwire._shared.settings.text import DecoderSettings, ScoreSettings, SearchSettings
 from seqwire._shared.text.ngram_files import read_ngrams
 from seqwire.text import Alphabet
+from seqwire.v1.compute_pb2 import ServerInfo
 from seqwire_server.backends import open_backend
 from seqwire_server.backends.cpu import CpuBackend
 from seqwire_server.backends.text.decoder import TextDecoder
 from seqwire_server.backends.text.language_model import NgramModel
+from seqwire_server.sessions.selftest import self_test
 
 # Both sides sum in float64, in one order. A GPU's exp and log1p may move a sum by 2 ** -36.
 TOLERANCE = 1e-9
@@ -190,6 +192,11 @@ def test_neither_the_order_of_threads_nor_the_grid_changes_a_bit(emulated, case,
     one_block = Emulated()
     one_block.host_code.MAX_SCRATCH_BYTES = 0
     assert_same(*(searches(each, case, tmp_path, False) for each in (one_block, emulated)), 0)
+
+
+@emulator.needs_compiler
+def test_emulated_kernel_passes_the_self_test(emulated):
+    self_test(emulated, ServerInfo)
 
 
 @pytest.mark.cuda

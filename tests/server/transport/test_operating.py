@@ -62,6 +62,17 @@ def test_a_server_that_fails_its_self_test_never_serves(fault, complaint):
     assert f"the self-test of rnn {complaint}" in done.stderr
 
 
+def test_a_server_whose_search_for_words_is_wrong_never_serves():
+    prelude = """
+        from seqwire_server.backends.cpu import CpuBackend
+        right = CpuBackend.text_search
+        CpuBackend.text_search = lambda _, search, x, lengths: right(_, search, x[::-1], lengths)
+    """
+    done = run_python(*after(prelude), *LOOPBACK, "--backend", "cpu")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "the self-test of text_decode gave" in done.stderr
+
+
 @pytest.mark.cuda
 def test_a_server_needs_no_home_to_write_in(tmp_path, capfd):
     (home := tmp_path / "home").touch()  # Not even root can make a folder in a file.
@@ -138,7 +149,7 @@ def test_metrics_and_the_log_follow_a_session(capfd):
     assert values["seqwire_failures_total", "RESOURCE_EXHAUSTED"] == 1
     assert values["seqwire_session_events_total", "opened"] == 1
     assert log["session opened"]["session"] == 1
-    assert {"ctc_loss", "rnn", "add_mat_mat"} < log["self-test passed"]["seconds"].keys()
+    assert {"ctc_loss", "text_decode", "rnn", "add_mat_mat"} < {*log["self-test passed"]["seconds"]}
 
 
 def test_status_describes_a_server(gpu, server):
