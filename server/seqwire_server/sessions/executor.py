@@ -5,6 +5,7 @@ import gc
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -33,6 +34,8 @@ TURN_SECONDS = 0.002  # After this long, replies go out and the next session in 
 SHARED_TURN_SECONDS = 0.0003
 MAX_TURNS_AHEAD = 2
 COMPETING_SECONDS = 5.0  # A session competes for so long after its last turn.
+
+MAX_COMPILING = 16  # Sessions whose turns wait for a compiler while others go on.
 
 WATCH_SECONDS = 0.25
 TIDY_SECONDS = 1.0  # After so long at rest, what closed sessions held goes back to the system.
@@ -69,6 +72,9 @@ class Executor:
         self._competitors: dict[object, _Competitor] = {}
         self._last_work = 0.0
         self._untidy = False
+        self._present: Session | None = None  # Whose turn it is.
+        self._compiling: list[Session] = []
+        self._backend.compile_beside(self._others_go_on)
 
     def info(self) -> ServerInfo:
         return ServerInfo(
@@ -132,11 +138,17 @@ class Executor:
     def _turn(self, session: Session) -> tuple[list[Answer], bool]:
         if session.closed:
             return [], True
-        self._payer = session.memory
+        self._payer, self._present = session.memory, session
         if (competitor := self._competitors.get(session)) is None:
             competitor = self._competitors[session] = _Competitor()
         shared = len(self._competitors) > 1
-        result = session.advance(SHARED_TURN_SECONDS if shared else TURN_SECONDS, shared)
+        try:
+            result = session.advance(SHARED_TURN_SECONDS if shared else TURN_SECONDS, shared)
+        finally:
+            self._present = None
+        if session.closed:  # While it compiled.
+            self._close(session)
+            return [], True
         if shared:
             competitor.fences.append(self._backend.fence())
         else:
@@ -144,7 +156,21 @@ class Executor:
         competitor.last_turn = self._last_work = time.monotonic()
         return result
 
+    def _others_go_on(self, compiled: Future[Any]) -> None:
+        """Their turns run within this one, so sessions that compile resume in reverse order."""
+        if (session := self._present) is None or len(self._compiling) == MAX_COMPILING:
+            return
+        self._compiling.append(session)
+        self._present = None
+        try:
+            self._thread.work_until(compiled)
+        finally:
+            self._payer, self._present = session.memory, self._compiling.pop()
+
     def _close(self, session: Session) -> None:
+        if session in self._compiling:
+            session.closed = True
+            return
         session.close()
         if session.memory.used_bytes:
             gc.collect()  # Something is held in a cycle, and a busy server is never tidied.
@@ -156,6 +182,7 @@ class Executor:
         now = time.monotonic()
         for who, competitor in [*self._competitors.items()]:
             is_idle = not competitor.fences or competitor.fences[-1].done()
+            is_idle = is_idle and who not in self._compiling
             if now - competitor.last_turn >= COMPETING_SECONDS and is_idle:
                 del self._competitors[who]
                 if isinstance(who, Session):

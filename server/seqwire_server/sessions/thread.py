@@ -2,8 +2,8 @@
 
 Waking another thread costs as much as a small operation, and two busy ones fight over the
 interpreter. So the device's thread runs the event loop itself, between its jobs. When a job is
-long, as one that compiles a kernel is, a relief thread runs the loop until it is over: health
-checks, replies and new connections do not wait for it.
+long, a relief thread runs the loop until it is over: health checks, replies and new connections do
+not wait for it.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
@@ -85,14 +86,28 @@ class DeviceThread:
         task.add_done_callback(lambda _: self.loop.stop())
         threading.Thread(target=self._relieve, name="seqwire-relief", daemon=True).start()
         self._baton.acquire()
-        while self._jobs or not task.done():
-            if self._jobs:
-                self._work(*self._jobs.popleft())
-            if self._jobs or task.done():
-                self.loop.stop()  # After one pass.
-            self.loop.run_forever()
+        self._serve(lambda: task.done() and not self._jobs)
         self._finished.set()
         task.result()
+
+    def work_until(self, awaited: Future[Any]) -> None:
+        """In the midst of a job, go on with the loop and the later jobs."""
+        running = self._running
+        self._take_baton()
+        awaited.add_done_callback(lambda _: self.loop.call_soon_threadsafe(self.loop.stop))
+        try:
+            self._serve(awaited.done)
+        finally:
+            self._running = running
+            self._baton.release()
+
+    def _serve(self, is_done: Callable[[], bool]) -> None:
+        while not is_done():
+            if self._jobs:
+                self._work(*self._jobs.popleft())
+            if self._jobs or is_done():
+                self.loop.stop()  # After one pass.
+            self.loop.run_forever()
 
     def _work(self, job: Callable[[], _T], future: asyncio.Future[_T]) -> None:
         self._running = future
@@ -101,12 +116,15 @@ class DeviceThread:
             settle = functools.partial(future.set_result, job())
         except Exception as error:
             settle = functools.partial(future.set_exception, error)
+        self._take_baton()
+        if not future.cancelled():
+            settle()
+
+    def _take_baton(self) -> None:
         self._running = None
         if not self._baton.acquire(blocking=False):
             self.loop.call_soon_threadsafe(self.loop.stop)
             self._baton.acquire()
-        if not future.cancelled():
-            settle()
 
     def _relieve(self) -> None:
         seen = None

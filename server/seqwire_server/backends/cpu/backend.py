@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +67,9 @@ class CpuBackend(Backend):
 
     def meter(self, pay: Callable[[int], object]) -> None:
         """NumPy lets Python see none, which leaves quotas to the handlers' estimates."""
+
+    def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
+        """NumPy compiles nothing."""
 
     def check(self) -> None:
         """A processor that fails takes the server with it."""

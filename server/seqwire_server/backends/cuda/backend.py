@@ -1,6 +1,7 @@
 """Arrays and building blocks on a GPU. All computing goes to one stream, in order."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import cupy
@@ -17,6 +18,7 @@ from seqwire_server.backends.ctc import filling
 from seqwire_server.backends.cuda import rows as row_kernels
 from seqwire_server.backends.cuda import text_search
 from seqwire_server.backends.cuda.blas import Blas
+from seqwire_server.backends.cuda.compiler import compile_on_helpers
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
 from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
@@ -73,7 +75,8 @@ class CudaBackend(Backend):
         self._downloads = Downloads(self._device, self._stream)
         self._blas = Blas()
         self._graphs = Graphs(self._stream)
-        self.primitives = CudaPrimitives(self, self._graphs, properties["sharedMemPerBlockOptin"])
+        shared_limit = properties["sharedMemPerBlockOptin"]
+        self.primitives = self._primitives = CudaPrimitives(self, self._graphs, shared_limit)
         # Without a compiler the GPU cannot be used, and "auto" needs that error here.
         self.to_host(self.convert(self.zeros((1,), "float16"), "float32") + 1)
 
@@ -128,6 +131,14 @@ class CudaBackend(Backend):
             return cupy.cuda.MemoryPointer(paid, 0)
 
         cupy.cuda.set_allocator(allocate)
+
+    def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
+        def wait(compiled: Future[Any]) -> None:
+            if not cupy.cuda.get_current_stream().is_capturing():
+                with self._primitives.unrecorded():
+                    other_work(compiled)
+
+        compile_on_helpers(wait)
 
     def check(self) -> None:
         # A sticky CUDA error is the answer to every later call.

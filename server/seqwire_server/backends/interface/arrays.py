@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol
 
 import ml_dtypes
@@ -116,6 +117,11 @@ class Arrays(ABC):
     def meter(self, pay: Callable[[int], object]) -> None:
         """From now on, call `pay` with the size of each allocation that can be seen, before it is
         made. That may raise; what it returns is kept for as long as the memory."""
+
+    @abstractmethod
+    def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
+        """From now on, call `other_work` in the midst of any call that waits for a compiler. It may
+        use the backend until the future is done."""
 
     @abstractmethod
     def check(self) -> None:

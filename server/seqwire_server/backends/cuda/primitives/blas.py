@@ -10,9 +10,8 @@ from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
 from seqwire._shared.operations.parameters import Array
+from seqwire_server.backends.cuda.blas import Handle
 from seqwire_server.backends.cuda.primitives.launch import steps
-
-_WORKSPACE_BYTES = 32 << 20  # What cuBLAS asks for on Hopper. In a graph it cannot take its own.
 
 Work = Callable[[], None]
 
@@ -41,9 +40,7 @@ class MatrixBlas:
     """See `Primitives`. Each method returns the work, which holds addresses and no array."""
 
     def __init__(self) -> None:
-        self._handle = cublas.create()
-        self._workspace = cupy.cuda.Memory(_WORKSPACE_BYTES)
-        self._stream, self._fast = None, False
+        self._handle, self._fast = Handle(), False
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> Work:
         transposed, c_step = _known_order(c)
@@ -76,15 +73,11 @@ class MatrixBlas:
         )  # fmt: skip
 
     def _call(self, function: Any, fast: bool, _scalars: object, *arguments: object) -> None:
-        if (stream := cupy.cuda.get_current_stream()) is not self._stream:
-            self._stream = stream
-            cublas.set_stream(self._handle, stream.ptr)
-            cublas.set_workspace(self._handle, self._workspace.ptr, _WORKSPACE_BYTES)
         if fast != self._fast:
             self._fast = fast
             mode = cublas.Math.TF32_TENSOR_OP_MATH if fast else cublas.Math.DEFAULT_MATH
-            cublas.set_math_mode(self._handle, mode)
-        function(self._handle, *arguments)
+            cublas.set_math_mode(self._handle.value, mode)
+        function(self._handle.current(), *arguments)
 
 
 class Solver:

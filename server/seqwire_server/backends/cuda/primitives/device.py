@@ -1,7 +1,8 @@
 """Runs the planned launches, and leaves products and factors to cuBLAS and cuSOLVER."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -51,6 +52,15 @@ class CudaPrimitives(Primitives):
         given = {array.data.mem for array in arrays}
         touched = {x.data.mem for _, fields in done for x in fields if type(x) is cupy.ndarray}
         return [work for work, _ in done] if touched <= given else None
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """For other work in the midst of a `repeatable` call."""
+        done, self._done = self._done, None
+        try:
+            yield
+        finally:
+            self._done = done
 
     def launch(
         self, file: str, kernel: str, like: Array, blocks: int, threads: int, *arguments: object
