@@ -69,7 +69,8 @@ def test_every_access_pattern_compiles(dtype, architecture):
     engine, square = Planner(), np.zeros((64, 64), dtype)
     for name in ["set_randn", "set_rand_uniform"]:
         scope = SimpleNamespace(random=RandomSequence(0))
-        TABLE[f"matrix.{name}"].definition({"device": engine, "self": square, "scope": scope})
+        for x in [square, square[:, 1:]]:
+            TABLE[f"matrix.{name}"].definition({"device": engine, "self": x, "scope": scope})
     engine.map(members.blended, square, square.T, square.T, 1.0, 1.0)
     engine.total("sum", members.times, square, square.T)
     for width in [1, 10, 1000, 8192, 70000]:

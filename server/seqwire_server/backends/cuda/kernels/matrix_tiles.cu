@@ -4,9 +4,7 @@
 // makes the axis that is dense in memory, and each takes a strip of STRIP rows. All of a strip's
 // loads are issued before any is used. They are of one element each, so no view is ever unaligned.
 #include "formula.cuh"
-#include "random.cuh"
-
-constexpr int STRIP = 16;
+#include "noise.cuh"
 
 struct Tiling {
   i64 rows, cols;
@@ -59,7 +57,8 @@ template <class T> struct Flat : Strided<T> {
   }
 };
 
-// An operand that is dense along its rows instead. A tile of 64 x 64 is transposed on the chip.
+// An operand that is dense along its rows instead. A tile of 64 x 64 is transposed on the chip,
+// so STRIP must be 16.
 INLINE Strip transpose(const Strip& other) {
   __shared__ Real buffer[64][65];
   const int lane = threadIdx.x % 64, line = threadIdx.x / 64;
@@ -110,23 +109,6 @@ template <class T> struct Folded : Strided<T> {
     Strip strip;
     UNROLL for (int k = 0; k < STRIP; ++k) strip.values[k] = sums[k];
     return strip;
-  }
-};
-
-// As backends/randomness.py defines them.
-struct Uniform {
-  INLINE static float of(u64 bits, float) { return unsigned(bits >> 40) * 0x1p-24f; }
-  INLINE static double of(u64 bits, double) { return (bits >> 11) * 0x1p-53; }
-};
-struct Normal {
-  INLINE static float of(u64 bits, float) {
-    const float share = fmaf(unsigned(bits >> 32), 0x1p-32f, 0x1p-33f);
-    float radius = fabsf(2 * 0.693147181f * quick_log2(share));
-    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(radius));
-    return radius * __cosf(int(bits) * (3.14159265f * 0x1p-31f));
-  }
-  INLINE static double of(u64 bits, double) {
-    return sqrt(-2 * log(((bits >> 32) + 0.5) * 0x1p-32)) * cospi(int(bits) * 0x1p-31);
   }
 };
 
