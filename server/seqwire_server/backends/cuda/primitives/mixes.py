@@ -1,4 +1,4 @@
-"""Launches of matrix_mix_rows.cu and matrix_mix_columns.cu."""
+"""Launches of matrix_mix_rows.cu, matrix_mix_columns.cu and matrix_mix_ranges.cu."""
 
 from collections.abc import Sequence
 
@@ -61,13 +61,19 @@ def plan_mix(
             kernel, blocks(count, 256 // lanes) * blocks(width, lanes * strip), 256, fields
         )
 
+    team = 8 if long else 4 if selection.terms >= 4 * count else 1
+    if selection.sources is None and selection.weights is None:
+        threads = min(256, 32 * blocks(count * team, 32))
+        macros |= {"TEAM": team, "SLICE": 8, "AHEAD": 4 if long and source.itemsize == 4 else 2}
+        kernel = variant("matrix_mix_ranges.cu", formula, inputs, **macros)
+        return Launch(kernel, blocks(width, 8) * blocks(count * team, threads), threads, fields)
+
     # Staging reads all of the source, which pays only if much of it is wanted, and out of order.
     line_bytes = len(source) * source.itemsize
     scattered = selection.sources is not None and 8 * selection.terms >= len(source)
     staged = scattered and line_bytes <= shared_limit
     size = next((size for size in (4, 2) if not staged or size * line_bytes <= _SLICE_BYTES), 1)
     shared_bytes = size * line_bytes if staged else 0
-    team = 8 if long else 4 if selection.terms >= 4 * count else 1
     threads = min(_COLUMN_THREADS, 32 * blocks(count * team, 32))
     sets = 1 if staged else blocks(count * team, 8 * threads)
     kernel = variant(
