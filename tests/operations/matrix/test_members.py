@@ -81,6 +81,30 @@ def test_extreme_values(gpu, rng, label, dtype):
     check(gpu, MEMBERS[label], values, dtype, ["inner"], close=close)
 
 
+POWERS = [0, 1, -1, 2, 3, -3, 0.25, -0.5, 1.5, -7.75, 40, 201, 2**24 - 1, 2.0**40, np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("power", [*POWERS, np.nan])
+def test_a_power_is_within_a_few_roundings_at_every_size(gpu, rng, power, dtype):
+    sizes = 2 ** rng.uniform(-125, 127, 3000), rng.uniform(0, 4, 3000), rng.normal(1, 1e-3, 3000)
+    x = rounded([np.concatenate([EXTREMES, *sizes]) * sign for sign in (1, -1)], dtype)
+    with np.errstate(all="ignore"):
+        expected = rounded(x**power, dtype)
+    actual, limits = gpu.tensor(x, dtype).apply_pow(power).numpy(), np.finfo(dtype)
+    np.testing.assert_allclose(actual, expected, 4 * limits.eps, 2 * limits.tiny)
+    signed = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual)[signed], np.signbit(expected)[signed])
+
+
+@pytest.mark.parametrize("longest", [1, 3, 12, 100])
+def test_column_ranges_of_mixed_lengths(gpu, rng, longest, dtype):
+    src, starts = rng.integers(-9, 10, (21, 300)), rng.integers(0, 200, 70)
+    ranges = np.column_stack([starts, starts + rng.integers(0, longest + 1, 70)])
+    sums = Placed(gpu, np.full((21, 70), np.nan), dtype)
+    sums.tensor.sum_column_ranges(gpu.tensor(src, dtype), ranges)
+    np.testing.assert_array_equal(sums.read().T, [src[:, a:b].sum(1) for a, b in ranges])
+
+
 def with_scalar(name):
     return [key for key, each in MEMBERS.items() if name in set(each.parameters) - set(each.draws)]
 

@@ -80,8 +80,7 @@ def pow(src: RC, power: Real) -> Array:
 
 @formula(in_place=True)
 def pow_abs(src: RC, power: Real, include_sign: Flag) -> Array:
-    size = np.abs(src) ** power
-    return np.where((include_sign != 0) & (src < 0), -size, size)
+    return np.abs(src) ** power * np.where(src < 0, 1 - 2 * include_sign, 1)
 
 
 @formula(in_place=True)

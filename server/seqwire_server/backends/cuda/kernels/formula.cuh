@@ -6,6 +6,7 @@
 // all take eight bytes. Strides count elements.
 #pragma once
 #include "halves.cuh"
+#include "power.cuh"
 
 #define INFINITY __longlong_as_double(0x7ff0000000000000ll)
 #define UNROLL _Pragma("unroll")

@@ -130,28 +130,39 @@ struct Arguments {
   INPUTS
 };
 
-// Launch: a block of BLOCK threads for each LINES teams. Only SHORT lines take several rounds.
-KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
-  const Extent& extent = arguments.extent;
-  Line place(extent);
-  for (int round = 0; round < (SHORT ? int(extent.rounds) : 1); ++round, ++place.outer) {
-    place.length = place.outer < unsigned(extent.outers) ? extent.length : 0;
-    LOADS
-    REDUCTIONS
-    const auto out = arguments.out.of(place);
-    if (REDUCED) {
-      const At at = place.at(0, 0);
-      if (at.real && place.member == 0) *out.data = FORMULA;
-    } else {
-      for (unsigned start = 0; start < (HELD ? 1 : place.length); start += TEAM * BATCH) {
-        Real values[BATCH];
-        UNROLL for (int slot = 0; slot < BATCH; ++slot) {
-          const At at = place.at(start, slot);
-          values[slot] = FORMULA;
-        }
-        UNROLL for (int slot = 0; slot < BATCH; ++slot)
-          if (const At at = place.at(start, slot); at.real) *out.address(at) = values[slot];
+// Takes that many lines, down from `place`. All their loads are issued before any is used.
+template <int COUNT> INLINE void take(const Arguments& arguments, Line place) {
+  place.length = place.outer < unsigned(arguments.extent.outers) ? arguments.extent.length : 0;
+  LOADS
+  if constexpr (COUNT > 1) {
+    Line next = place;
+    ++next.outer;
+    take<COUNT - 1>(arguments, next);
+  }
+  REDUCTIONS
+  const auto out = arguments.out.of(place);
+  if (REDUCED) {
+    const At at = place.at(0, 0);
+    if (at.real && place.member == 0) *out.data = FORMULA;
+  } else {
+    for (unsigned start = 0; start < (HELD ? 1 : place.length); start += TEAM * BATCH) {
+      Real values[BATCH];
+      UNROLL for (int slot = 0; slot < BATCH; ++slot) {
+        [[maybe_unused]] const At at = place.at(start, slot);
+        values[slot] = FORMULA;
       }
+      UNROLL for (int slot = 0; slot < BATCH; ++slot)
+        if (const At at = place.at(start, slot); at.real) *out.address(at) = values[slot];
     }
   }
+}
+
+// Launch: a block of BLOCK threads for each LINES teams. Only SHORT lines take several rounds,
+//         which come AHEAD at a time.
+KERNEL void __launch_bounds__(BLOCK) run(const Arguments arguments) {
+  const int rounds = SHORT ? arguments.extent.rounds : 1;
+  Line place(arguments.extent);
+#pragma unroll 1
+  for (int round = 0; round < rounds; round += AHEAD, place.outer += AHEAD)
+    take<AHEAD>(arguments, place);
 }

@@ -28,7 +28,7 @@ class Variant(NamedTuple):
     macros: tuple[tuple[str, object], ...]
 
     def source(self) -> str:
-        code = trace(self.formula, len(self.inputs))
+        code = trace(self.formula, tuple(kind == "Scalar" for kind in self.inputs))
         given = [(f"x{index}", kind) for index, kind in enumerate(self.inputs) if kind]
         load = "[[maybe_unused]] const auto {0} = arguments.{0}.load(place);"
         return source(

@@ -62,9 +62,12 @@ def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) 
     (out_kind, *out_fields), *given = map(described, [out, *inputs])
     real = computed_as(first.dtype)
     streams = sum(not isinstance(each, int | float) and each.shape[-1] > 1 for each in inputs)
-    team, batch = _team(
-        length, across, _MAX_HELD_BYTES // (max(streams, 1) * (4 if real == "float" else 8))
-    )
+    most_held = _MAX_HELD_BYTES // (max(streams, 1) * (4 if real == "float" else 8))
+    team, batch = _team(length, across, most_held)
+    outer, inner = (outer, inner)[::order]
+    # Finding its place would take a team longer than one short line does.
+    rounds = 8 if team * batch <= 64 and outer >= 64 else 1
+    ahead = 2 if rounds > 1 and 4 * batch <= most_held else 1
     threads = max(256, 32 * team if across else team)
     macros = {
         "Real": real,
@@ -75,10 +78,8 @@ def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) 
         "HELD": int(team * batch >= length),
         "ACROSS": int(across),
         "REDUCED": int(out.shape[-1] == 1),
+        "AHEAD": ahead,
     }
-    outer, inner = (outer, inner)[::order]
-    # Finding its place would take a team longer than one short line does.
-    rounds = 8 if team * batch <= 64 and outer >= 64 else 1
     return Launch(
         variant("lines.cu", formula, [each[0] for each in given], **macros),
         blocks(blocks(outer, rounds) * inner, threads // team),

@@ -28,39 +28,44 @@ _SPELLINGS = {
     "bitwise_or": "({} || {})",
     "absolute": "fabs({})",
     "log2": "quick_log2({})",
-    "power": "pow({}, {})",
+    "power": "raised({}, {})",
     **{name: f"{name}({', '.join(['{}'] * getattr(np, name).nin)})" for name in _FUNCTIONS.split()},
 }
 REDUCTIONS = {"sum": "Total", "max": "Largest", "min": "Smallest"}
 
 
 class Code(NamedTuple):
-    """An expression in the inputs x0[at], x1[at], ..., and the reductions that come before it."""
+    """An expression in the inputs x0[at], x1[at], ..., and the statements that come before it:
+    the reductions, and what follows from them and from numbers alone."""
 
     formula: str
     reductions: str
 
 
 class _Symbol(NDArrayOperatorsMixin):
-    """An expression. A part that is used twice is written twice, and the compiler merges them."""
+    """An expression. A part that is used twice is written twice, and the compiler merges them.
 
-    def __init__(self, text: str, reductions: dict[str, str]) -> None:
+    It would not merge them across a line's elements. So what is the same for all gets a name.
+    """
+
+    def __init__(self, text: str, reductions: dict[str, str], varies: bool = True) -> None:
         self.text = text
+        self.varies = varies  # Along a line.
         self._reductions = reductions  # The name of each so far, by its code.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object) -> "_Symbol":
         if (spelling := _SPELLINGS.get(ufunc.__name__)) is None:
             raise TypeError(f"np.{ufunc.__name__} has no CUDA spelling yet; add it to {__name__}")
-        return _Symbol(spelling.format(*map(_spell, inputs)), self._reductions)
+        return self._derive(spelling, *inputs)
 
     def apply(self, function: str) -> "_Symbol":
         """A function that CUDA has and NumPy lacks."""
-        return _Symbol(f"{function}({self.text})", self._reductions)
+        return self._derive(f"{function}({{}})", self)
 
     def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
         if function is not np.where:
             return NotImplemented
-        return _Symbol("({} ? {} : {})".format(*map(_spell, inputs)), self._reductions)
+        return self._derive("({} ? {} : {})", *inputs)
 
     def __bool__(self) -> bool:
         raise TypeError("a formula cannot branch on an element; use np.where")
@@ -69,7 +74,7 @@ class _Symbol(NDArrayOperatorsMixin):
         return self._reduce("sum", axis, keepdims)
 
     def mean(self, axis: int, keepdims: bool) -> "_Symbol":
-        return _Symbol(f"({self.sum(axis, keepdims).text} / place.length)", self._reductions)
+        return self._derive("({} / place.length)", self.sum(axis, keepdims))
 
     def max(self, axis: int, keepdims: bool) -> "_Symbol":
         return self._reduce("max", axis, keepdims)
@@ -85,9 +90,20 @@ class _Symbol(NDArrayOperatorsMixin):
     def _reduce(self, kind: str, axis: int, keepdims: bool) -> "_Symbol":
         if axis != -1 or not keepdims:
             raise TypeError("a formula can only reduce with (-1, keepdims=True)")
-        code = f"place.reduce({REDUCTIONS[kind]}(), [&](At at) {{ return {self.text}; }})"
+        return self._name(
+            f"place.reduce({REDUCTIONS[kind]}(), [&](At at) {{ return {self.text}; }})"
+        )
+
+    def _derive(self, spelling: str, *inputs: object) -> "_Symbol":
+        code = spelling.format(*map(_spell, inputs))
+        varies = any(isinstance(each, _Symbol) and each.varies for each in inputs)
+        if varies or not self._reductions:
+            return _Symbol(code, self._reductions, varies)
+        return self._name(code)
+
+    def _name(self, code: str) -> "_Symbol":
         name = self._reductions.setdefault(code, f"r{len(self._reductions)}")
-        return _Symbol(name, self._reductions)
+        return _Symbol(name, self._reductions, varies=False)
 
 
 def _spell(value: object) -> str:
@@ -100,8 +116,13 @@ def _spell(value: object) -> str:
 
 
 @functools.cache
-def trace(formula: Formula, count: int) -> Code:
+def trace(formula: Formula, numbers: tuple[bool, ...]) -> Code:
+    """`numbers` says of each input whether it is a number, rather than an array."""
     reductions: dict[str, str] = {}
-    result = formula(*(_Symbol(f"x{index}[at]", reductions) for index in range(count)))
+    inputs = (
+        _Symbol(f"x{index}.value" if number else f"x{index}[at]", reductions, varies=not number)
+        for index, number in enumerate(numbers)
+    )
+    result = formula(*inputs)
     statements = (f"const auto {name} = {code};" for code, name in reductions.items())
     return Code(result.text, " ".join(statements))
