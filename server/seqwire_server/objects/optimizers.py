@@ -1,7 +1,6 @@
 """An optimiser, which runs the steps of `operations/optimizers.py`."""
 
 import itertools
-import operator
 from collections import Counter
 
 from seqwire._shared.checks import invalid
@@ -55,6 +54,6 @@ class Optimizer(Resource):
             gradient.version += 1
         for storage in self._state:
             storage.version += 1
-        self._zeroed = [*map(operator.attrgetter("version"), self._gradients)]
+        self._zeroed = [each.version for each in self._gradients]
         for storage in self._whole:
-            storage.note_reset()
+            storage.reset_version = storage.version

@@ -8,7 +8,7 @@ import pytest
 
 import seqwire
 from helpers.processes import Server, eventually, python, run_python
-from helpers.wire import RawSession
+from helpers.wire import RawSession, get_info
 
 MIB = 2**20
 
@@ -51,7 +51,7 @@ def test_backward_releases_what_the_pass_saved(gpu):
     assert held(gpu) == without_a_tape
 
 
-def test_training_holds_no_more_as_it_goes_and_nothing_once_closed(gpu):
+def test_training_holds_no_more_as_it_goes_and_nothing_once_closed(gpu, server):
     rnn, ctc = seqwire.Rnn(gpu, "lstm", 3, 5), seqwire.Ctc(gpu)
     adam, at_rest = seqwire.Adam([rnn]), held(gpu)
     for frames in range(30, 1, -7):
@@ -59,6 +59,7 @@ def test_training_holds_no_more_as_it_goes_and_nothing_once_closed(gpu):
         run.backward(ctc.loss(run.y, [[1]]).grad)
         adam.step()
     del run
+    assert eventually(lambda: get_info(server.address).server.server_bytes == at_rest)  # No graphs.
     assert held(gpu) == at_rest
     rnn.close()
     assert adam.step().item() == 0  # The optimiser keeps the parameters alive.

@@ -45,9 +45,6 @@ from seqwire_server.backends.interface.work import Work
 _NOT_READY = 600  # cudaErrorNotReady.
 _FLOATS = frozenset(NUMPY_DTYPES[name] for name in FLOATS)
 
-# A bucket's rows are a multiple of this, and of a power of two that is up to so much smaller.
-_BUCKET_STEP, _BUCKETS_AN_OCTAVE = 8, 8
-
 
 class CudaBackend(Backend):
     name = "cuda"
@@ -55,6 +52,7 @@ class CudaBackend(Backend):
     segment_bytes = 8 << 30
     has_graphs = True
 
+    bucket = staticmethod(row_kernels.bucket)
     pad = staticmethod(row_kernels.pad)
     add_column_sums = staticmethod(row_kernels.add_column_sums)
     add_bias = staticmethod(row_kernels.add_bias)
@@ -101,14 +99,10 @@ class CudaBackend(Backend):
         else:
             super().copy_to_first(array, source)
 
-    def bucket(self, rows: int) -> int:
-        step = max((1 << max(rows - 1, 0).bit_length()) // (2 * _BUCKETS_AN_OCTAVE), _BUCKET_STEP)
-        return -(-rows // step) * step
-
     def empty_rows(self, rows: int, capacity: int, width: int, dtype: str) -> Array:
         array = cupy.ndarray((capacity, width), NUMPY_DTYPES[dtype])
-        if self.is_capturing:  # The fewest of this bucket.
-            rows = max(capacity - max(capacity // _BUCKETS_AN_OCTAVE, _BUCKET_STEP), 0)
+        if self.is_capturing:
+            rows = row_kernels.fewest_rows(capacity)
         if rows < capacity:
             row_bytes = width * array.itemsize
             (array.data + rows * row_bytes).memset_async(0, (capacity - rows) * row_bytes)

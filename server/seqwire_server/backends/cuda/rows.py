@@ -1,5 +1,7 @@
 """Launches kernels/pad.cu, rows.cu and packing.cu. See `Backend` for the arguments."""
 
+import functools
+
 import cupy
 
 from seqwire_server.backends import randomness
@@ -7,6 +9,20 @@ from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.sources import C_NAMES, blocks
 from seqwire_server.backends.interface import NUMPY_DTYPES, Array, RowGroups, as_rows
 from seqwire_server.backends.interface.packing import Packing
+
+# A bucket's rows are a multiple of the first, and otherwise one of so many in each octave.
+_BUCKET_STEP, _BUCKETS_AN_OCTAVE = 8, 8
+
+
+@functools.lru_cache(4096)
+def bucket(rows: int) -> int:
+    step = max((1 << max(rows - 1, 0).bit_length()) // (2 * _BUCKETS_AN_OCTAVE), _BUCKET_STEP)
+    return blocks(rows, step) * step
+
+
+def fewest_rows(capacity: int) -> int:
+    """No batch of that bucket has fewer."""
+    return max(capacity - max(capacity // _BUCKETS_AN_OCTAVE, _BUCKET_STEP), 0)
 
 
 def pad(x: Array, count: Array, capacity: int, dtype: str) -> Array:

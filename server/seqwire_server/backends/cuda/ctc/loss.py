@@ -15,7 +15,7 @@ from seqwire_server.backends.interface.work import Work
 
 def workspace_bytes(shape: Shape, dtype: str, targets: Targets, grad: bool) -> int:
     frames, batch, _ = shape
-    edges = 4 * batch * frames if targets.label_counts.max(initial=0) >= STRIP else 0
+    edges = 4 * batch * frames if max(targets.label_counts.tolist(), default=0) >= STRIP else 0
     wides = (5 if grad else 1) * targets.cells() + batch + edges
     # Then the table, the links and ctc_masked's rows, the losses, and each allocation's rounding.
     return 2 * ITEM_BYTES[dtype] * wides + 80 * len(targets.labels) + 112 * batch + 10 * 512

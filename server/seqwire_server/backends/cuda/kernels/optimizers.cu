@@ -54,35 +54,39 @@ struct Rule {
   double rate, beta1, beta2, spread_scale, eps;
 };
 
-template <class T> INLINE void apply(const Piece& piece, const Rule& rule) {
-  constexpr int BATCH = 4;  // Elements that a thread loads before it needs the first.
-  T *values = static_cast<T*>(piece.value), *gradients = static_cast<T*>(piece.gradient);
-  T *means = static_cast<T*>(piece.mean), *squares = static_cast<T*>(piece.square);
-  for (int first = threadIdx.x; first < piece.size; first += BATCH * THREADS) {
-    T value[BATCH], gradient[BATCH], mean[BATCH], square[BATCH];
+template <class T, int N> struct alignas(N * sizeof(T)) Vector {
+  T at[N];
+};
+
+template <class T, int N> INLINE void apply(const Piece& piece, const Rule& rule) {
+  using V = Vector<T, N>;
+  V *values = static_cast<V*>(piece.value), *gradients = static_cast<V*>(piece.gradient);
+  V *means = static_cast<V*>(piece.mean), *squares = static_cast<V*>(piece.square);
+  const T clip = rule.clip, decay = rule.decay, shrink = rule.shrink, rate = rule.rate;
+  const T beta1 = rule.beta1, rest1 = 1 - rule.beta1, beta2 = rule.beta2, rest2 = 1 - rule.beta2;
+  const T spread_scale = rule.spread_scale, eps = rule.eps;
+  const bool skip = rule.skip, decays = rule.decay != 0, has_mean = squares || rule.beta1 != 0;
+  for (int i = threadIdx.x; i < int(piece.size) / N; i += THREADS) {
+    V value = values[i], gradient = gradients[i], mean = means[i];
+    V square = squares ? squares[i] : V{};
+    gradients[i] = V{};
+    if (skip) continue;
 #pragma unroll
-    for (int k = 0, i = first; k < BATCH; ++k, i += THREADS)
-      if (i < piece.size)
-        value[k] = values[i], gradient[k] = gradients[i], mean[k] = means[i],
-        square[k] = squares ? squares[i] : 0;
-#pragma unroll
-    for (int k = 0, i = first; k < BATCH; ++k, i += THREADS) {
-      if (i >= piece.size) continue;
-      gradients[i] = 0;
-      if (rule.skip) continue;
-      T g = gradient[k] * T(rule.clip), direction;
-      if (rule.decay != 0) g += T(rule.decay) * value[k];
+    for (int k = 0; k < N; ++k) {
+      T g = gradient.at[k] * clip;
+      if (decays) g += decay * value.at[k];
       if (squares) {
-        means[i] = mean[k] = T(rule.beta1) * mean[k] + T(1 - rule.beta1) * g;
-        squares[i] = square[k] = T(rule.beta2) * square[k] + T(1 - rule.beta2) * g * g;
-        direction = mean[k] / (sqrt(square[k]) * T(rule.spread_scale) + T(rule.eps));
-      } else if (rule.beta1 != 0) {
-        means[i] = direction = T(rule.beta1) * mean[k] + g;
-      } else {
-        direction = g;
+        mean.at[k] = beta1 * mean.at[k] + rest1 * g;
+        square.at[k] = beta2 * square.at[k] + rest2 * g * g;
+        g = mean.at[k] / (sqrt(square.at[k]) * spread_scale + eps);
+      } else if (has_mean) {
+        g = mean.at[k] = beta1 * mean.at[k] + g;
       }
-      values[i] = value[k] * T(rule.shrink) - T(rule.rate) * direction;
+      value.at[k] = value.at[k] * shrink - rate * g;
     }
+    values[i] = value;
+    if (has_mean) means[i] = mean;
+    if (squares) squares[i] = square;
   }
 }
 
@@ -91,7 +95,7 @@ struct Settings {
   double lr, weight_decay, decoupled, max_norm, beta1, beta2, eps;
 };
 
-KERNEL void __launch_bounds__(THREADS)
+KERNEL void __launch_bounds__(THREADS, 4)
 update(const Piece* pieces, const i64* written, const double* norm, const i64* steps,
        const i64* skipped, const Settings* settings) {
   __shared__ Rule shared_rule;
@@ -109,7 +113,8 @@ update(const Piece* pieces, const i64* written, const double* norm, const i64* s
                    beta1, beta2, 1 / sqrt(1 - pow(beta2, count)), eps};
   }
   __syncthreads();
-  const Rule rule = shared_rule;
-  if (piece.is_double) apply<double>(piece, rule);
-  else apply<float>(piece, rule);
+  const u64 places = u64(piece.value) | u64(piece.gradient) | u64(piece.mean) | u64(piece.square);
+  if (piece.is_double) apply<double, 1>(piece, shared_rule);
+  else if (places % 16 == 0 && piece.size % 4 == 0) apply<float, 4>(piece, shared_rule);
+  else apply<float, 1>(piece, shared_rule);
 }
