@@ -76,8 +76,11 @@ class Linear(_Layer[LinearSettings]):
         return (dx,)
 
     def _padded(self, array: Array, count: Array, capacity: int) -> Array:
-        dense = self.backend.dense(array, self.settings.dtype)
-        return self.backend.pad(dense, count, capacity, self._factors)
+        backend, shape = self.backend, as_rows(array.shape)
+        dense = backend.dense(array, self.settings.dtype)
+        if shape[0] == capacity and not backend.is_capturing and backend.is_aligned(dense):
+            return backend.convert(dense, self._factors).reshape(shape)
+        return backend.pad(dense, count, capacity, self._factors)
 
     def _factor(self, version: int) -> Array:
         if self.backend.is_capturing:  # A graph makes its own copy each time.

@@ -21,7 +21,8 @@ class Descriptor(Resource):
     def loss(self, scope: Scope, x: Value, targets: Targets, reduction: str, grad: bool) -> Launch:
         workspace = ctc.workspace_bytes(scope.backend, self.settings, x, targets, grad)
         scope.memory.require(grad * nbytes(x.shape, x.dtype) + workspace)
-        return Launch(ctc.loss(scope.backend, self.settings, x, targets, reduction, grad), [x])
+        work = ctc.loss(scope.backend, self.settings, x, targets, reduction, grad)
+        return Launch(work, [x], is_loss=True)
 
     def align(self, scope: Scope, x: Array, targets: Targets) -> tuple[Array, ...]:
         scope.memory.require(targets.cells() // 2)  # A few bits for each step of each path.

@@ -16,8 +16,11 @@ class Launch(NamedTuple):
         owner: the layer or optimiser whose memory the work uses.
         run: the pass that the call makes, which is its last result.
         tape: one on the device, which the work fills, or reads if it `is_backward`.
+        keeps_tape: whether that tape outlives it.
+        is_loss: whether its first result is one.
         is_backward: whether a loss should set off for the host before it.
         after: what the owner notes once the work is queued on the device.
+        undo: takes the host's part back, if the call is skipped after all.
     """
 
     work: Work
@@ -25,8 +28,11 @@ class Launch(NamedTuple):
     owner: Resource | None = None
     run: Resource | None = None
     tape: object = None
+    keeps_tape: bool = True
+    is_loss: bool = False
     is_backward: bool = False
     after: Callable[[], None] | None = None
+    undo: Callable[[], None] | None = None
 
     def arrays(
         self, backend: Backend, made: Sequence[Any], table: Array, operands: Sequence[Array]

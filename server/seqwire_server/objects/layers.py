@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -151,13 +152,21 @@ class Run(Resource, Generic[_L, _Tape]):
             )
         return self._tape
 
-    def begin_backward(self, retain: bool) -> None:
-        """Call this once all is checked. Even a pass that then fails may have used up the tape."""
+    def begin_backward(self, retain: bool) -> Callable[[], None]:
+        """Call this once all is checked, and return what undoes it. Even a pass that then fails may
+        have used up the tape."""
+        undo = partial(self._undo_backward, self._tape, self._charge, self._needs)
         for gradient in self.layer.gradients.values():
             gradient.version += 1
         if not retain:
             self._tape, self._charge, self._needs = None, None, {}
             self._why_none = "a pass whose backward has run", "retain=True on all but the last"
+        return undo
+
+    def _undo_backward(self, *saved: Any) -> None:
+        self._tape, self._charge, self._needs = saved
+        for gradient in self.layer.gradients.values():
+            gradient.version -= 1
 
 
 class FeedforwardRun(Run[Feedforward, _Backward]):
@@ -165,8 +174,8 @@ class FeedforwardRun(Run[Feedforward, _Backward]):
 
     def backward(self, dy: Value, retain: bool) -> Launch:
         work, operands = self.tape()(dy)
-        self.begin_backward(retain)
-        return Launch(work, operands, self.layer, is_backward=True)
+        undo = self.begin_backward(retain)
+        return Launch(work, operands, self.layer, is_backward=True, undo=undo)
 
 
 class RecurrentRun(Run[Recurrent, RnnTape]):
@@ -178,6 +187,13 @@ class RecurrentRun(Run[Recurrent, RnnTape]):
         engine, tape = self.layer.engine, self.tape()
         scratch = engine.scratch_bytes(tape.packing.rows, training=False)
         scope.memory.require(checks.nbytes(*self.settings.x) + scratch)
-        self.begin_backward(retain)
-        work = engine.backward(tape, retain)
-        return Launch(work, [dy, dh, dc], self.layer, tape=tape, is_backward=True)
+        work, undo = engine.backward(tape, retain), self.begin_backward(retain)
+        return Launch(
+            work,
+            [dy, dh, dc],
+            self.layer,
+            tape=tape,
+            keeps_tape=retain,
+            is_backward=True,
+            undo=undo,
+        )

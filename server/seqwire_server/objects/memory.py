@@ -33,25 +33,19 @@ class Account:
     def used_bytes(self) -> int:
         return self._charged.nbytes
 
-    def require(self, nbytes: int) -> None:
-        """Refuse, before anything is allocated, what could not fit."""
-        try:
-            self._check(nbytes)
-        except OutOfMemoryError:
-            if not (self.reclaim and self.reclaim()):
-                raise
-            self._check(nbytes)
-
-    def _check(self, nbytes: int) -> None:
+    def require(self, nbytes: int, is_charged: bool = False) -> None:
+        """Refuse, before anything is allocated, what could not fit. A waiting call's result
+        `is_charged` already when it is allocated."""
         room = self.limit_bytes - nbytes
-        if self._charged.nbytes > room or self._allocated.nbytes > room:
-            used = max(self._charged.nbytes, self._allocated.nbytes)
-            raise OutOfMemoryError(
-                f"needs {-(-nbytes >> 20):,} MiB, but {self._owner} holds {used >> 20:,} of its "
-                f"{self.limit_bytes >> 20:,} MiB. Free tensors or use smaller ones"
-            )
+        while (self._charged.nbytes > room and not is_charged) or self._allocated.nbytes > room:
+            if not (room >= 0 and self.reclaim and self.reclaim()):
+                used = max(self._charged.nbytes, self._allocated.nbytes)
+                raise OutOfMemoryError(
+                    f"needs {-(-nbytes >> 20):,} MiB, but {self._owner} holds {used >> 20:,} of "
+                    f"its {self.limit_bytes >> 20:,} MiB. Free tensors or use smaller ones"
+                )
         if self._parent is not None:
-            self._parent._check(nbytes)
+            self._parent.require(nbytes, is_charged)
 
     def hold(self, nbytes: int) -> "Charge":
         """`require`, and then `charge`."""
@@ -59,7 +53,7 @@ class Account:
         return self.charge(nbytes)
 
     def allocate(self, nbytes: int) -> "Charge":
-        self.require(nbytes)
+        self.require(nbytes, is_charged=True)
         return Charge(self._allocated, nbytes)
 
     def charge_program(self, nbytes: int) -> "Charge":

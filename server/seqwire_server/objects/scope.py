@@ -64,7 +64,7 @@ class Scope:
         if layout.size > size:  # It repeats, and an operation may spell it out.
             self.require(layout.shape, storage.dtype)
         elif len(storage.views) < MAX_KNOWN_VIEWS and len(key) <= MAX_VIEW_BYTES:
-            storage.views[key] = layout, None if storage.produce else value.array
+            storage.views[key] = layout, None if storage.array is None else value.array
         return value
 
     def target(self, name: str, message: Operand) -> Resident:

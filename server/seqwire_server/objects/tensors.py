@@ -28,9 +28,10 @@ class Storage(Resource):
     noun = "a tensor"
     reset_version = -1  # One at which it held only zeros, which nobody had computed.
     is_gradient = False  # Of a layer, whose backward passes write to it without naming it.
-    # For the result of a training step that is yet to be launched, or that lies in a graph's
-    # memory: what gives it an array of its own.
-    produce: Callable[["Storage"], None] | None = None
+    # A result of a training step has no array while the step waits, or while it lies in the memory
+    # of the step's graph. One of these then gives it one.
+    launch_step: Callable[[], None] | None = None
+    copy_out: Callable[["Storage"], None] | None = None
     _mirror: tuple[int, NDArray[Any]] | None = None  # A version, and its values.
 
     def __init__(
@@ -101,8 +102,10 @@ class Resident:
     @property
     def array(self) -> Array:
         if self._array is None:
-            if self.storage.produce:
-                self.storage.produce(self.storage)
+            if self.storage.launch_step:
+                self.storage.launch_step()
+            elif self.storage.copy_out:
+                self.storage.copy_out(self.storage)
             if (whole := self.storage.array) is not None:
                 self._array = self._backend.view(whole, self._layout) if self._layout else whole
         return self._array

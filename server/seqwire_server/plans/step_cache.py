@@ -3,7 +3,7 @@
 import logging
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
 from seqwire.errors import OutOfMemoryError
 from seqwire_server.objects.scope import Scope
@@ -19,6 +19,7 @@ GROWTH = 1.25  # Of the graphs' memory over the need. All are captured again whe
 
 # A capture takes as long as a few steps, so a kind of step must first come so many times.
 PATIENCE, PATIENCE_WHEN_FULL = 2, 8
+MAX_PATIENCE = 128  # It grows each time that the graphs lack memory.
 
 
 class StepCache:
@@ -26,6 +27,7 @@ class StepCache:
     Attributes:
         graphs: with their charges, the least recently used first.
         replays: the steps that have run as a graph.
+        is_busy: whether it is allocating for its own ends, for which nothing else gives way.
     """
 
     def __init__(self, scope: Scope) -> None:
@@ -37,7 +39,7 @@ class StepCache:
         self._memory: Storage | None = None
         self._owners: set[weakref.ref[Resource]] = set()
         self._results: list[weakref.ref[Storage]] = []  # Of the last replay.
-        self._is_busy = False
+        self.is_busy = False
 
     def load(self, calls: Sequence[Waiting]) -> StepGraph | None:
         """The step's graph, ready to run, if it has one or should get one."""
@@ -45,31 +47,28 @@ class StepCache:
             return None
         if (known := self.graphs.get(step.key)) is None and not self._is_due(step.key):
             return None
-        self._is_busy = True
+        self.is_busy = True
         try:
             self._move_results()
             graph = known[0] if known else self._capture(calls, step)
             self.graphs.move_to_end(step.key)
             graph.load(calls, step.inputs)
+            self._results = [weakref.ref(r) for c in calls for r in c.results if type(r) is Storage]
+            self.replays += 1
             return graph
         except (MemoryError, OutOfMemoryError) as error:
             log.info("a training step runs without a graph: %s", error)
         except Exception:
             log.exception("a training step could not be captured, and runs without a graph")
         finally:
-            self._is_busy = False
+            self.is_busy = False
         if not self.give_way():
             self._hold_back()
         return None
 
-    def replay(self, graph: StepGraph, calls: Sequence[Waiting]) -> Iterator[None]:
-        yield from graph.run(self._scope, calls)
-        self.replays += 1
-        self._results = [weakref.ref(r) for c in calls for r in c.results if type(r) is Storage]
-
     def give_way(self) -> bool:
         """Release the graphs for lack of memory. Return whether there were any."""
-        if self._memory is None or self._is_busy or self._scope.backend.is_capturing:
+        if self._memory is None or self.is_busy or self._scope.backend.is_capturing:
             return False
         self._hold_back()
         self.release()
@@ -85,10 +84,13 @@ class StepCache:
     def release(self) -> None:
         self.graphs.clear()
         self._memory, self._owners = None, set()
+        was_busy, self.is_busy = self.is_busy, True
         try:
             self._move_results()
         except (MemoryError, OutOfMemoryError) as error:
             log.info("a training step's results keep the memory of its graph: %s", error)
+        finally:
+            self.is_busy = was_busy
 
     def _is_due(self, key: Hashable) -> bool:
         if len(self._counts) == MAX_COUNTED:
@@ -98,7 +100,7 @@ class StepCache:
         return count >= max(self._patience, is_full * PATIENCE_WHEN_FULL)
 
     def _hold_back(self) -> None:
-        self._patience *= 4
+        self._patience = min(4 * self._patience, MAX_PATIENCE)
         self._counts.clear()
 
     def _capture(self, calls: Sequence[Waiting], step: Outline) -> StepGraph:
@@ -121,6 +123,6 @@ class StepCache:
     def _move_results(self) -> None:
         """Those that the client still holds leave the graphs' memory."""
         for reference in self._results:
-            if (result := reference()) and result.produce:
-                result.produce(result)
+            if (result := reference()) and result.copy_out:
+                result.copy_out(result)
         self._results = []

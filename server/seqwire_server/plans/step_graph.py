@@ -13,14 +13,21 @@ from seqwire_server.backends import Array, Backend
 from seqwire_server.backends.interface import as_rows
 from seqwire_server.objects.launches import Launch
 from seqwire_server.objects.scope import Scope
-from seqwire_server.objects.tensors import Storage, Value
+from seqwire_server.objects.tensors import Resident, Storage, Value
 from seqwire_server.plans.call import Call
 
 MAX_SEGMENT_CALLS = 8  # Other sessions can have their turns between segments.
 
-# Where an operand comes from: the number of an input; or those of a call and of its result, with
-# a view of that.
-Source = int | tuple[int, int, Layout | None] | None
+
+class Made(NamedTuple):
+    """An operand that is a result of the step itself, or a view of one."""
+
+    call: int
+    result: int
+    view: Layout | None
+
+
+Source = Made | int | None  # Otherwise it is the input with that number.
 
 
 class Waiting(NamedTuple):
@@ -38,7 +45,7 @@ class Waiting(NamedTuple):
         arrays = self.launch.now(scope.backend, self.call.made)
         for result, array in zip(self.results, arrays, strict=False):
             if result:
-                result.array, result.produce = array, None
+                result.array, result.launch_step = array, None
         self.note()
 
     def note(self) -> None:
@@ -79,8 +86,8 @@ def outline(backend: Backend, calls: Sequence[Waiting]) -> Outline | None:
         for value in launch.operands:
             if value is None:
                 own.append(None)
-            elif maker := makers.get(value.storage):
-                own.append((*maker, value.view))  # type: ignore[union-attr]
+            elif type(value) is Resident and (maker := makers.get(value.storage)):
+                own.append(Made(*maker, value.view))
             else:
                 own.append(inputs.setdefault(value, len(inputs)))
         sources.append(tuple(own))
@@ -88,7 +95,7 @@ def outline(backend: Backend, calls: Sequence[Waiting]) -> Outline | None:
         if launch.tape and not launch.is_backward:
             tapes[id(launch.tape)] = number
         elif launch.tape:
-            find = tapes.get if call.arguments["retain"] else tapes.pop
+            find = tapes.get if launch.keeps_tape else tapes.pop
             if (filler := find(id(launch.tape), None)) is None:
                 return None
         key += call.operation, launch.owner and weakref.ref(launch.owner), launch.work.key, filler
@@ -124,11 +131,13 @@ class StepGraph:
         sizes = [0 if w.table is None else max(w.room, len(w.table)) for w in works]
         self._starts = [0, *itertools.accumulate(sizes)]
         self._numbers = np.zeros(self._starts[-1], np.int64)
+        self._table: Array = None  # This and the rest are allocated in the capture.
+        self._inputs: list[Array] = []
         self._arrays: list[list[Array]] = []  # For each call, those that begin with its results.
         self._segments = [*_segments(calls)]
         parts = [partial(self._launch, calls, outline, each) for each in self._segments]
         self._runs, self.size_bytes = backend.capture_in(memory.array, parts)
-        self._producers = [
+        self._copies = [
             [partial(_copy_out, backend, memory, array) for array in arrays]
             for arrays in self._arrays
         ]
@@ -143,17 +152,18 @@ class StepGraph:
         for room, value in zip(self._inputs, inputs, strict=True):
             backend.copy_to_first(room, value.array)
 
-    def run(self, scope: Scope, calls: Sequence[Waiting]) -> Iterator[None]:
+    def run(self, scope: Scope, calls: Sequence[Waiting]) -> Iterator[int]:
+        """After each segment, yield the number of calls that have run."""
         for segment, run in zip(self._segments, self._runs, strict=True):
+            if segment.start and calls[segment.start - 1].launch.is_loss:
+                scope.early.start(self._arrays[segment.start - 1][0])
             run()
             for number in segment:
                 calls[number].note()
-                for result, produce in zip(calls[number].results, self._producers[number]):  # noqa: B905
+                for result, copy_out in zip(calls[number].results, self._copies[number]):  # noqa: B905
                     if result:
-                        result.produce = produce
-            if _gives_loss(calls[number]):
-                scope.early.start(self._arrays[number][0])
-            yield None
+                        result.launch_step, result.copy_out = None, copy_out
+            yield segment.stop
 
     def _launch(self, calls: Sequence[Waiting], outline: Outline, segment: range) -> None:
         backend = self._backend
@@ -163,26 +173,23 @@ class StepGraph:
         for number in segment:
             call, launch, *_ = calls[number]
             pairs = zip(launch.operands, outline.sources[number], strict=True)
-            operands = [value and self._operand(value, source) for value, source in pairs]
+            operands = [None if at is None else self._operand(value, at) for value, at in pairs]
             table = self._table[self._starts[number] : self._starts[number + 1]]
             self._arrays.append(launch.arrays(backend, call.made, table, operands))
 
-    def _operand(self, value: Value, source: Any) -> Array:
-        if type(source) is int:
+    def _operand(self, value: Any, source: Made | int) -> Array:
+        if not isinstance(source, Made):
             return self._backend.first(self._inputs[source], value.shape)
-        number, index, view = source
-        array = self._arrays[number][index]
-        return self._backend.view(array, view) if view else self._backend.first(array, value.shape)
-
-
-def _gives_loss(waiting: Waiting) -> bool:
-    return "loss" in waiting.call.operation.results
+        array = self._arrays[source.call][source.result]
+        if source.view:
+            return self._backend.view(array, source.view)
+        return self._backend.first(array, value.shape)
 
 
 def _segments(calls: Sequence[Waiting]) -> Iterator[range]:
     start = 0
     for end, each in enumerate(calls, 1):
-        if _gives_loss(each) or end in (start + MAX_SEGMENT_CALLS, len(calls)):
+        if each.launch.is_loss or end in (start + MAX_SEGMENT_CALLS, len(calls)):
             yield range(start, end)
             start = end
 
@@ -191,4 +198,4 @@ def _copy_out(backend: Backend, _memory: Storage, array: Array, result: Storage)
     """`_memory` counts against the session for as long as a result lies in it."""
     own = backend.empty(result.shape, result.dtype)
     backend.copy_to_first(own, backend.first(array, result.shape))
-    result.array, result.produce = own, None
+    result.array, result.copy_out = own, None

@@ -4,6 +4,7 @@ Each call is checked and noted on the host as it comes, and refused then if it i
 else needs the device launches the waiting calls first, one by one, so no client can tell.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from seqwire_server.objects.scope import Scope
@@ -37,11 +38,10 @@ class Step:
         self.cache = StepCache(scope)
         self._scope = scope
         self._is_expected = False  # Whether the last call that could end a step did.
-        self._is_launching = False
 
     def add(self, call: Call, handles: Sequence[int]) -> Iterator[None] | None:
         """Take a call of a staged operation. What it returns yields after each graph."""
-        is_last = "optimizer" in call.arguments
+        is_last = call.operation.label == "optimizer_step"
         if not self._may_wait(call):
             self.launch()
             self._scope.handles.bind_results(handles, call.run())
@@ -50,7 +50,7 @@ class Step:
         launch, results = call.stage()
         for result in results:
             if type(result) is Storage:
-                result.produce = self.launch
+                result.launch_step = self.launch
         self._scope.handles.bind_results(handles, results)
         self.calls.append(Waiting(call, launch, results, handles, self.command_id))
         if is_last:
@@ -59,29 +59,26 @@ class Step:
             self.launch()
         return None
 
-    def launch(self, _: object = None) -> None:
+    def launch(self) -> None:
         """Launch the calls that wait, one by one."""
         if not self.calls:
             return
-        calls, self.calls = self.calls[::-1], []
-        self._is_expected, self._is_launching = False, True
+        calls, self.calls, self._is_expected = deque(self.calls), [], False
         try:
             while calls:  # Each goes at once, with the tensors that only it holds.
-                calls[-1].launch_now(self._scope)
-                calls.pop()
+                calls[0].launch_now(self._scope)
+                calls.popleft()
         except Exception as error:
-            for each in calls:
-                each.withdraw(self._scope)
-            raise LateError(calls[-1]) from error
-        finally:
-            self._is_launching = False
+            raise self._withdraw(*calls) from error
 
     def reclaim(self) -> bool:
-        """Give up the memory that waiting calls and graphs hold. Return whether they had any."""
-        had_graphs, had_calls = self.cache.give_way(), bool(self.calls) and not self._is_launching
-        if had_calls:
-            self.launch()
-        return had_graphs or had_calls
+        """Give up the memory that graphs or waiting calls hold. Return whether they had any."""
+        if self.cache.give_way():
+            return True
+        if self.cache.is_busy or not self.calls:
+            return False
+        self.launch()
+        return True
 
     def close(self) -> None:
         self.calls.clear()
@@ -97,14 +94,21 @@ class Step:
         return True
 
     def _finish(self) -> Iterator[None]:
-        self._is_launching = True
-        try:
-            graph = self.cache.load(self.calls)
-        finally:
-            self._is_launching = False
-        if graph is None:
+        if (graph := self.cache.load(self.calls)) is None:
             self.launch()
         else:
-            calls, self.calls = self.calls, []
-            yield from self.cache.replay(graph, calls)
+            calls, self.calls, done = self.calls, [], 0
+            try:
+                for done in graph.run(self._scope, calls):  # noqa: B007
+                    yield None
+            except Exception as error:
+                raise self._withdraw(*calls[done:]) from error
         self._is_expected = True
+
+    def _withdraw(self, failed: Waiting, *skipped: Waiting) -> LateError:
+        for each in reversed(skipped):
+            if each.launch.undo:
+                each.launch.undo()
+        for each in failed, *skipped:
+            each.withdraw(self._scope)
+        return LateError(failed)

@@ -75,6 +75,8 @@ class Executor:
         self._present: Session | None = None  # Whose turn it is.
         self._compiling: list[Session] = []
         self._backend.compile_beside(self._others_go_on)
+        self._memory.reclaim = self._release_graphs
+        self._backend.when_full(self._release_graphs)
 
     def info(self) -> ServerInfo:
         return ServerInfo(
@@ -166,6 +168,21 @@ class Executor:
             self._thread.work_until(compiled)
         finally:
             self._payer, self._present = session.memory, self._compiling.pop()
+
+    def _release_graphs(self) -> bool:
+        """Those of one session, unless the memory is wanted for graphs."""
+        sessions = [each for each in self._competitors if isinstance(each, Session)]
+        if any(session.wants_graphs for session in sessions):
+            return False
+        payer = self._payer
+        try:
+            for session in sessions:
+                self._payer = session.memory
+                if session.give_way():
+                    return True
+            return False
+        finally:
+            self._payer = payer
 
     def _close(self, session: Session) -> None:
         if session in self._compiling:

@@ -80,6 +80,15 @@ class Session:
         """Give back the memory that only speeds up training."""
         self._step.cache.release()
 
+    def give_way(self) -> bool:
+        """The same, for lack of memory. Return whether it had any."""
+        return self._step.cache.give_way()
+
+    @property
+    def wants_graphs(self) -> bool:
+        """Whether what it allocates now is only for speed."""
+        return self._step.cache.is_busy
+
     def close(self) -> None:
         self.closed = True
         self._work = iter(())  # On Python 3.12.3, a generator's `close` would keep its locals.

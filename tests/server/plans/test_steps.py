@@ -2,6 +2,7 @@
 the session's counts."""
 
 import contextlib
+import time
 
 import numpy as np
 import pytest
@@ -281,7 +282,7 @@ def test_a_launch_that_fails_late_is_blamed_on_its_call(backend):
     """
     with serving(backend, prelude=prelude) as address, seqwire.connect(address) as gpu:
         good, bad = seqwire.Linear(gpu, 3, 3), seqwire.Linear(gpu, 3, 2)
-        sgd, before = seqwire.Sgd([good, bad]), good.state_dict()
+        sgd, before = seqwire.Sgd([good, bad], lr=0.5, weight_decay=1), good.state_dict()
         sgd.step()
         first = good.forward(np.ones((4, 3)), training=True)
         second = bad.forward(first.y, training=True)
@@ -295,6 +296,9 @@ def test_a_launch_that_fails_late_is_blamed_on_its_call(backend):
         np.testing.assert_array_equal(good.state_dict()["weight"], before["weight"])
         with pytest.raises(seqwire.SeqwireError, match="failed or was skipped"):
             skipped.numpy()
+        sgd.step()  # The skipped pass has written no gradient, and can still run.
+        np.testing.assert_array_equal(good.state_dict()["weight"], before["weight"])
+        assert first.backward(first.y).x.numpy().any()
 
 
 def trained(gpu, **options):
@@ -326,6 +330,66 @@ def test_graphs_give_way_to_tensors():
         gpu.zeros((free_bytes - 2**18) // 4)[0].item()
         assert not gpu.info().step_graphs
         assert np.isfinite(model.step()[0].item())
+
+
+def look_up(gpu, rows):
+    """A step whose result has 1 KiB for each row."""
+    table = seqwire.Embedding(gpu, 4, 256)
+    sgd = seqwire.Sgd([table])
+
+    def step():
+        run = table.forward(np.zeros(rows, int), training=True)
+        run.backward(run.y)
+        sgd.step().item()
+        return run.y
+
+    return table, step
+
+
+def test_a_waiting_result_counts_once(backend):
+    with serving(backend, "--session-memory", "64MiB") as address, seqwire.connect(address) as gpu:
+        _, step = look_up(gpu, 36 << 10)
+        assert [step().shape for _ in range(8)] == [(36 << 10, 256)] * 8
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("limit", ["quota", "device"])
+def test_graphs_give_way_to_another_session(limit):
+    small = """
+    import cupy
+    cupy.get_default_memory_pool().set_limit(64 << 20)
+    """
+    options, prelude = (["--memory", "64MiB"], "") if limit == "quota" else ([], small)
+    with (
+        serving("cuda", *options, prelude=prelude) as address,
+        seqwire.connect(address) as gpu,
+        seqwire.connect(address) as other,
+    ):
+        _, step = look_up(gpu, 16 << 10)
+        for _ in range(6):
+            step()
+        assert gpu.info().step_graphs
+        assert other.zeros(12 << 20)[0].item() == 0
+        assert not gpu.info().step_graphs
+
+
+@pytest.mark.cuda
+def test_a_full_session_may_rest_in_the_midst_of_a_step():
+    prelude = """
+    from seqwire_server.sessions import executor
+    executor.COMPETING_SECONDS = 0.5
+    """
+    with (
+        serving("cuda", "--session-memory", "64MiB", prelude=prelude) as address,
+        seqwire.connect(address) as gpu,
+    ):
+        table, step = look_up(gpu, 8 << 10)
+        for _ in range(6):
+            y = step()
+        rest = gpu.zeros(((55 << 20) - gpu.info().session_bytes) // 4)
+        waiting = table.forward(np.zeros(8 << 10, int), training=True)
+        time.sleep(2)
+        assert np.isfinite([y[0, 0].item(), waiting.y[0, 0].item(), rest[0].item()]).all()
 
 
 @pytest.mark.cuda

@@ -68,6 +68,9 @@ class CpuBackend(Backend):
     def meter(self, pay: Callable[[int], object]) -> None:
         """NumPy lets Python see none, which leaves quotas to the handlers' estimates."""
 
+    def when_full(self, reclaim: Callable[[], bool]) -> None:
+        """Only graphs could give way, and it has none."""
+
     def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
         """NumPy compiles nothing."""
 

@@ -22,8 +22,8 @@ class NumpyRecurrence:
         self._gates = settings.gates
         self._directions = settings.directions
 
-    def launches(self, packing: Packing) -> None:
-        return None
+    def launches(self, packing: Packing) -> tuple[()]:
+        return ()
 
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array

@@ -17,6 +17,7 @@ from seqwire.errors import SessionLostError
 from seqwire_server.backends.ctc import filling
 from seqwire_server.backends.cuda import rows as row_kernels
 from seqwire_server.backends.cuda import text_search
+from seqwire_server.backends.cuda.arena import ALIGNMENT
 from seqwire_server.backends.cuda.blas import Blas
 from seqwire_server.backends.cuda.compiler import compile_on_helpers
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
@@ -99,6 +100,9 @@ class CudaBackend(Backend):
         else:
             super().copy_to_first(array, source)
 
+    def is_aligned(self, array: Array) -> bool:
+        return not array.data.ptr % ALIGNMENT
+
     def empty_rows(self, rows: int, capacity: int, width: int, dtype: str) -> Array:
         array = cupy.ndarray((capacity, width), NUMPY_DTYPES[dtype])
         if self.is_capturing:
@@ -123,6 +127,19 @@ class CudaBackend(Backend):
             payment, memory = pay(size_bytes), malloc(size_bytes)
             paid = cupy.cuda.UnownedMemory(memory.ptr, size_bytes, (memory, payment), index)
             return cupy.cuda.MemoryPointer(paid, 0)
+
+        cupy.cuda.set_allocator(allocate)
+
+    def when_full(self, reclaim: Callable[[], bool]) -> None:
+        malloc = cupy.cuda.get_allocator()
+
+        def allocate(size_bytes: int) -> Any:
+            while True:
+                try:
+                    return malloc(size_bytes)
+                except MemoryError:
+                    if not reclaim():
+                        raise
 
         cupy.cuda.set_allocator(allocate)
 

@@ -93,6 +93,10 @@ class Arrays(ABC):
         """Copy to the first elements of a dense array of the same type."""
         self.xp.copyto(self.first(array, source.shape), source)
 
+    def is_aligned(self, array: Array) -> bool:
+        """Whether a product treats it as it would a new array."""
+        return True
+
     def bucket(self, rows: int) -> int:
         """The rows that training computes with in place of so many, so that batches of nearly one
         size share a graph. A product's rounding depends on its shape, so this holds without a
@@ -117,6 +121,10 @@ class Arrays(ABC):
     def meter(self, pay: Callable[[int], object]) -> None:
         """From now on, call `pay` with the size of each allocation that can be seen, before it is
         made. That may raise; what it returns is kept for as long as the memory."""
+
+    @abstractmethod
+    def when_full(self, reclaim: Callable[[], bool]) -> None:
+        """From now on, try an allocation that fails again for as long as `reclaim` frees memory."""
 
     @abstractmethod
     def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:

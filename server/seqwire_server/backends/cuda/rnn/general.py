@@ -21,8 +21,8 @@ class GeneralRecurrence:
         self.report = Report("fused", "general", reason, sum_dtype(settings.dtype))
         self._settings = settings
 
-    def launches(self, packing: Packing) -> None:
-        return None
+    def launches(self, packing: Packing) -> tuple[()]:
+        return ()
 
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
