@@ -27,6 +27,7 @@ Batch = tuple[np.ndarray, list[list[int]], np.ndarray]  # Frames, labels, and wh
 
 FRAMES_PER_LETTER = 2  # CTC gives at most one phone a frame, and "x" needs two.
 LOSS_DELAY = 64  # Losses are read so many steps late: then even a distant server never waits.
+PROGRESS_STEPS = 16  # Between updates of the progress bar.
 RESTART_SECONDS = 120  # How long to wait for a server that has gone.
 
 
@@ -132,17 +133,19 @@ def train(
     if checkpoint and checkpoint.path.exists():
         first = seqwire.load(checkpoint.path, **model.parts())["step"]
         print(f"carrying on from step {first}")
-    with Progress() as progress:
+    with Progress(refresh_per_second=2) as progress:
         task = progress.add_task("training", total=len(batches))
         for step, (frames, labels, picks) in enumerate(batches[first:], first):
             if checkpoint and time.monotonic() > saved + checkpoint.seconds:
                 seqwire.save(checkpoint.path, metadata={"step": step}, **model.parts())
                 saved = time.monotonic()
             model.adam.lr = recipe.peak_lr * one_cycle(step / len(batches))
-            losses.append(model.step(frames[:, picks], [labels[n] for n in picks]).fetch())
+            spoken = [labels[n] for n in picks.tolist()]
+            losses.append(model.step(frames.take(picks, axis=1), spoken).fetch())
             if len(losses) > LOSS_DELAY:
                 loss = losses.popleft().result()
-                progress.update(task, completed=step, description=f"loss {loss:.3f}")
+                if step % PROGRESS_STEPS == 0:
+                    progress.update(task, completed=step, description=f"loss {loss:.3f}")
         loss = float(losses[-1].result())
         progress.update(task, completed=len(batches), description=f"loss {loss:.3f}")
     return loss

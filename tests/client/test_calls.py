@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import seqwire
-from seqwire._shared.operations import Operation
+from helpers.compare import refused
+from seqwire._shared.operations import TABLE, Operation
+from seqwire._tensor.encoding import encode
+from seqwire.v1.call_pb2 import Call
 from seqwire.v1.compute_pb2 import Command
 
 
@@ -13,9 +16,10 @@ def sent(gpu, monkeypatch):
     """The session's calls, as the protobuf library reads them."""
     calls, send = [], gpu._link.send_encoded
 
-    def spy(command):
-        calls.append(Command.FromString(command).call)
-        send(command)
+    def spy(command, *others, **options):
+        if (parsed := Command.FromString(command)).HasField("call"):
+            calls.append(parsed.call)
+        send(command, *others, **options)
 
     monkeypatch.setattr(gpu._link, "send_encoded", spy)
     return calls
@@ -68,3 +72,71 @@ def test_a_known_call_still_refuses_bad_operands(gpu, server):
         ]:
             with pytest.raises(seqwire.InvalidArgumentError, match=message):
                 a + operand
+
+
+def attributes(call):
+    kinds = {each.name: (each, each.WhichOneof("value")) for each in call.arguments}
+    plain = "real", "integer", "flag", "text"
+    return {name: getattr(each, kind) for name, (each, kind) in kinds.items() if kind in plain}
+
+
+@pytest.mark.parametrize("number", [1, -1, 63, 64, -64, -65, 2**31 - 1, 1 - 2**31])
+def test_an_integer_is_encoded_as_protobuf_does(number):
+    encoded = b"".join(encode(TABLE["concatenate"], {"axis": number}))
+    expected = Call(operation="concatenate", arguments=[{"name": "axis", "integer": number}])
+    assert Call.FromString(encoded) == expected
+
+
+def test_each_step_takes_its_own_optimisers_present_settings(gpu, sent):
+    layer = seqwire.Linear(gpu, 2, 2)
+    first, second = seqwire.Adam(layer, eps=0.5), seqwire.Adam(layer, lr=0.25, decoupled=True)
+    for lr in [0.5, 0.0, -0.0, 1, np.float32(0.125), 1e-3]:
+        first.lr = lr
+        first.step()
+        second.step()
+        assert repr(attributes(sent[-2]).get("lr", 1e-3)) == repr(float(lr))
+        assert attributes(sent[-2])["eps"] == 0.5
+        assert attributes(sent[-1]) == {"lr": 0.25, "weight_decay": 0, "decoupled": True}
+    with refused("lr"):
+        first.lr = -1.0
+    assert first.lr == 1e-3
+
+
+def test_an_attribute_that_equals_the_last_or_has_changed_in_place_is_checked(gpu, sent):
+    layer, x = seqwire.Linear(gpu, 2, 2), gpu.zeros((1, 2))
+    for _ in range(2):
+        layer.forward(x, training=True)
+        with refused("training"):
+            layer.forward(x, training=1.0)
+    axis, operation = np.array(1), TABLE["concatenate"]
+    for axis[...] in (1, 2):
+        call = Call.FromString(b"".join(encode(operation, {"axis": axis})))
+        assert attributes(call) == {"axis": axis}
+
+
+def test_a_layers_later_calls_are_checked_like_its_first(gpu, server):
+    rnn, ctc = seqwire.Rnn(gpu, "gru", 2, 3), seqwire.Ctc(gpu)
+    for frames in (5, 6, 20_000):
+        run = rnn.forward(np.ones((frames, 2, 2), np.float32), [frames, 2], training=True)
+        assert ctc.loss(run.y, [[1], [2, 1]]).grad.shape == (frames, 2, 3)
+        with refused("x.shape"):
+            rnn.forward(np.ones((frames, 2, 3), np.float32), [frames, 2])
+        with refused("h.shape"):
+            rnn.forward(np.ones((frames, 2, 2), np.float32), [frames, 2], np.ones(3))
+        with refused("dy.shape"):
+            run.backward(run.y[1:])
+        with refused("reduction"):
+            ctc.loss(run.y, [[1], [2, 1]], reduction="max")
+        with refused("labels[1][0]"):
+            ctc.loss(run.y, [[1], [1.5, 1]])
+    with seqwire.connect(server.address) as other, refused("dy", "NOT_FOUND"):
+        run.backward(other.zeros(run.y.shape))
+    ctc.set(blank=3)
+    with refused("blank"):
+        ctc.loss(run.y, [[1], [2, 1]])
+
+
+def test_label_lists_are_left_as_they_were(gpu):
+    labels = [[1], [2, 1]]
+    seqwire.Ctc(gpu).loss(gpu.zeros((4, 2, 3)), labels)
+    assert labels == [[1], [2, 1]]

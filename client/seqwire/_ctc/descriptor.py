@@ -19,9 +19,12 @@ from seqwire._mode import HasMode, Mode
 from seqwire._session.session import Session, link_of
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, as_sizes, reported_as
-from seqwire._shared.operations.ctc import check_scores
+from seqwire._shared.operations import TABLE
+from seqwire._shared.operations.ctc import check_scores, describe_loss
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.wire import encode_settings
+from seqwire._tensor.calls import queue
+from seqwire._tensor.encoding import encode
 from seqwire._tensor.tensor import Tensor, TensorLike, read_all
 from seqwire._tensor.uploads import Argument, operands, optional
 from seqwire.errors import InvalidArgumentError
@@ -118,8 +121,19 @@ class Ctc(Resource[Mode]):
         """
         scores = as_scores(self._link, self._settings, x, input_lengths)
         targets, counts = self._labels_for(x, scores, labels, label_lengths)
-        given = scores.x, targets, scores.lengths, counts
-        loss, gradient = self._call("ctc_loss", *given, reduction, checks.flag("grad", grad))
+        with_grad = checks.flag("grad", grad)
+        arguments = {
+            "ctc": self._held(),
+            "x": scores.x,
+            "labels": targets,
+            "input_lengths": scores.lengths,
+            "label_lengths": counts,
+            "reduction": reduction,
+            "with_grad": with_grad,
+        }
+        pieces = encode(TABLE["ctc_loss"], arguments)
+        made = describe_loss(scores.x, scores.batch, reduction, with_grad)
+        loss, gradient = queue(self._link, pieces, made)
         if scores.is_single:
             loss = loss.reshape(())
             gradient = (

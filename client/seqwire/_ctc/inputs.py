@@ -1,7 +1,9 @@
 """The forms in which CTC takes scores and labels, as the batches that the server takes."""
 
-import array
 import contextlib
+import functools
+import operator
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -83,12 +85,13 @@ def as_labels(
             raise checks.invalid("x.shape", "that of one sequence", expected)
         labels = _batch_of_one("labels", labels, 1)
         label_lengths = _batch_of_one("label_lengths", label_lengths, 0)
-    if _is_ragged(labels, label_lengths):
-        labels, label_lengths = _flatten(labels, label_lengths, batch)
+    if (counts := _ragged_counts(labels, label_lengths)) is not None:
+        _check_counts(counts, label_lengths, batch)
+        labels, label_lengths = _join(labels), _integers(counts)
     targets = argument(link, "labels", labels, "int64")
-    counts = optional(link, "label_lengths", label_lengths, "int64")
-    check_labels(batch, targets, counts)
-    return targets, counts
+    sizes = optional(link, "label_lengths", label_lengths, "int64")
+    check_labels(batch, targets, sizes)
+    return targets, sizes
 
 
 def _batch_of_one(name: str, value: Any, rank: int) -> Any:
@@ -131,24 +134,21 @@ def _pad(link: Link, x: Any, shapes: list[tuple[int, ...]], dtype: str, batch_ax
     return padded
 
 
-def _is_ragged(labels: Any, label_lengths: object) -> bool:
-    """Whether `labels` is a list of whole sequences, as opposed to a flat or a padded array."""
-    if not isinstance(labels, (list, Sequence)) and (
-        getattr(getattr(labels, "dtype", None), "kind", None) != "O"
-    ):
-        return False
+def _ragged_counts(labels: Any, label_lengths: object) -> list[int] | None:
+    """If `labels` is a list of whole sequences, and no flat or padded array, their lengths."""
+    of_objects = getattr(getattr(labels, "dtype", None), "kind", None) == "O"
+    if not of_objects and (type(labels) is np.ndarray or not isinstance(labels, (list, Sequence))):
+        return None
     try:
-        sizes = set(map(len, labels))
+        counts = list(map(len, labels))
     except TypeError:
-        return False
-    return label_lengths is None or len(sizes) > 1
+        return None
+    return counts if label_lengths is None or len(set(counts)) > 1 else None
 
 
-def _flatten(rows: Any, label_lengths: object, batch: int) -> tuple[Any, list[int]]:
-    """Return label sequences end to end, and their lengths."""
-    if len(rows) != batch:
-        raise checks.invalid("len(labels)", len(rows), f"{batch}, as in x")
-    counts = list(map(len, rows))
+def _check_counts(counts: list[int], label_lengths: object, batch: int) -> None:
+    if len(counts) != batch:
+        raise checks.invalid("len(labels)", len(counts), f"{batch}, as in x")
     if label_lengths is not None:
         stated = numeric("label_lengths", label_lengths)
         if stated.shape != (batch,):
@@ -156,17 +156,20 @@ def _flatten(rows: Any, label_lengths: object, batch: int) -> tuple[Any, list[in
         if (wrong := stated != counts).any():
             n = int(wrong.argmax())
             raise checks.invalid(f"label_lengths[{n}]", stated[n], f"len(labels[{n}]), {counts[n]}")
-    return _join(rows), counts
+
+
+def _integers(numbers: list[int]) -> NDArray[np.int64]:
+    """Of the ways from a list to an array, this is the quickest, and it rounds no float."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}q", *numbers), np.int64)
 
 
 def _join(rows: Any) -> NDArray[Any]:
-    try:  # Lists of integers.
-        flat = array.array("q")
-        for row in rows:
-            flat.fromlist(row)
-        return np.frombuffer(flat, np.int64)
-    except (TypeError, OverflowError):
-        pass
+    """Label sequences end to end."""
+    if set(map(type, rows)) <= {list}:
+        try:  # Lists of integers.
+            return _integers(functools.reduce(operator.iadd, rows, []))
+        except (TypeError, struct.error):
+            pass
     arrays = [numeric(f"labels[{index}]", row) for index, row in enumerate(rows)]
     with contextlib.suppress(TypeError, ValueError):  # Arrays of integers.
         if (joined := np.concatenate(arrays, dtype=np.int64, casting="safe")).ndim == 1:

@@ -12,13 +12,14 @@ from seqwire._mode import HasMode, Mode
 from seqwire._session.session import Session, link_of
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, reported_as
+from seqwire._shared.operations import TABLE
 from seqwire._shared.settings.layers import (
     DropoutSettings,
     EmbeddingSettings,
     FeedforwardSettings,
     LinearSettings,
 )
-from seqwire._tensor.calls import call
+from seqwire._tensor.calls import send_prepared
 from seqwire._tensor.references import Held
 from seqwire._tensor.tensor import Tensor, TensorLike
 from seqwire._tensor.uploads import argument
@@ -53,7 +54,8 @@ class Run(HasMode[Mode], Generic[_X, Mode]):
         """
         link = self._run.handle.link
         upstream = argument(link, "dy", dy, self._run.settings.y.dtype)
-        return Gradients(*call(link, "layer_backward", self._run, upstream, retain))
+        arguments = {"run": self._run, "dy": upstream, "retain": retain}
+        return Gradients(*send_prepared(link, TABLE["layer_backward"], arguments))
 
 
 class _Feedforward(Layer[Mode], Generic[_X, Mode]):
@@ -73,7 +75,8 @@ class _Feedforward(Layer[Mode], Generic[_X, Mode]):
     def forward(self, x: TensorLike, *, training: bool = False) -> Run[_X, Mode]:
         """Run the layer. `training` applies dropout and keeps what `backward` needs."""
         given = argument(self._link, "x", x, self._input_dtype)
-        y, run = self._call("layer_forward", given, training)
+        arguments = {"layer": self._held(), "x": given, "training": training}
+        y, run = send_prepared(self._link, TABLE["layer_forward"], arguments)
         return Run(run, y)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -47,18 +46,21 @@ def options_of(settings: Settings) -> dict[str, Any]:
     return options
 
 
-def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
-    fields = dict(options)
-    if "betas" in fields:
-        fields["beta1"], fields["beta2"] = as_betas(fields.pop("betas"))
-    return dataclasses.replace(settings, **fields)
+def with_option(settings: Settings, name: str, value: Any) -> Settings:
+    if name != "betas":
+        return settings.changed(name, value)
+    beta1, beta2 = as_betas(value)
+    return settings.changed("beta1", beta1).changed("beta2", beta2)
 
 
 def with_own_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     """Refuses what all groups share."""
     for name in options.keys() - (own := options_of(settings)).keys():
         raise invalid(str(name), "given for a group", f"only {', '.join(own)}")
-    return with_options(settings, options)
+    for name in own:
+        if name in options:
+            settings = with_option(settings, name, options[name])
+    return settings
 
 
 def as_betas(betas: Any) -> tuple[float, float]:

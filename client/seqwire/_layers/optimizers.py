@@ -11,7 +11,7 @@ from seqwire._layers.groups import (
     as_betas,
     options_of,
     read_parts,
-    with_options,
+    with_option,
     with_own_options,
 )
 from seqwire._layers.layer import Layer
@@ -19,6 +19,7 @@ from seqwire._layers.part import SKIPPED, Part
 from seqwire._mode import Mode
 from seqwire._shared import checks
 from seqwire._shared.checks import reported_as
+from seqwire._shared.operations import TABLE
 from seqwire._shared.programs import check_recordable
 from seqwire._shared.settings.optimizers import (
     MAX_PAIRS,
@@ -31,7 +32,7 @@ from seqwire._shared.settings.optimizers import (
     encode_groups,
 )
 from seqwire._shared.wire import ALGORITHMS, encode_settings
-from seqwire._tensor.calls import call
+from seqwire._tensor.calls import send_prepared
 from seqwire._tensor.host import HostArray
 from seqwire._tensor.references import Held, new_tensor
 from seqwire._tensor.tensor import Tensor
@@ -129,8 +130,8 @@ class Optimizer(Part[Mode]):
         """
         held = Held(self._check_open(), self._kind)
         settings, table = self._step_settings()
-        operation = f"{self._kind}_step"
-        norm: Tensor[Mode] = call(self._link, operation, held, **vars(settings), groups=table)[0]
+        arguments = {"optimizer": held, **vars(settings), "groups": table}
+        norm: Tensor[Mode] = send_prepared(self._link, TABLE[f"{self._kind}_step"], arguments)[0]
         if recorder := self._link.recorder:
             recorder.optimizers[self._id] = partial(self._step_command, self._id)
         return norm
@@ -158,9 +159,12 @@ class Optimizer(Part[Mode]):
         if self._link.recorder:  # Every step of a run takes the settings of that moment.
             check_recordable(f"a change of {name}")
         groups = self._settings.copy()
-        change = with_options if only is None else with_own_options
-        for index in range(len(groups)) if only is None else [only]:
-            groups[index] = Group(groups[index].size, change(groups[index].settings, {name: value}))
+        if only is None:
+            for index, (size, settings) in enumerate(groups):
+                groups[index] = Group(size, with_option(settings, name, value))
+        else:
+            size, settings = groups[only]
+            groups[only] = Group(size, with_own_options(settings, {name: value}))
         self._settings = groups
 
     def _step_settings(self) -> tuple[Settings, HostArray | None]:

@@ -62,9 +62,11 @@ class Resource(HasMode[Mode]):
             raise checks.invalid(type(self).__name__, "closed", "an open one", "NOT_FOUND")
         return self._handle
 
+    def _held(self) -> Held:
+        return Held(self._handle or self._check_open(), self._settings)
+
     def _call(self, operation: str, *given: object, **options: object) -> list[Any]:
-        held = Held(self._check_open(), self._settings)
-        return send(self._link, TABLE[operation], (held, *given), options)
+        return send(self._link, TABLE[operation], (self._held(), *given), options)
 
     @property
     def _id(self) -> int:

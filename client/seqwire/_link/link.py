@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import grpc
 
+from seqwire._link.answers import Answer, Collector, Pending, inherited
 from seqwire._link.connection import Connection
 from seqwire._link.endpoint import Endpoint
 from seqwire._link.outbox import Outbox
-from seqwire._link.pipeline import Answer, Collector, Pipeline, inherited
+from seqwire._link.pipeline import Pipeline
 from seqwire._link.recorder import Recorder
 from seqwire._link.waiting import Steps, wait_for_future
 from seqwire._shared.framing import varint
@@ -24,6 +25,8 @@ from seqwire.v1.compute_pb2 import Command, Reply, Sync
 
 CLOSE_SECONDS = 10.0  # How long `close` lets the server finish what is queued.
 HURRIED_SECONDS = 0.5  # The same behind an exception. It is enough for a server that is idle.
+
+_SYNC = Command(sync=Sync()).SerializeToString()
 
 _T = TypeVar("_T")
 
@@ -62,7 +65,7 @@ class Link(_OnServer):
         self.who: Callable[[], object] = threading.get_ident  # Names the present caller.
         self.outbox = Outbox()
         self._pipeline = Pipeline(self.outbox)
-        self._handles = itertools.count(1)
+        self.handle_numbers = itertools.count(1)
         self._pid = os.getpid()
         self.profiling = False
         self._channel: grpc.Channel | None = None
@@ -99,7 +102,7 @@ class Link(_OnServer):
     @property
     def recorder(self) -> Recorder | None:
         """What records this thread's commands, if anything does."""
-        return self.recorders.get(self.who())
+        return self.recorders.get(self.who()) if self.recorders else None
 
     def serve_asyncio(self, who: Callable[[], object]) -> None:
         """Have methods that wait return awaitables, and treat tasks as threads otherwise are."""
@@ -107,42 +110,53 @@ class Link(_OnServer):
         self._pipeline.serve_tasks(who)
 
     def new_handle(self) -> "Handle":
-        return Handle(self, next(self._handles))
+        return Handle(self)
 
     def send(self, command: Command) -> None:
         """Queue a command that has no reply."""
-        self._submit(command.SerializeToString())
+        self.send_encoded(command.SerializeToString())
 
-    def send_encoded(self, command: bytes, tail: memoryview | None = None) -> None:
-        """As `send`, for a serialised Command without its id. Its last bytes may come apart."""
-        self._submit(command, None, tail)
+    def send_encoded(
+        self,
+        command: bytes,
+        tail: memoryview | None = None,
+        answer: Pending[Any] | None = None,
+        hurry: bool = False,
+    ) -> None:
+        """As `send`, for a serialised Command without its id. Its last bytes may come apart.
 
-    def request(self, command: Command, collect: Collector[_T]) -> Answer[_T]:
+        Every command but a free passes through here, on the thread that issued it.
+        """
+        if os.getpid() != self._pid:
+            raise inherited()
+        if self.recorders and tail is None and (recorder := self.recorder):
+            command = recorder.divert(command)
+        self._pipeline.submit(command, answer, tail, hurry)
+
+    def request(self, command: Command | bytes, collect: Collector[_T]) -> Answer[_T]:
         """Send a command now, and return the future of what `collect` makes of its replies."""
         answer = self._pipeline.new_answer(collect)
-        self._submit(command.SerializeToString(), answer, hurry=True)
+        self.send_encoded(_encoded(command), None, answer, hurry=True)
         return answer
 
-    def call(self, command: Command, collect: Collector[_T]) -> Steps[_T]:
+    def call(self, command: Command | bytes, collect: Collector[_T]) -> Steps[_T]:
         """As `request`, and wait for the result."""
-        answer = self._pipeline.new_answer(collect)
-        answer.private = True
-        self._submit(command.SerializeToString(), answer, hurry=True)
+        answer = self._pipeline.new_private_answer(collect)
+        self.send_encoded(_encoded(command), None, answer, hurry=True)
         result: _T = yield answer
         return result
 
-    def call_all(self, requests: Sequence[tuple[Command, Collector[_T]]]) -> Steps[list[_T]]:
+    def call_all(self, requests: Sequence[tuple[bytes, Collector[_T]]]) -> Steps[list[_T]]:
         """As `call` for each, in one batch and with one wait."""
-        answers = [self._pipeline.new_answer(collect) for _, collect in requests]
+        answers = [self._pipeline.new_private_answer(collect) for _, collect in requests]
         for answer, (command, _) in zip(answers, requests, strict=True):
-            answer.private = True
-            self._submit(command.SerializeToString(), answer, hurry=answer is answers[-1])
+            self.send_encoded(command, None, answer, hurry=answer is answers[-1])
         results = []
         for answer in reversed(answers):  # Once the last has come, so have the others.
             results.append((yield answer))
         return results[::-1]
 
-    def ask(self, command: Command) -> Steps[Reply]:
+    def ask(self, command: Command | bytes) -> Steps[Reply]:
         """Send a command that has one reply, and wait for that."""
         return self.call(command, _itself)
 
@@ -152,7 +166,7 @@ class Link(_OnServer):
             self._pipeline.post(command.SerializeToString(), _itself)
 
     def sync(self) -> Steps[None]:
-        yield from self.ask(Command(sync=Sync()))
+        yield from self.ask(_SYNC)
 
     def drain(self) -> Steps[None]:
         """As `sync`, unless all that could go wrong has been reported."""
@@ -181,19 +195,6 @@ class Link(_OnServer):
         self._pipeline.close()
         self._connection.close(HURRIED_SECONDS if hurried else CLOSE_SECONDS)
 
-    def _submit(
-        self,
-        command: bytes,
-        answer: Answer[Any] | None = None,
-        tail: memoryview | None = None,
-        hurry: bool = False,
-    ) -> None:
-        """Every command but a free passes through here, on the thread that issued it."""
-        self.check_process()
-        if self.recorders and tail is None and (recorder := self.recorder):
-            command = recorder.divert(command)
-        self._pipeline.submit(command, answer, tail, hurry)
-
     def check_process(self) -> None:
         if not self.is_ours:
             raise inherited()
@@ -212,6 +213,10 @@ def _close_channel(
     channel.close()
 
 
+def _encoded(command: Command | bytes) -> bytes:
+    return command if isinstance(command, bytes) else command.SerializeToString()
+
+
 def _itself(reply: Reply) -> Reply:
     return reply
 
@@ -221,9 +226,9 @@ class Handle(_OnServer):
 
     __slots__ = ("encoded", "id", "link")
 
-    def __init__(self, link: Link, number: int) -> None:
+    def __init__(self, link: Link) -> None:
         self.link = link
-        self.id = number
+        self.id = number = next(link.handle_numbers)
         self.encoded = varint(number)
 
     def __del__(self) -> None:

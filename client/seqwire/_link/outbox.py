@@ -14,6 +14,7 @@ from seqwire._shared.wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
+MAX_SEALED_BYTES = 4 << 20  # A caller may be this far ahead of a busy sender.
 MAX_FREE_BYTES = 2048  # Of the handles in one command.
 
 _BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
@@ -24,7 +25,8 @@ _ID = integer_tag(Command.ID_FIELD_NUMBER)
 
 @functools.cache
 def _before_frees(size: int) -> bytes:
-    return opening((Command.FREE_FIELD_NUMBER, Free.HANDLES_FIELD_NUMBER), (b"", b""), size)
+    path = _COMMANDS, Command.FREE_FIELD_NUMBER, Free.HANDLES_FIELD_NUMBER
+    return opening(path, (b"", b"", b""), size)
 
 
 class Outbox:
@@ -36,16 +38,18 @@ class Outbox:
     Attributes:
         awaited: the commands whose replies have not come. The request that closes the session
             waits for those, since a closed session could not send them again after a cut.
+        lock: guards the queue, and the pipeline's record of what is in it.
+        sealed: the requests that the sender has yet to take. Without any, there is room.
     """
 
     def __init__(self) -> None:
         self.sent_bytes = 0
         self.awaited: Sized = ()
-        self._lock = threading.Lock()
-        self._room = threading.Condition(self._lock)
+        self.lock = threading.Lock()
+        self._room = threading.Condition(self.lock)
         self._open: list[bytes | memoryview] = []
         self._open_bytes = 0
-        self._sealed: deque[bytes] = deque()
+        self.sealed: deque[bytes] = deque()
         self._number = 1
         self._kept = Kept()
         # Confirmed chunks, each freed only when the next can take over its memory. Freed together,
@@ -55,20 +59,22 @@ class Outbox:
         self._stream = 0  # Counts interruptions.
         self._sending = threading.Lock()  # An old stream's thread may linger beside the new one's.
         self._exempt: int | None = None
+        self._writing = False  # The sender is away with a request.
+        self._hurried = False  # Somebody waits for a command in the open batch.
         self._urgent = self._asleep = self._ended = self._closed = self._abandoned = False
         # A finaliser can interrupt any code, even while that holds the lock. These two need none.
         self._frees: deque[bytes] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
 
     def wait_for_room(self) -> None:
-        """Hold a caller back until the sender has taken what is sealed.
+        """Hold a caller back while too much is sealed, or until an idle sender has set off.
 
-        That bounds the queue, and leaves the interpreter to the sender, so that a tensor's first
-        chunk is on its way while the next is cut.
+        The second leaves the interpreter to the sender, so that a tensor's first chunk is on its
+        way while the next is cut.
         """
-        if self._sealed and threading.get_ident() != self._exempt:
-            self._ring()  # Ctrl-C may have kept `put` from it.
-            with self._room:
+        with self.lock:
+            if not self._has_room() and threading.get_ident() != self._exempt:
+                self._ring()  # Ctrl-C may have kept `put` from it.
                 wait_in_slices(functools.partial(self._room.wait_for, self._has_room))
 
     def exempt_this_thread(self) -> None:
@@ -78,16 +84,25 @@ class Outbox:
     def put(
         self, command: bytes, number: int, tail: memoryview | None = None, hurry: bool = False
     ) -> None:
-        """Queue a command under that id. Its `tail`, if any, is copied before this returns."""
-        with self._lock:
-            if self._frees:
-                self._add_frees()
-            self._add(_ID + varint(number) + command, tail)
-            if not self._urgent and (hurry or self._sealed):
-                self._urgent = True
-                self._ring()
-            elif self._asleep:
-                self._ring()
+        """Queue a command under that id, with the lock held. Its `tail`, if any, is copied before
+        this returns."""
+        if self._frees:
+            self._add_frees()
+        if hurry:
+            self._hurried = True
+        named = _ID + varint(number)
+        if tail is not None:
+            self._seal_with(named + command, tail)
+        else:
+            self._open += header(_COMMANDS, size := len(named) + len(command)), named, command
+            self._open_bytes += size
+            if self._open_bytes >= BATCH_BYTES:
+                self._seal()
+        if (hurry or self.sealed) and not self._urgent:
+            self._urgent = True
+            self._ring()
+        elif self._asleep:
+            self._ring()
 
     def free(self, handle: bytes) -> None:
         """Takes the handle as a varint. Safe in a finaliser."""
@@ -112,18 +127,18 @@ class Outbox:
             self._room.notify_all()
 
     def confirm(self, batches: int) -> None:
-        with self._lock:
+        with self.lock:
             self._spent += (each for each in self._kept.confirm(batches) if len(each) > BULK_BYTES)
         self._ring()
 
     def send_receipt(self, responses: int) -> None:
-        with self._lock:
+        with self.lock:
             self._receipt = responses
         self._ring()
 
     def requests(self, batches: int = 0) -> Iterator[bytes]:
         """What to send on a new stream, to a server that has so many batches."""
-        with self._sending, self._lock:
+        with self._sending, self.lock:
             self._kept.rewind(batches)
             self._receipt = 0
         return self._requests(self._stream)
@@ -137,6 +152,7 @@ class Outbox:
         while request := self._next(stream):
             self.sent_bytes += len(request)
             yield request
+            self._writing = False
 
     def _next(self, stream: int) -> bytes | None:
         with self._sending:
@@ -151,34 +167,32 @@ class Outbox:
                     return request
         return None
 
-    def _add(self, command: bytes, tail: memoryview | None = None) -> None:
-        if tail is not None:
-            if self._spent:
-                self._spent.popleft()
-            self._open += header(_COMMANDS, len(command) + len(tail)), command, tail
-            self._seal()
-            return
-        self._open += header(_COMMANDS, len(command)), command
-        self._open_bytes += len(command)
-        if self._open_bytes >= BATCH_BYTES:
-            self._seal()
-
     def _add_frees(self) -> None:
         frees = self._frees
         while frees:
             handles = frees.popleft()
             while frees and len(handles) < MAX_FREE_BYTES:
                 handles += frees.popleft()
-            self._add(_before_frees(len(handles)) + handles)
+            self._open.append(command := _before_frees(len(handles)) + handles)
+            self._open_bytes += len(command)
+            if self._open_bytes >= BATCH_BYTES:
+                self._seal()
+
+    def _seal_with(self, command: bytes, tail: memoryview) -> None:
+        if self._spent:
+            self._spent.popleft()
+        self._open += header(_COMMANDS, len(command) + len(tail)), command, tail
+        self._seal()
 
     def _seal(self) -> None:
         request = b"".join([_BATCH_NUMBER, varint(self._number), *self._open])
         # Only now, since Ctrl-C during the join must not leave a gap in the numbers.
         self._open, self._open_bytes, self._number = [], 0, self._number + 1
-        self._sealed.append(request)
+        self._hurried = False
+        self.sealed.append(request)
 
     def _take(self, seal: bool) -> bytes | None:
-        with self._lock:
+        with self.lock:
             if self._receipt:
                 receipt, self._receipt = self._receipt, 0
                 return SessionRequest(responses_received=receipt).SerializeToString()
@@ -189,19 +203,22 @@ class Outbox:
             while not self._bell.empty():
                 self._bell.get()
             self._add_frees()
-            if not self._sealed and self._may_close():
+            if not self.sealed and self._may_close():
                 self._open.append(_CLOSE)
                 self._closed = True
-            if not self._sealed and self._open:
+            if not self.sealed and self._open:
                 self._seal()
-            if request := self._sealed.popleft() if self._sealed else None:
+            if request := self.sealed.popleft() if self.sealed else None:
                 self._kept.add(request)
-            self._urgent = bool(self._sealed or self._open)
+            self._writing = request is not None
+            self._urgent = self._hurried or bool(self.sealed)
             self._room.notify_all()
             return request
 
     def _has_room(self) -> bool:
-        return self._abandoned or not self._sealed
+        if self._abandoned or not self.sealed:
+            return True
+        return self._writing and sum(map(len, self.sealed)) < MAX_SEALED_BYTES
 
     def _may_close(self) -> bool:
         return self._ended and not self.awaited
@@ -212,7 +229,7 @@ class Outbox:
     def _sleep(self, stream: int) -> None:
         """Wait until there may be something to do."""
         self._asleep = True
-        has_batch = self._open or self._sealed or self._frees or self._may_close()
+        has_batch = self._open or self.sealed or self._frees or self._may_close()
         if not ((has_batch and self._may_send()) or self._receipt) and stream == self._stream:
             self._bell.get()
         self._asleep = False

@@ -14,12 +14,11 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Generator
-from concurrent.futures import Future
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+from seqwire._link.answers import Answer, BlockingAnswer, Collector, Failure, Pending
 from seqwire._link.outbox import Outbox
-from seqwire._link.waiting import arrival, wait_for_future
 from seqwire._shared.wire import decode_error
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1.compute_pb2 import Acknowledge, Command, Reply
@@ -27,18 +26,6 @@ from seqwire.v1.compute_pb2 import Acknowledge, Command, Reply
 log = logging.getLogger("seqwire")
 
 _T = TypeVar("_T")
-
-# Takes each reply to a command in turn, and returns the result once that is whole. The bytes of a
-# long read chunk come beside their reply, as a second argument.
-Collector = Callable[..., _T | None]
-_Failure = Reply | SeqwireError  # A command's, or the end of the session.
-
-
-def inherited() -> SessionLostError:
-    return SessionLostError(
-        "this session belongs to the parent process. Connect in each worker, and make its tensors "
-        "and layers there"
-    )
 
 
 class _Caller:
@@ -66,53 +53,13 @@ class _TaskLocal:
         self._callers[self._who()] = caller
 
 
-class Answer(Future[_T]):
-    """A future that reports when somebody has seen its failure."""
-
-    def __init__(self, collect: Collector[_T], on_heard: Callable[[_Failure], None]) -> None:
-        super().__init__()
-        self.set_running_or_notify_cancel()  # A command cannot be called back.
-        self.collect = collect
-        self.private = False  # Only its caller has it, so no callback of the user's is on it.
-        self._on_heard = on_heard
-        self._failure: _Failure | None = None
-
-    def fail(self, failure: _Failure) -> None:
-        self._failure = failure
-        self.set_exception(decode_error(failure.failure) if isinstance(failure, Reply) else failure)
-
-    def disown(self) -> None:
-        """Fail in a forked child, without the parent's callbacks, waiters and lock."""
-        super().__init__()
-        self.fail(inherited())
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        wait_for_future(self, timeout)
-        error = super().exception(0)
-        if self._failure is not None:
-            self._on_heard(self._failure)
-        return error
-
-    def result(self, timeout: float | None = None) -> _T:
-        if not wait_for_future(self, timeout):
-            raise TimeoutError
-        if self._failure is not None and (error := self.exception(0)):
-            # A copy: the error's traceback holds the caller's tensors, and this future must not.
-            raise copy.copy(error) from error.__cause__
-        return super().result()
-
-    def __await__(self) -> Generator[Any, None, _T]:
-        yield from arrival(self).__await__()
-        return self.result()
-
-
 class Pipeline:
     def __init__(self, outbox: Outbox) -> None:
         self.round_trips = 0
         self._outbox = outbox
-        self._lock = threading.Lock()
+        self._lock = outbox.lock
         self._ids = itertools.count(1)
-        self._waiting: dict[int, Answer[Any]] = {}
+        self._waiting: dict[int, Pending[Any]] = {}
         outbox.awaited = self._waiting
         self._last_id = self._answered_id = 0
         self._local: _Local | _TaskLocal = _Local()
@@ -137,15 +84,23 @@ class Pipeline:
         asker = self._local.caller or self._new_caller()
         return Answer(collect, functools.partial(self._heard, asker=asker))
 
+    def new_private_answer(self, collect: Collector[_T]) -> Pending[_T]:
+        """For a caller that waits for it at once, and shows it to nobody."""
+        if self._may_block:
+            return BlockingAnswer(collect, self._heard)
+        answer = self.new_answer(collect)
+        answer.private = True
+        return answer
+
     def serve_tasks(self, who: Callable[[], object]) -> None:
         """From now on callers are what `who` names, and queueing never holds them back."""
         self._local, self._may_block = _TaskLocal(who), False
 
     def submit(
-        self, command: bytes, answer: Answer[Any] | None, tail: memoryview | None, hurry: bool
+        self, command: bytes, answer: Pending[Any] | None, tail: memoryview | None, hurry: bool
     ) -> None:
         """Queue a command, unless it is skipped because of a failure. `hurry` sends the batch."""
-        if self._may_block:
+        if self._outbox.sealed and self._may_block:
             self._outbox.wait_for_room()
         with self._lock:
             if self._ended is not None:
@@ -221,7 +176,7 @@ class Pipeline:
         while self._waiting:
             self._waiting.popitem()[1].disown()
 
-    def _heard(self, failure: _Failure, asker: _Caller | None = None) -> None:
+    def _heard(self, failure: Failure, asker: _Caller | None = None) -> None:
         if isinstance(failure, SeqwireError):
             self._end_is_known = True
             return

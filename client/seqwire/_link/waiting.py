@@ -1,6 +1,7 @@
 """Methods that wait for the server, written once for blocking callers and for asyncio.
 
-Such a method is a generator. It yields each future that it needs, and is sent the result.
+Such a method is a generator. It yields each future that it needs, and is sent the result. For a
+blocking caller, anything with a future's `result` will do.
 """
 
 import functools
@@ -17,7 +18,7 @@ _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 _P = ParamSpec("_P")
 
-Steps: TypeAlias = Generator[Future[Any], Any, _T]
+Steps: TypeAlias = Generator[Any, Any, _T]
 
 # On Windows, Ctrl-C does not end a wait for a lock. Python sees it between waits of this length.
 SLICE_SECONDS = 0.1
@@ -130,7 +131,7 @@ async def _at_once(value: _T) -> _T:
     return value
 
 
-def _resume(steps: Steps[_T], future: Future[Any]) -> Future[Any]:
+def _resume(steps: Steps[_T], future: Future[Any]) -> Any:
     try:
         result = future.result()
     except Exception as error:

@@ -11,18 +11,19 @@ from numpy.typing import DTypeLike
 from seqwire._layers.layer import Layer
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
-from seqwire._rnn.ragged import upload_batch
+from seqwire._rnn.ragged import LongBatch, host_batch, upload_batch
 from seqwire._rnn.state import RnnBackendState, RnnSlot
 from seqwire._session.session import Session
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, reported_as
-from seqwire._shared.operations.rnn import describe_pass
+from seqwire._shared.operations import TABLE
+from seqwire._shared.operations.table import Arguments
 from seqwire._shared.settings.rnn import RnnSettings
-from seqwire._tensor.calls import call
-from seqwire._tensor.host import HostArray
+from seqwire._tensor.calls import queue, send_prepared
+from seqwire._tensor.encoding import encode
 from seqwire._tensor.references import Held
 from seqwire._tensor.tensor import Tensor, TensorLike
-from seqwire._tensor.uploads import MAX_LITERAL_BYTES, argument, optional, resident
+from seqwire._tensor.uploads import argument, optional, resident
 from seqwire.v1 import rnn_pb2 as pb
 from seqwire.v1.compute_pb2 import Command
 
@@ -71,9 +72,10 @@ class RnnRun(HasMode[Mode]):
         What it saved is released, unless `retain` asks to keep it for another.
         """
         link, dtype = self._run.handle.link, self._run.settings.y.dtype
-        states = optional(link, "dh", dh, dtype), optional(link, "dc", dc, dtype)
+        states = {"dh": optional(link, "dh", dh, dtype), "dc": optional(link, "dc", dc, dtype)}
         upstream = argument(link, "dy", dy, dtype)
-        return RnnGradients(*call(link, "rnn_backward", self._run, upstream, *states, retain))
+        arguments = {"run": self._run, "dy": upstream, **states, "retain": retain}
+        return RnnGradients(*send_prepared(link, TABLE["rnn_backward"], arguments))
 
 
 class Rnn(Layer[Mode]):
@@ -146,14 +148,26 @@ class Rnn(Layer[Mode]):
             training: apply dropout, and keep what `backward` needs.
         """
         link, dtype = self._link, self._settings.dtype
-        given = resident(link, "x", x, dtype) if isinstance(x, Tensor) else HostArray("x", x, dtype)
+        given = resident(link, "x", x, dtype) if isinstance(x, Tensor) else host_batch(x, dtype)
         counts = optional(link, "lengths", lengths, "int64")
-        states = optional(link, "h", h, dtype), optional(link, "c", c, dtype)
-        packed_frames = None
-        if isinstance(given, HostArray) and given.values.nbytes > MAX_LITERAL_BYTES:
-            describe_pass(self._settings, given, counts)
-            given, packed_frames = upload_batch(link, given, counts, self._settings.batch_first)
-        *results, run = self._call("rnn_forward", given, counts, *states, training, packed_frames)
+        first_h, first_c = optional(link, "h", h, dtype), optional(link, "c", c, dtype)
+        operation = TABLE["rnn_forward"]
+        arguments: Arguments = {
+            "layer": self._held(),
+            "x": given,
+            "lengths": counts,
+            "h": first_h,
+            "c": first_c,
+            "training": training,
+            "packed_frames": None,
+        }
+        if type(given) is LongBatch:
+            _, made = operation.check(arguments)  # Before the upload. Packing changes no result.
+            sent = upload_batch(link, given, counts, self._settings.batch_first)
+            arguments["x"], arguments["packed_frames"] = sent
+            *results, run = queue(link, encode(operation, arguments), made)
+        else:
+            *results, run = send_prepared(link, operation, arguments)
         return RnnRun(run, *results)
 
     @waits("get_rnn_state")

@@ -12,16 +12,14 @@ BULK_BYTES = 64 << 10
 
 _VARINT, _SIZED = 0, 2  # Wire types.
 _MAX_FIELDS = 256  # Past so many, the library's copies cost less than our walk.
+_BYTES = [value.to_bytes() for value in range(256)]
 
 
 def varint(value: int) -> bytes:
-    if value < 1 << 7:
-        return value.to_bytes()
-    if value < 1 << 14:
-        return (value << 8 & 0x7F00 | value >> 7 | 0x8000).to_bytes(2)
-    if value < 1 << 21:
-        return (value << 16 & 0x7F0000 | value << 1 & 0x7F00 | value >> 14 | 0x808000).to_bytes(3)
-    return (value & 0x7F | 0x80).to_bytes() + varint(value >> 7)
+    return _BYTES[value] if value < 0x80 else _BYTES[value & 0x7F | 0x80] + _upper(value >> 7)
+
+
+_upper = functools.lru_cache(1024)(varint)  # Consecutive handles and ids share these bytes.
 
 
 def integer_tag(field: int) -> bytes:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from seqwire._link import Link
+from seqwire._link import Handle, Link
 from seqwire._shared.framing import header
 from seqwire._shared.operations import TABLE, Operation
-from seqwire._shared.operations.table import Made
+from seqwire._shared.operations.table import Arguments, Made
 from seqwire._shared.typed_commands import CALL_REVISION, from_call
 from seqwire._tensor.arguments import prepare
 from seqwire._tensor.encoding import encode
@@ -41,20 +41,21 @@ def send(
                 if len(remembered) >= _MAX_REMEMBERED:
                     remembered.clear()
                 remembered[key] = pieces.copy(), made
-        results = _name_results(link, made, pieces) if made else []
-        message = b"".join(pieces)
-        if link.revision < CALL_REVISION:
-            link.send(from_call(Call.FromString(message)))
-        else:
-            link.send_encoded(header(_CALL, len(message)) + message)
-        return results
+        return queue(link, pieces, made)
     except SeqwireError as error:
         error.operation = error.operation or operation.label
         raise
 
 
-def _name_results(link: Link, made: list[Any], pieces: list[bytes]) -> list[Any]:
-    """Give each result a handle, and add those to the call's pieces."""
+def send_prepared(link: Link, operation: Operation, arguments: Arguments) -> list[Any]:
+    """As `send`, for an object's method that has passed its operands through `uploads.argument`
+    and names every argument. Its shapes change with each batch, so no call is remembered."""
+    pieces = encode(operation, arguments)  # Which checks the attributes.
+    return queue(link, pieces, operation.check(arguments)[1])
+
+
+def queue(link: Link, pieces: list[bytes], made: list[Any]) -> list[Any]:
+    """Send a checked call, with a new handle for each result that its check described."""
     results: list[Any] = []
     handles = b""
     for each in made:
@@ -62,14 +63,20 @@ def _name_results(link: Link, made: list[Any], pieces: list[bytes]) -> list[Any]
             results.append(None)
             handles += b"\0"
             continue
-        handle = link.new_handle()
+        handle = Handle(link)
         handles += handle.encoded
         if type(each) is Made:
             results.append(Held(handle, each.settings))
         else:
             shape, dtype = each
             results.append(tensor_class(len(shape), dtype)(handle, shape, dtype))
-    pieces += header(_RESULTS, len(handles)), handles
+    if handles:
+        pieces += header(_RESULTS, len(handles)), handles
+    message = b"".join(pieces)
+    if link.revision < CALL_REVISION:
+        link.send(from_call(Call.FromString(message)))
+    else:
+        link.send_encoded(header(_CALL, len(message)) + message)
     return results
 
 
@@ -78,8 +85,7 @@ def _key(
 ) -> tuple[object, list[bytes]]:
     """All that decides a call's check and its encoding but for its handles, and those handles.
 
-    A call with arrays from the host has no key. Nor has one on a layer or a descriptor, whose
-    shapes change with each batch.
+    A call with arrays from the host has no key. Nor has one on an object, such as a layer.
     """
     key: list[object] = [operation, *options]
     handles = []
@@ -87,10 +93,6 @@ def _key(
         encoded = b""
         if (kind := type(value)) in _SCALARS:
             key += kind, value or repr(value)  # 0.0 would equal -0.0.
-        elif kind is Held:
-            if type(value.settings) is not str:  # An optimiser's, which never change.
-                return None, []
-            key += value.settings, len(encoded := value.handle.encoded)
         elif isinstance(value, Resident) and (handle := value._handle) and handle.link is link:
             key += value._shape, value._dtype, value._layout, len(encoded := handle.encoded)
         elif kind is StructuredMatrix and value._handle.link is link:

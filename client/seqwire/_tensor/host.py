@@ -21,6 +21,8 @@ _PLAIN = frozenset([np.ndarray, list, tuple, float, int])  # NumPy takes these a
 
 # NumPy has no bfloat16, which is the upper half of a float32.
 _WIRE = {name: np.dtype(name.replace("bfloat", "uint")).newbyteorder("<") for name in ITEM_BYTES}
+# The names of the arrays' types that need no conversion.
+WIRE_NAMES = {np.dtype(n): n for n in NUMBERS if n != "bfloat16" and np.dtype(n) == _WIRE[n]}
 
 
 class HostArray:
@@ -34,16 +36,21 @@ class HostArray:
     __slots__ = ("dtype", "shape", "values")
 
     def __init__(self, name: str, value: object, dtype: str | None) -> None:
+        if type(value) is np.ndarray and dtype and WIRE_NAMES.get(value.dtype) == dtype:
+            self.shape: Shape = valid_shape(name + ".shape", value.shape)
+            self.dtype: str = dtype
+            self.values: NDArray[Any] = np.asarray(value, order="C")
+            return
         bits = bfloat16_bits(value) if dtype in (None, "float", "bfloat16") else None
         array = numeric(name, value if bits is None else bits)
-        self.shape: Shape = valid_shape(f"{name}.shape", array.shape)
+        self.shape = valid_shape(f"{name}.shape", array.shape)
         if bits is not None:
             dtype = "bfloat16"
         elif dtype is None or dtype == "float":
             own = _nearest_dtype(array.dtype)
             dtype = own if dtype is None or own in FLOATS else "float32"
-        self.dtype: str = dtype
-        self.values: NDArray[Any] = (
+        self.dtype = dtype
+        self.values = (
             _convert(name, array, dtype) if bits is None else np.asarray(array, "<u2", order="C")
         )
 

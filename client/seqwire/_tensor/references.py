@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from seqwire._link import Handle, Link
 from seqwire._shared.checks import FLOATS, Shape, invalid
@@ -59,13 +59,10 @@ class Resident:
         return self._layout or Layout.dense(self._shape)
 
     def _operand(self) -> pb.Operand:
-        self._write(operand := pb.Operand())
-        return operand
-
-    def _write(self, operand: pb.Operand) -> None:
-        operand.handle = self._held().id
+        operand = pb.Operand(handle=self._held().id)
         if self._layout is not None:
             operand.MergeFromString(encoded_view(self._layout))
+        return operand
 
 
 @functools.lru_cache(1024)
@@ -73,7 +70,8 @@ def encoded_view(layout: Layout) -> bytes:
     return pb.Operand(view=pb.View(**layout._asdict())).SerializeToString()
 
 
-class Held(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Held:
     """Another object, with what operations' rules need to know of it."""
 
     handle: Handle
@@ -107,4 +105,4 @@ def tensor_class(rank: int, dtype: str) -> Any:
 
 def new_tensor(link: Link, shape: Shape, dtype: str) -> Any:
     """Name the result of a command that is yet to be sent."""
-    return tensor_class(len(shape), dtype)(link.new_handle(), shape, dtype)
+    return tensor_class(len(shape), dtype)(Handle(link), shape, dtype)

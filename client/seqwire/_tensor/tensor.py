@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from seqwire._link.pipeline import Answer, Collector
+from seqwire._link.answers import Answer, Collector
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import HasMode, Mode
 from seqwire._shared import checks
@@ -19,10 +19,10 @@ from seqwire._shared.layout import Layout
 from seqwire._shared.operations import TABLE, Operation
 from seqwire._tensor.augmented import updated
 from seqwire._tensor.calls import send
+from seqwire._tensor.encoding import before_read
 from seqwire._tensor.host import Download, HostArray
 from seqwire._tensor.references import Resident, tensor_class
 from seqwire._tensor.uploads import MAX_LITERAL_BYTES
-from seqwire.v1.compute_pb2 import Command
 
 _READ_IT = "a seqwire tensor's values are on the server; pass its numpy()"
 
@@ -74,12 +74,12 @@ class Tensor(Resident, HasMode[Mode], rank=None):
     def _fetch_into(self, collect: Collector[_T]) -> Answer[_T]:
         return self._link.request(self._read_command(), collect)
 
-    def _read(self) -> tuple[Command, Download]:
+    def _read(self) -> tuple[bytes, Download]:
         return self._read_command(), Download(self._shape, self._dtype)
 
-    def _read_command(self) -> Command:
-        self._write((command := Command()).read.source)
-        return command
+    def _read_command(self) -> bytes:
+        handle = self._held().encoded
+        return before_read(self._layout, len(handle)) + handle
 
     @waits("read")
     def item(self) -> Steps[Any]:

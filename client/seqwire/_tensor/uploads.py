@@ -1,12 +1,13 @@
 """Host arrays on their way to the server: as tensors, or inside a command."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from seqwire._link import Link
 from seqwire._shared import checks
 from seqwire._shared.checks import Shape, invalid
-from seqwire._shared.framing import BULK_BYTES, opening
+from seqwire._shared.framing import BULK_BYTES, header, integer_tag, varint
 from seqwire._shared.wire import DTYPES, UPLOAD_PATH, chunk_bytes
 from seqwire._tensor.host import HostArray, numeric
 from seqwire._tensor.references import Resident, new_tensor
@@ -19,6 +20,11 @@ MAX_LITERAL_BYTES = 256 << 10
 
 Argument: TypeAlias = Resident | HostArray
 
+_, _CHUNK, _DATA = UPLOAD_PATH
+_RESULT = integer_tag(pb.Upload.RESULT_FIELD_NUMBER)
+_HANDLE = integer_tag(pb.UploadChunk.HANDLE_FIELD_NUMBER)
+_OFFSET = integer_tag(pb.UploadChunk.OFFSET_BYTES_FIELD_NUMBER)
+
 
 def upload(link: Link, array: HostArray) -> Any:
     data = array.bytes.data
@@ -30,23 +36,30 @@ def upload_pieces(
 ) -> Any:
     """`cut` gives the tensor's bytes from one offset to before another."""
     tensor, total = new_tensor(link, shape, dtype), checks.nbytes(shape, dtype)
-    start = pb.Upload(result=tensor._id, dtype=DTYPES.number(dtype), shape=shape)
+    handle, sizes = tensor._handle.encoded, b"".join(map(varint, shape))
+    start = _before_sizes(dtype, len(sizes)) + sizes + _RESULT + handle
     if total < BULK_BYTES:
-        start.data, total = bytes(cut(0, total)), 0
-    link.send(Command(upload=start))
+        start, total = start + header(pb.Upload.DATA_FIELD_NUMBER, total) + cut(0, total), 0
+    link.send_encoded(header(Command.UPLOAD_FIELD_NUMBER, len(start)) + start)
     step = chunk_bytes(total)
     for offset in range(0, total, step):
         piece = cut(offset, min(offset + step, total))
-        chunk = pb.UploadChunk(handle=tensor._id, offset_bytes=offset).SerializeToString()
-        link.send_encoded(opening(UPLOAD_PATH[1:], (b"", chunk), len(piece)), piece)
+        chunk = _HANDLE + handle + _OFFSET + varint(offset) + header(_DATA, len(piece))
+        link.send_encoded(header(_CHUNK, len(chunk) + len(piece)) + chunk, piece)
     return tensor
+
+
+@functools.cache
+def _before_sizes(dtype: str, size_bytes: int) -> bytes:
+    described = pb.Upload(dtype=DTYPES.number(dtype)).SerializeToString()
+    return described + header(pb.Upload.SHAPE_FIELD_NUMBER, size_bytes)
 
 
 def resident(link: Link, name: str, value: object, dtype: str | None) -> Any:
     """Take a tensor of this session as it is, and upload an array-like as `dtype`."""
     if not isinstance(value, Resident):
         return upload(link, HostArray(name, value, dtype))
-    if value._held(name).link is not link:
+    if (value._handle or value._held(name)).link is not link:
         raise invalid(name, "a tensor of another session", "one of this session", "NOT_FOUND")
     return value
 
@@ -56,9 +69,8 @@ def argument(link: Link, name: str, value: object, dtype: str | None) -> Any:
     the command is sent: an upload is freed when it goes."""
     if isinstance(value, Resident):
         return resident(link, name, value, dtype)
-    return dispatched(
-        link, value if isinstance(value, HostArray) else HostArray(name, value, dtype)
-    )
+    array = value if isinstance(value, HostArray) else HostArray(name, value, dtype)
+    return dispatched(link, array)
 
 
 def dispatched(link: Link, array: HostArray) -> Any:

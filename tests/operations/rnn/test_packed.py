@@ -42,6 +42,17 @@ def test_host_and_resident_batches_give_the_same_bytes(gpu, rng, path, batch_fir
         assert_same(train(rnn, x, lengths), train(rnn, gpu.tensor(x, dtype), lengths))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("given", ["<f2", "<f4", ">f4", "<f8", "<i2"])
+def test_a_batch_is_converted_in_chunks_as_it_is_whole(gpu, rng, dtype, given):
+    rnn = seqwire.Rnn(gpu, "gru", INPUT, 4, dtype=dtype)
+    x = (3 * rng.standard_normal((FRAMES, BATCH, INPUT))).astype(given)
+    descending = np.linspace(FRAMES, 22, BATCH).astype(int)
+    for lengths in [None, descending, ragged(rng, BATCH, FRAMES), [0] * BATCH]:
+        whole = rnn.forward(gpu.tensor(x, dtype), lengths).y
+        assert_same({"y": rnn.forward(x, lengths).y}, {"y": whole})
+
+
 def test_padding_stays_at_home(gpu, rng):
     rnn, lengths = seqwire.Rnn(gpu, "lstm", INPUT, 100, bidirectional=True), np.arange(BATCH)
     x = padded_batch(rng, lengths)

@@ -114,6 +114,11 @@ def _loss(
 ) -> list[Described | None]:
     _, batch = check_scores(ctc.settings, x, input_lengths)
     check_labels(batch, labels, label_lengths)
+    return describe_loss(x, batch, reduction, with_grad)
+
+
+def describe_loss(x: Typed, batch: int, reduction: str, with_grad: bool) -> list[Described | None]:
+    """The results for scores and labels that have passed their checks."""
     loss = Described((batch,) if reduction == "none" else (), checks.sum_dtype(x.dtype))
     return [loss, Described(x.shape, x.dtype) if with_grad else None]
 

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,19 @@ MAX_PAIRS = 10_000  # Keeps an optimiser's description within one message.
 # What each algorithm remembers of a value, under PyTorch's names.
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "sgd": ("momentum_buffer",)}
 
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "lr": lambda value: checks.number("lr", value),
+    "weight_decay": lambda value: checks.number("weight_decay", value),
+    "decoupled": lambda value: checks.flag("decoupled", value),
+    "max_grad_norm": lambda value: (
+        None if value is None else checks.number("max_grad_norm", value, closed=True)
+    ),
+    "beta1": lambda value: checks.number("betas[0]", value, 1),
+    "beta2": lambda value: checks.number("betas[1]", value, 1),
+    "eps": lambda value: checks.number("eps", value),
+    "momentum": lambda value: checks.number("momentum", value),
+}
+
 
 @dataclass
 class StepSettings:
@@ -27,11 +40,15 @@ class StepSettings:
     max_grad_norm: float | None = None
 
     def __post_init__(self) -> None:
-        self.lr = checks.number("lr", self.lr)
-        self.weight_decay = checks.number("weight_decay", self.weight_decay)
-        self.decoupled = checks.flag("decoupled", self.decoupled)
-        if self.max_grad_norm is not None:
-            self.max_grad_norm = checks.number("max_grad_norm", self.max_grad_norm, closed=True)
+        fields = vars(self)
+        for name, value in fields.items():
+            fields[name] = _CHECKS[name](value)
+
+    def changed(self, name: str, value: Any) -> Self:
+        """A copy with another value for one field. The others are not checked again."""
+        copy = object.__new__(type(self))
+        copy.__dict__ = {**self.__dict__, name: _CHECKS[name](value)}
+        return copy
 
 
 @dataclass
@@ -40,20 +57,10 @@ class AdamSettings(StepSettings):
     beta2: float = 0.999
     eps: float = 1e-8
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.beta1 = checks.number("betas[0]", self.beta1, 1)
-        self.beta2 = checks.number("betas[1]", self.beta2, 1)
-        self.eps = checks.number("eps", self.eps)
-
 
 @dataclass
 class SgdSettings(StepSettings):
     momentum: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.momentum = checks.number("momentum", self.momentum)
 
 
 Settings = AdamSettings | SgdSettings
