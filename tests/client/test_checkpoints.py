@@ -319,10 +319,10 @@ def test_ctrl_c_in_a_load_leaves_no_mixture(gpu, path, monkeypatch):
     seqwire.save(path, **saved)
     send, commands = gpu._link.send_encoded, itertools.count()
 
-    def interrupted(command):
+    def interrupted(command, *others, **options):
         if Command.FromString(command).call.operation == "copy" and next(commands) == 2:
             raise KeyboardInterrupt
-        send(command)
+        send(command, *others, **options)
 
     monkeypatch.setattr(gpu._link, "send_encoded", interrupted)
     with pytest.raises(KeyboardInterrupt):
