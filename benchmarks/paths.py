@@ -13,9 +13,11 @@ from memory import peak_bytes
 from peers import backend
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends import ctc as server_ctc
+from wire import bare_echo
 
 SHAPES = [(800, 32, 29, 200), (400, 32, 500, 80)]  # Frames, batch, classes, labels.
 ALIGN_SPEEDUP, SEARCH_SPEEDUP, BEAM = 30, 20, 16
+MOST_ECHOES = 2  # That an alignment over TCP may take beyond the same in process.
 HOUR, HOUR_BYTES = (180_000, 1, 29, 50_000), 4 << 30
 
 
@@ -36,10 +38,12 @@ def local_align(x: torch.Tensor, labels: torch.Tensor):
 def run_align(gpu: seqwire.Session) -> list[str]:
     header(
         "Forced alignment, ms",
-        *("frames, batch, classes, labels", "in process", "over TCP"),
+        *("frames, batch, classes, labels", "in process", "over TCP", "bare echoes more"),
         *("torchaudio, CPU", "GPU", "speed-up in process", "over TCP"),
     )
-    missed = [f"align {shape}: speed" for shape in SHAPES if align(gpu, *shape) < ALIGN_SPEEDUP]
+    with bare_echo() as echo:
+        echo_ms = median_ms(echo, lambda: None, repeats=500)
+    missed = [f"align {shape}: {miss}" for shape in SHAPES for miss in align(gpu, echo_ms, *shape)]
 
     frames, batch, classes, count = HOUR
     x, labels = log_probs(frames, batch, classes), torch.randint(1, classes, (batch, count))
@@ -55,7 +59,9 @@ def run_align(gpu: seqwire.Session) -> list[str]:
     return missed + ["align an hour: memory"] * (peak > HOUR_BYTES)
 
 
-def align(gpu: seqwire.Session, frames: int, batch: int, classes: int, count: int) -> float:
+def align(
+    gpu: seqwire.Session, echo_ms: float, frames: int, batch: int, classes: int, count: int
+) -> list[str]:
     from torchaudio.functional import forced_align
 
     x, labels = log_probs(frames, batch, classes), torch.randint(1, classes, (batch, count))
@@ -73,12 +79,15 @@ def align(gpu: seqwire.Session, frames: int, batch: int, classes: int, count: in
     their_ms = [median_ms(lambda place=place: theirs(*place), wait) for place in places]
     local_ms = median_ms(local_align(x, labels), wait, repeats=21)
     remote_ms = median_ms(lambda: ctc.align(resident, labels), lambda: None, repeats=21)
+    echoes = (remote_ms - local_ms) / echo_ms
     row(
         *(f"{frames}, {batch}, {classes}, {count}", f"{local_ms:.2f}", f"{remote_ms:.2f}"),
+        f"{echoes:.1f}",
         *(f"{ms:.1f}" for ms in their_ms),
         *(f"{min(their_ms) / ms:.0f}" for ms in (local_ms, remote_ms)),
     )
-    return min(their_ms) / local_ms
+    met = {"speed": min(their_ms) >= ALIGN_SPEEDUP * local_ms, "echoes": echoes <= MOST_ECHOES}
+    return [target for target in met if not met[target]]
 
 
 def run_search(gpu: seqwire.Session) -> list[str]:

@@ -12,6 +12,7 @@ from shapes import SHAPES
 
 # Times faster than the fastest peer. Any other shape must reach 0.95.
 TARGETS = {"speech": 4, "long": 4, "ocr": 4, "wide": 3}
+FLOAT16_OVER_CUDNN = 1.5  # For every shape.
 SPEECH_OVER_PYTORCH = 10  # For the float32 LSTM.
 BFLOAT16_OVER_FLOAT16 = 1.15
 ERROR_OVER_CUDNN = 2
@@ -69,6 +70,8 @@ def measure(gpu: seqwire.Session, name: str, cell: str, dtype: str) -> list[str]
         "error": ratio <= ERROR_OVER_CUDNN,
         "bfloat16": brain_ms <= BFLOAT16_OVER_FLOAT16 * our_ms,
     }
+    if dtype == "float16":
+        met["speed over cuDNN"] = cudnn_ms >= FLOAT16_OVER_CUDNN * our_ms
     if (name, cell, dtype) == ("speech", "lstm", "float32"):
         met["speed over PyTorch"] = pytorch_ms >= SPEECH_OVER_PYTORCH * our_ms
     return [target for target in met if not met[target]]

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import grpc
@@ -43,14 +43,11 @@ def latencies_us(calls: dict[str, Callable[[], object]]) -> dict[str, list[float
     return {name: each[200:] for name, each in times.items()}
 
 
-def run_latency(gpu: seqwire.Session) -> list[str]:
-    a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
-    m = gpu.matrix(2, 2, pitched=False)
+@contextlib.contextmanager
+def bare_echo() -> Iterator[Callable[[], bytes]]:
+    """A round trip of 32 bytes through grpcio alone."""
     options = [*channel_options(READ_WINDOW_BYTES), ("grpc.enable_http_proxy", 0)]
-    with (
-        servers.peer("echo") as peer,
-        grpc.insecure_channel(peer.address, options) as channel,
-    ):
+    with servers.peer("echo") as peer, grpc.insecure_channel(peer.address, options) as channel:
         requests, message = queue.SimpleQueue(), bytes(range(32))
         replies = channel.stream_stream("/Bare/Echo")(iter(requests.get, None))
 
@@ -58,12 +55,21 @@ def run_latency(gpu: seqwire.Session) -> list[str]:
             requests.put(message)
             return next(replies)
 
-        if echo() != message or (a + b).numpy().tolist() != [6, 8, 10, 12]:
-            raise SystemExit("a wrong answer, so nothing is timed")
+        if echo() != message:
+            raise SystemExit("a wrong echo, so nothing is timed")
+        yield echo
+        requests.put(None)
+
+
+def run_latency(gpu: seqwire.Session) -> list[str]:
+    a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
+    m = gpu.matrix(2, 2, pitched=False)
+    if (a + b).numpy().tolist() != [6, 8, 10, 12]:
+        raise SystemExit("a wrong answer, so nothing is timed")
+    with bare_echo() as echo:
         tiny = "`(a + b).numpy()`"
         calls = {"bare grpcio echo": echo, "`gpu.sync()`": gpu.sync, tiny: lambda: (a + b).numpy()}
         times = latencies_us(calls | {"`m.scale(1).numpy()`": lambda: m.scale(1).numpy()})
-        requests.put(None)
 
     header("A round trip, µs", "call", "median", "99th percentile", "median over the echo's")
     medians = {name: statistics.median(each) for name, each in times.items()}

@@ -38,9 +38,13 @@ class Recipe(NamedTuple):
     epochs: int
     batch: int
     peak_lr: float
+    dtype: str  # Of the activations.
 
 
-RECIPES = {"cpu": Recipe(128, 1, 0.0, 2, 128, 1e-2), "cuda": Recipe(512, 3, 0.3, 30, 512, 3e-3)}
+RECIPES = {
+    "cpu": Recipe(128, 1, 0.0, 2, 128, 1e-2, "float32"),
+    "cuda": Recipe(512, 3, 0.3, 30, 512, 3e-3, "bfloat16"),
+}
 
 
 class Checkpoint(NamedTuple):
@@ -53,13 +57,15 @@ class Model:
         self.letters = {letter: n for n, letter in enumerate(sorted(set("".join(lexicon))))}
         phones = {phone for spoken in lexicon.values() for variant in spoken for phone in variant}
         self.phones = ["<blank>", *sorted(phones)]
-        self.embedding = seqwire.Embedding(gpu, (len(self.letters) + 1) * FRAMES_PER_LETTER, 64)
+        kinds = (len(self.letters) + 1) * FRAMES_PER_LETTER
+        fast = {"dtype": recipe.dtype, "precision": "fast"}
+        self.embedding = seqwire.Embedding(gpu, kinds, 64, **fast)
         self.rnn = seqwire.Rnn(
             gpu, "lstm", 64, recipe.hidden,
-            num_layers=recipe.layers, bidirectional=True, dropout=recipe.dropout,
+            num_layers=recipe.layers, bidirectional=True, dropout=recipe.dropout, **fast,
         )  # fmt: skip
         self.dropout = seqwire.Dropout(gpu, recipe.dropout)
-        self.head = seqwire.Linear(gpu, 2 * recipe.hidden, len(self.phones))
+        self.head = seqwire.Linear(gpu, 2 * recipe.hidden, len(self.phones), **fast)
         self.ctc = seqwire.Ctc(gpu, zero_infinity=True)  # "www" has more phones than frames.
         self.adam = seqwire.Adam(
             [self.embedding, self.rnn, self.head],
