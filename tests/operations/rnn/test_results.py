@@ -97,8 +97,8 @@ def test_projection(gpu, backend, rng, options, engine):
     )
 
 
-# The tensor-core kernels pad the hidden size to a multiple of 64. They take 1, 2 or 4 tiles of 8
-# sequences as the batch grows: at hidden size 512, the three batches call for one count each.
+# The tensor-core kernels pad the hidden size to a multiple of 64. They take 1, 2, 4 or 5 tiles of 8
+# sequences: at hidden size 512, the first four batches call for one count each.
 @pytest.mark.parametrize(
     ("cell", "hidden", "dtype", "bidirectional", "batches", "variant"),
     [
@@ -107,13 +107,15 @@ def test_projection(gpu, backend, rng, options, engine):
         ("lstm", 256, "float32", True, [1, 40], "cluster"),
         ("gru", 320, "bfloat16", True, [9], "cluster"),
         ("relu", 320, "float16", True, [9, 300], "cluster"),
-        ("lstm", 512, "float32", True, [9, 48, 300], "cluster"),
-        ("gru", 512, "float16", True, [9, 48, 300], "cluster"),
+        ("lstm", 512, "float32", True, [9, 48, 96, 120, 300], "cluster"),
+        ("gru", 512, "float16", True, [9, 48, 96, 120, 300], "cluster"),
         ("lstm", 520, "bfloat16", True, [9, 300], "grid"),
         ("tanh", 520, "float32", False, [1, 40], "grid"),
         ("lstm", 1024, "float32", True, [9], "grid"),
         ("gru", 1024, "float16", False, [9, 100], "grid"),
-        ("gru", 1030, "float32", False, [9], "general"),
+        ("relu", 1027, "float16", True, [9], "grid"),
+        ("lstm", 1280, "float32", True, [17], "grid"),
+        ("gru", 1290, "float32", False, [9], "general"),
     ],
     ids=str,
 )
@@ -121,8 +123,28 @@ def test_sizes(gpu, backend, rng, cell, hidden, dtype, bidirectional, batches, v
     engine = "fused" if backend == "cuda" else "auto"
     model = Model(gpu, rng, cell, hidden, dtype=dtype, bidirectional=bidirectional, engine=engine)
     for batch in batches:
-        model.check([3] * 48 if batch == 48 else ragged(rng, batch, 5 if batch < 100 else 3))
+        model.check([3] * batch if batch % 24 == 0 else ragged(rng, batch, 5 if batch < 100 else 3))
         model.assert_ran_on(backend, "fused", variant)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("batch", [9, 60])
+def test_a_grids_sequences_start_and_end_at_any_frame(gpu, rng, batch):
+    """They also stay apart: one has NaN, and one an initial h that is far from bounded."""
+    model = Model(gpu, rng, "lstm", 520, dtype="bfloat16")
+    given = model.batch(ragged(rng, batch, 23))
+    longest, other = np.argsort(given.lengths)[::-1][:2]
+    given.first["h"][:, other] *= 4
+    model.check_training(given)
+    model.assert_ran_on("cuda", "fused", "grid")
+
+    clean = model.finish(model.forward(given), given)
+    given.x[1, longest, 0] = np.nan
+    found = model.finish(model.forward(given), given)
+    assert np.isnan(found["y"][:, longest]).any(axis=1).all()
+    for name in ("y", "dx", "dh"):
+        rest = (np.delete(each[name], longest, axis=1) for each in (found, clean))
+        np.testing.assert_array_equal(*rest)
 
 
 @pytest.mark.parametrize("engine", ["auto", on_cuda("fused"), on_cuda("cudnn")])

@@ -53,7 +53,7 @@ def test_an_engine_that_is_asked_for_runs_or_refuses(gpu, backend, engine):
     [
         ({"hidden": 100}, "fused", "cluster"),
         ({"hidden": 520, "cell": "tanh", "bidirectional": False}, "fused", "grid"),
-        ({"hidden": 1030, "cell": "tanh", "bidirectional": False}, "cudnn", "standard"),
+        ({"hidden": 1290, "cell": "tanh", "bidirectional": False}, "cudnn", "standard"),
         ({"hidden": 256, "precision": "exact"}, "fused", "general"),
         ({"hidden": 257, "precision": "exact"}, "cudnn", "standard"),
         ({"hidden": 256, "dtype": "float64"}, "fused", "general"),

@@ -7,7 +7,7 @@ INLINE unsigned shared_address(const void* pointer) {
 }
 
 template <class T> INLINE T& dynamic_shared() {
-  extern __shared__ __align__(16) unsigned char bytes[];
+  extern __shared__ __align__(128) unsigned char bytes[];
   return *reinterpret_cast<T*>(bytes);
 }
 
@@ -36,12 +36,8 @@ INLINE void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1)
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Copies from global to shared memory that run behind the thread's back, in committed groups.
-INLINE void copy_async(unsigned* shared, const unsigned* global) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
-               : "memory");
-}
-INLINE void copy_async(uint4* shared, const uint4* global) {  // This one bypasses L1.
+// Copies from global to shared memory, past L1, that run in the background in committed groups.
+INLINE void copy_async(uint4* shared, const uint4* global) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
                "l"(global)
                : "memory");
@@ -51,13 +47,23 @@ template <int UNFINISHED> INLINE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(UNFINISHED) : "memory");
 }
 
-// A counter in global memory. Who sees an increment also sees what was written before it.
-INLINE void increment(unsigned* counter) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+// 16 bytes in global memory that blocks share while they run. An access is indivisible, and
+// is made only if `wanted`.
+INLINE void store_word(uint4* place, uint4 word, bool wanted) {
+  asm volatile(
+      "{ .reg .pred p; .reg .b64 low, high; .reg .b128 all; setp.ne.u32 p, %5, 0;"
+      "  mov.b64 low, {%1, %2}; mov.b64 high, {%3, %4}; mov.b128 all, {low, high};"
+      "  @p st.relaxed.gpu.global.b128 [%0], all; }" ::"l"(place),
+      "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w), "r"(unsigned(wanted))
+      : "memory");
 }
-INLINE void await_count(const unsigned* counter, unsigned count) {
-  unsigned seen;
-  do {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-  } while (int(seen - count) < 0);
+INLINE void load_word(uint4& word, const uint4* place, bool wanted) {
+  asm volatile(
+      "{ .reg .pred p; .reg .b64 low, high; .reg .b128 all; setp.ne.u32 p, %5, 0;"
+      "  mov.b64 low, {%0, %1}; mov.b64 high, {%2, %3}; mov.b128 all, {low, high};"
+      "  @p ld.relaxed.gpu.global.b128 all, [%4];"
+      "  mov.b128 {low, high}, all; mov.b64 {%0, %1}, low; mov.b64 {%2, %3}, high; }"
+      : "+r"(word.x), "+r"(word.y), "+r"(word.z), "+r"(word.w)
+      : "l"(place), "r"(unsigned(wanted))
+      : "memory");
 }

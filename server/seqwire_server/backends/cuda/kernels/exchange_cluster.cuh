@@ -8,45 +8,91 @@
 
 template <class Piece> struct Exchange {
   struct Shared {
-    Piece inbox[2][TILES][BLOCKS];
-    Mailbox mailbox[2];
+    Piece inbox[2][TURNS][BLOCKS][BUNDLE];
+    Mailbox mailbox[2][TURNS];
   };
   Shared& shared;
 
-  INLINE Exchange(Shared& shared, void*) : shared(shared) {
-    if (threadIdx.x == 0) shared.mailbox[0].open(), shared.mailbox[1].open();
+  INLINE Exchange(Shared& shared, const Seat&, void*) : shared(shared) {
+    if (threadIdx.x < 2 * TURNS) shared.mailbox[threadIdx.x % 2][threadIdx.x / 2].open();
     cluster_sync();
   }
-  INLINE Piece& from_me(int step, int tile) {
-    return shared.inbox[step % 2][tile][blockIdx.x % BLOCKS];
+  INLINE Piece& from(int block, int step, int tile) {
+    return shared.inbox[step % 2][tile / BUNDLE][block][tile % BUNDLE];
   }
-  INLINE void sent(int step) {
-    if (threadIdx.x == 0) shared.mailbox[step % 2].expect(sizeof(shared.inbox[0]));
+  INLINE Mailbox* mailbox(int step, int turn) { return &shared.mailbox[step % 2][turn]; }
+  INLINE void sent(int step, int turn) {
+    if (threadIdx.x == 0) mailbox(step, turn)->expect(sizeof(shared.inbox[0][0]));
   }
-  INLINE void await(int step) { shared.mailbox[step % 2].await(step / 2); }
+  INLINE void await(int step, int turn) { mailbox(step, turn)->await(step / 2); }
   INLINE void close() { cluster_sync(); }  // No block leaves while its data may be in flight.
 };
 
+// Of the product, a warp takes OWN_GATES gates and one of PARTS parts of h, which comes from
+// SOURCES blocks: here one gate and half of h. TOP is for `Scale`.
 struct Gather : Exchange<Slice> {
+  static constexpr int PARTS = 2, SOURCES = BLOCKS / 2, OWN_GATES = 1, TOP = 14;
+  // With this much to send, the copy engine repays the barrier that it needs.
+  static constexpr bool COPIED = BLOCKS * BUNDLE >= 16;
   using Exchange::Exchange;
 
+  static INLINE int part() { return threadIdx.x / 32 / GATES; }
+  static INLINE int first_gate() { return threadIdx.x / 32 % GATES; }
+  static INLINE int source(int n) { return part() * SOURCES + n; }
+
+  INLINE void put(int step, int tile, float value) {
+    Slice& own = from(blockIdx.x % BLOCKS, step, tile);
+    if (COPIED) reinterpret_cast<Half*>(own.word(0))[threadIdx.x] = value;
+    else send_word(step, tile, threadIdx.x / 32 * 4 + threadIdx.x % 4, Slice::pack(value));
+  }
+  INLINE void put_scale(int step, int tile, float down) {
+    const int word = 32 + threadIdx.x / 32;
+    if (COPIED) from(blockIdx.x % BLOCKS, step, tile).word(word)->y = __float_as_uint(down);
+    else if (threadIdx.x % 4 == 0) send_word(step, tile, word, {0, __float_as_uint(down), 0, 0});
+  }
+
   // Each four lanes serve every eighth block.
-  INLINE void put(int step, int tile, int word, uint4 data) {
+  INLINE void send_word(int step, int tile, int word, uint4 data) {
+    uint4* place = from(blockIdx.x % BLOCKS, step, tile).word(word);
 #pragma unroll
     for (int first = 0; first < BLOCKS; first += 8)
-      if (const int peer = first + threadIdx.x % 32 / 4; peer < BLOCKS)
-        send(peer, from_me(step, tile).word(word), data, &shared.mailbox[step % 2]);
+      if (const int block = first + threadIdx.x % 32 / 4; block < BLOCKS)
+        send(block, place, data, mailbox(step, tile / BUNDLE));
   }
-  INLINE Slice& get(int step, int tile, int block) { return shared.inbox[step % 2][tile][block]; }
+
+  INLINE void sent(int step, int turn) {
+    if (!COPIED) return Exchange::sent(step, turn);
+    constexpr int BYTES = BUNDLE * sizeof(Slice);
+    fence_for_copies();
+    __syncthreads();
+    const int own = blockIdx.x % BLOCKS, block = peer(threadIdx.x % 32);
+    if (block == own) mailbox(step, turn)->expect((BLOCKS - 1) * BYTES);
+    else if (block < BLOCKS)
+      send_copy(block, &from(own, step, turn * BUNDLE), BYTES, mailbox(step, turn));
+  }
+
+  INLINE uint4 get(int step, int tile, int n) {
+    return *from(source(n), step, tile).word(threadIdx.x % 32);
+  }
+  INLINE float down(int step, int tile, int n, int which) {
+    return __uint_as_float(from(source(n), step, tile).word(32 + Product<1>::sequence(which))->y);
+  }
 };
 
 struct Scatter : Exchange<Floats> {
   using Exchange::Exchange;
 
-  INLINE void put(int step, int tile, int peer, int which, uint4 data) {
-    send(peer, Product<1>::place(from_me(step, tile), which), data, &shared.mailbox[step % 2]);
+  // For the warp's nth peer.
+  INLINE void put(int step, int tile, int n, int which, uint4 data) {
+    uint4* place = Product<1>::place(from(blockIdx.x % BLOCKS, step, tile), which);
+    send(peer(n), place, data, mailbox(step, tile / BUNDLE));
   }
-  INLINE float get(int step, int tile, int block) {
-    return shared.inbox[step % 2][tile][block].at(threadIdx.x / 32, threadIdx.x % 32);
+  // Of all blocks' shares for this thread's sequence and unit.
+  INLINE float total(int step, int tile) {
+    float sum[2] = {};
+#pragma unroll
+    for (int block = 0; block < BLOCKS; ++block)
+      sum[block % 2] += from(block, step, tile).at(threadIdx.x / 32, threadIdx.x % 32);
+    return sum[0] + sum[1];
   }
 };

@@ -1,65 +1,159 @@
 // A team of ordinary blocks (sm_80 and later), which meet in global memory, that is in L2.
 // exchange_cluster.cuh has the same interface, which rnn_team.cuh describes.
 //
-// Needs:   a cooperative launch. The driver then starts all blocks together or none, however the
-//          GPU is shared, so none can wait for one that is not there.
+// Each word of 16 bytes has a bit that tells it from the one of two frames before, and its reader
+// polls the word itself. So no fence or counter is needed, and only the sequences that have a frame
+// send anything.
+//
+// Needs:   zeros in `meetings`, which has MEETING_BYTES for each team of the launch.
+//          And a cooperative launch. The driver then starts all blocks together or none, however
+//          the GPU is shared, so none can wait for one that is not there.
 #pragma once
 
 #define TEAM_DIMENSIONS
 
-// One for each team of a launch. `arrivals` starts at zero.
-struct alignas(128) Meeting {
-  unsigned arrivals;
-  alignas(128) Slice h[2][TILES][BLOCKS];
-  Floats shares[2][BLOCKS][TILES][BLOCKS];  // By receiver, then by sender.
-};
-extern "C" __device__ const int meeting_bytes = sizeof(Meeting);
-
-struct Exchange {
-  Meeting& meeting;
-
-  INLINE Exchange(void* meetings) : meeting(static_cast<Meeting*>(meetings)[blockIdx.x / BLOCKS]) {}
-  INLINE void sent(int) {
-    __syncthreads();
-    if (threadIdx.x == 0) increment(&meeting.arrivals);
+// Reads words[n] from place(n) until its bit BIT is tag(n). It gives zeros where that is NONE.
+constexpr unsigned NONE = 2;
+template <int BIT, int COUNT, class Place, class Tag>
+INLINE void poll(uint4 (&words)[COUNT], Place place, Tag tag) {
+  const auto stale = [&](int n) { return (words[n].x ^ tag(n) << BIT) & 1 << BIT; };
+#pragma unroll
+  for (int n = 0; n < COUNT; ++n) {
+    words[n] = {0, 0, 0, 0};
+    load_word(words[n], place(n), tag(n) != NONE);
   }
-  INLINE void await(int step) { await_count(&meeting.arrivals, (step + 1u) * BLOCKS); }
+  for (;;) {
+    unsigned missing = 0;
+#pragma unroll
+    for (int n = 0; n < COUNT; ++n) missing |= stale(n);
+    if (!__any_sync(ALL_LANES, missing)) break;
+#pragma unroll
+    for (int n = 0; n < COUNT; ++n) load_word(words[n], place(n), stale(n));
+  }
+}
+
+template <class Buffers> struct Exchange {
+  static constexpr int MEETING_BYTES = sizeof(Buffers);
+  struct Shared {};
+  const Seat& seat;
+  Buffers& meeting;
+
+  INLINE Exchange(const Seat& seat, void* meetings)
+      : seat(seat), meeting(static_cast<Buffers*>(meetings)[blockIdx.x / BLOCKS]) {}
+
+  // Of a sequence of that length: 1, 1, 0, 0, 1, ... over its steps, so each buffer's alternate.
+  INLINE unsigned tag(int step, int length) const {
+    return seat.alive(step, length) ? ~seat.age(step, length) >> 1 & 1 : NONE;
+  }
+  INLINE void sent(int, int) {}
   INLINE void close() {}
 };
 
-struct Gather : Exchange {
-  struct Shared {
-    Slice h[TILES][BLOCKS];
-  };
-  Shared& shared;
+// A warp takes all gates and an eighth of h, which goes straight to its registers. An h that is not
+// bounded is scaled to below 2.
+//
+// A float16 below 2 has no use for the top bit of its exponent. So a word's first two numbers
+// lend theirs: one for the tag, and one to say that either number is larger after all, as an
+// initial h may be. Then those bits have MOVED to the place of the numbers' lowest ones.
+struct Gather : Exchange<Slice[2][TILES][BLOCKS]> {
+  static constexpr int PARTS = 8, SOURCES = PEERS, OWN_GATES = GATES, TOP = 0;
+  static constexpr int KINDS = Cell::BOUNDED ? 1 : 2;  // Of words: h, and its scale.
+  static constexpr unsigned TOPS = 0x40004000, LOWS = 0x00010001, TAG = 1 << 14, MOVED = 1 << 30;
+  int length[TILES];  // Of the sequences that this lane reads.
+  uint4 words[BUNDLE * SOURCES * KINDS];
 
-  INLINE Gather(Shared& shared, void* meetings) : Exchange(meetings), shared(shared) {}
-  INLINE void put(int step, int tile, int word, uint4 data) {
-    if (threadIdx.x % 32 < 4) *meeting.h[step % 2][tile][blockIdx.x % BLOCKS].word(word) = data;
-  }
-  INLINE void await(int step) {
-    Exchange::await(step);
-    constexpr int WORDS = sizeof(Shared) / 16;
-    uint4 *to = shared.h[0][0].word(0), *from = meeting.h[step % 2][0][0].word(0);
+  INLINE Gather(Shared&, const Seat& seat, void* meetings) : Exchange(seat, meetings) {
 #pragma unroll
-    for (int first = 0; first < WORDS; first += THREADS)
-      if (const int word = first + threadIdx.x; word < WORDS) copy_async(to + word, from + word);
-    commit_copies();
-    await_copies<0>();
-    __syncthreads();
+    for (int tile = 0; tile < TILES; ++tile) length[tile] = seat.length_of(tile, seat.lane / 4);
   }
-  INLINE Slice& get(int, int tile, int block) { return shared.h[tile][block]; }
+  static INLINE int part() { return threadIdx.x / 32; }
+  static INLINE int first_gate() { return 0; }
+  static INLINE int source(int n) { return peer(n); }
+
+  INLINE void put(int step, int tile, float value) {
+    send_word(step, tile, seat.warp * 4 + seat.lane % 4, Slice::pack(value), seat.lane < 4);
+  }
+  INLINE void put_scale(int step, int tile, float down) {
+    send_word(step, tile, 32 + seat.warp, {0, __float_as_uint(down), 0, 0}, seat.lane == 0);
+  }
+
+  INLINE void send_word(int step, int tile, int word, uint4 data, bool wanted) {
+    const unsigned tops = data.x & TOPS, own_tag = tag(step, seat.length[tile]);
+    if (tops) data.x = (data.x & ~(TOPS | LOWS)) | tops >> 14 | MOVED;
+    data.x |= own_tag * TAG;
+    uint4* place = meeting[step % 2][tile][seat.block].word(word);
+    store_word(place, data, wanted && own_tag != NONE);
+  }
+
+  INLINE void await(int step, int turn) {
+    const auto tile = [&](int k) { return turn * BUNDLE + k / KINDS / SOURCES; };
+    Slice* slices = meeting[step % 2][0] + seat.warp;
+    const auto place = [&](int k) {
+      const uint4* first = slices->word(k % KINDS ? 32 + seat.lane / 4 : seat.lane);
+      return first + (tile(k) * BLOCKS + k / KINDS % SOURCES * 8) * (sizeof(Slice) / 16);
+    };
+    poll<14>(words, place, [&](int k) {
+      return has_peer(k / KINDS % SOURCES) ? tag(step, length[tile(k)]) : NONE;
+    });
+#pragma unroll
+    for (int k = 0; k < BUNDLE * SOURCES; ++k) {
+      unsigned& x = words[k * KINDS].x;
+      x = x & MOVED ? (x & ~(TOPS | LOWS)) | (x & LOWS) << 14 : x & ~TAG;
+    }
+  }
+
+  INLINE uint4 get(int, int tile, int n) { return words[(tile % BUNDLE * SOURCES + n) * KINDS]; }
+  INLINE float down(int, int tile, int n, int which) {
+    const unsigned bits = words[(tile % BUNDLE * SOURCES + n + 1) * KINDS - 1].y;
+    return __uint_as_float(__shfl_sync(ALL_LANES, bits, 4 * Product<1>::sequence(which)));
+  }
 };
 
-struct Scatter : Exchange {
-  struct Shared {};
+// Shares lie by receiver, tile, sequence and sender. The tag takes the lowest bit of a float32.
+struct Scatter : Exchange<uint4[2][BLOCKS][TILES][8][BLOCKS][8]> {
+  static constexpr int WORDS = (BLOCKS + 3) / 4;  // Each eight lanes read every fourth sender.
+  int length[TILES][2];                           // Of the sequences that this lane sends.
 
-  INLINE Scatter(Shared&, void* meetings) : Exchange(meetings) {}
-  INLINE void put(int step, int tile, int peer, int which, uint4 data) {
-    *Product<1>::place(meeting.shares[step % 2][peer][tile][blockIdx.x % BLOCKS], which) = data;
+  INLINE Scatter(Shared&, const Seat& seat, void* meetings) : Exchange(seat, meetings) {
+#pragma unroll
+    for (int k = 0; k < 2 * TILES; ++k)
+      length[k / 2][k % 2] = seat.length_of(k / 2, Product<1>::sequence(k % 2));
   }
-  INLINE float get(int step, int tile, int block) {
-    Floats& share = meeting.shares[step % 2][blockIdx.x % BLOCKS][tile][block];
-    return __ldcg(&share.at(threadIdx.x / 32, threadIdx.x % 32));
+
+  INLINE void put(int step, int tile, int n, int which, uint4 data) {
+    const unsigned own_tag = tag(step, length[tile][which]);
+    data.x = (data.x & ~1) | own_tag;
+    auto& shares = meeting[step % 2][seat.warp][0][Product<1>::sequence(0)];
+    uint4* first = &shares[seat.block][seat.lane / 4];
+    store_word(first + ((8 * n * TILES + tile) * 8 + which) * BLOCKS * 8, data, own_tag != NONE);
+  }
+
+  // `total` waits for one tile at a time, since a bundle's words would crowd the registers.
+  INLINE void await(int, int) {}
+
+  INLINE float total(int step, int tile) {
+    uint4 words[WORDS];
+    const uint4* first = meeting[step % 2][seat.block][0][seat.warp][0] + seat.lane;
+    const auto place = [&](int n) { return first + tile * 64 * BLOCKS + n * 32; };
+    poll<0>(words, place, [&](int n) {
+      const bool has_sender = 4 * n + 4 <= BLOCKS || seat.lane < 16;
+      return has_sender ? tag(step, seat.length[tile]) : NONE;
+    });
+
+    float sum[4];
+#pragma unroll
+    for (int n = 0; n < WORDS; ++n) {
+      const unsigned bits[4] = {words[n].x & ~1, words[n].y, words[n].z, words[n].w};
+#pragma unroll
+      for (int k = 0; k < 4; ++k)
+        sum[k] = n ? sum[k] + __uint_as_float(bits[k]) : __uint_as_float(bits[k]);
+    }
+    // Lanes `apart` add up their values: the lower one keeps the first, the upper one the second.
+    const auto fold = [&](float first, float second, int apart) {
+      const bool upper = seat.lane & apart;
+      return (upper ? second : first) + __shfl_xor_sync(ALL_LANES, upper ? first : second, apart);
+    };
+    const float own = fold(fold(sum[0], sum[2], 16), fold(sum[1], sum[3], 16), 8);
+    return __shfl_sync(ALL_LANES, own, seat.lane % 4 * 8 + seat.lane / 4);
   }
 };

@@ -33,16 +33,29 @@ struct Mailbox {
   }
 };
 
+// The address in block `peer` of what this block has at `place`.
+INLINE unsigned peer_address(int peer, const void* place) {
+  unsigned there;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(shared_address(place)), "r"(peer));
+  return there;
+}
+
 // Stores 16 bytes in block `peer`, where this block has `place`, and tells its `mailbox`.
 INLINE void send(int peer, void* place, uint4 data, Mailbox* mailbox) {
-  unsigned there, counter;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(shared_address(place)), "r"(peer));
-  asm("mapa.shared::cluster.u32 %0, %1, %2;"
-      : "=r"(counter)
-      : "r"(shared_address(mailbox)), "r"(peer));
   asm volatile(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
-      "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(there),
-      "r"(data.x), "r"(data.y), "r"(data.z), "r"(data.w), "r"(counter)
+      "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(peer_address(peer, place)),
+      "r"(data.x), "r"(data.y), "r"(data.z), "r"(data.w), "r"(peer_address(peer, mailbox))
       : "memory");
 }
+
+// The same for a multiple of 16 bytes that this block has at `place`, by the copy engine. Those
+// who wrote them must have called `fence_for_copies`, and then passed a barrier.
+INLINE void send_copy(int peer, const void* place, int bytes, Mailbox* mailbox) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes "
+      "[%0], [%1], %2, [%3];" ::"r"(peer_address(peer, place)),
+      "r"(shared_address(place)), "r"(bytes), "r"(peer_address(peer, mailbox))
+      : "memory");
+}
+INLINE void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -2,14 +2,18 @@
 // rnn_backward.cu share. Their arguments are those of `Recurrence` in backends/rnn/products.py;
 // a line is a row's entry for one direction.
 //
-// Macros:  Cell, Store, HIDDEN (up to 1024), DIRECTIONS, TILES, and CLUSTER (1 or 0).
-// Launch:  a team of BLOCKS blocks for each direction of each group of 8 * TILES sequences.
+// Macros:  Cell, Store, HIDDEN (up to 1280), DIRECTIONS, TILES, and CLUSTER (1 or 0). The including
+//          file defines BACKWARD.
+// Launch:  a team of BLOCKS blocks for each direction of each group of up to 8 * TILES sequences.
 //          A block owns 32 units and keeps their recurrent weights on the chip, as float16.
 //          Outside the products, warp w is sequence w of each tile, and a lane is a unit.
-// Frame:   the team exchanges data once. Every thread calls `put` for its part, then `sent`;
-//          after `await`, it can `get` any block's. Buffers alternate between frames. No block
-//          runs two frames ahead, since it needs every other block's part of the frame between.
-// Limit:   the latency of that exchange and of the chain of `mma`, once for each frame.
+// Frame:   the tiles take turns, a BUNDLE at a time, and in each turn the team exchanges data once.
+//          Every thread calls `put` for its part, then `sent`; after `await`, it can read what the
+//          others sent. Buffers alternate between frames. No block runs two frames ahead with a
+//          sequence, since it needs every other block's part of the frame between.
+// Memory:  the arrays of rows start at a multiple of 16 bytes.
+// Limit:   with one tile, the latency of that exchange and of the chain of `mma`, once for each
+//          frame. With more, the rates of `mma` and of the stores that leave a multiprocessor.
 #pragma once
 #include "halves.cuh"
 #include "packing.cuh"
@@ -29,55 +33,88 @@ constexpr int THREADS = 256;
 constexpr bool QUICK = TILES == 1 && CLUSTER;
 constexpr int AHEAD = QUICK ? 4 : 2;  // By how many frames reads from global memory lead.
 
-// A power of two that takes a warp's largest magnitude to between 2^14 and 2^15, the top of
-// float16's range, and its inverse.
+// A bundle's tiles share each read of the weights and each barrier. Turns need fewer registers, and
+// let one bundle's data travel while the next computes: a large cluster's shares of dh take long.
+constexpr int BUNDLE = !CLUSTER ? (TILES < 2 ? 1 : 2) : BACKWARD && BLOCKS >= 8 ? 1 : TILES;
+constexpr int TURNS = TILES / BUNDLE;
+static_assert(TURNS * BUNDLE == TILES);
+
+// A warp's weights, with as many in registers as the rest of the kernel leaves room for.
+template <int COUNT> using WarpWeights = Squares<COUNT, !BACKWARD && BUNDLE == 1 ? 11 : 9>;
+
+// A quick frame waits for a chain of `mma`, which is better cut in two.
+using TileProduct = Product<QUICK ? 2 : 1>;
+
+// A power of two that takes a warp's largest magnitude to between 2^top and twice that, and its
+// inverse. By default that is the top of float16's range.
 struct Scale {
   float up, down;
-  INLINE Scale(float magnitude) {
+  INLINE Scale(float magnitude, unsigned top = 14) {
     const unsigned bits = __reduce_max_sync(ALL_LANES, __float_as_uint(magnitude));
-    const unsigned exponent = min(max(bits >> 23, 15u), 254u);
-    up = __uint_as_float((268 - exponent) << 23), down = __uint_as_float((exponent - 14) << 23);
+    const unsigned exponent = min(max(bits >> 23, top + 1), top ? 254u : 253u);
+    up = __uint_as_float((254 + top - exponent) << 23);
+    down = __uint_as_float((exponent - top) << 23);
   }
 };
 
-// A block's part of h for one tile: Halves, and if h is not bounded, each sequence's Scale::down.
+// Warp w serves blocks w, w + 8, ..., as far as the team has them.
+[[maybe_unused]] constexpr int PEERS = (BLOCKS + 7) / 8;
+INLINE int peer(int n) { return threadIdx.x / 32 + 8 * n; }
+INLINE bool has_peer(int n) { return 8 * n + 8 <= BLOCKS || peer(n) < BLOCKS; }
+
+// A block's part of h for one tile: Halves, and if h is not bounded, a word for each sequence whose
+// y is its Scale::down.
 struct Slice {
   uint4 words[Cell::BOUNDED ? 32 : 40];
   INLINE uint4* word(int index) { return words + index; }
+
+  // Turns a warp's units into its words: lane l gets units 8 (l % 4) to 8 (l % 4) + 7.
+  static INLINE uint4 pack(float value) {
+    const unsigned pair = pack_halves(value, __shfl_down_sync(ALL_LANES, value, 1));
+    const auto from = [&](int n) { return __shfl_sync(ALL_LANES, pair, threadIdx.x % 4 * 8 + n); };
+    return {from(0), from(2), from(4), from(6)};
+  }
 };
 
-#if CLUSTER
-#include "exchange_cluster.cuh"
-#else
-#include "exchange_grid.cuh"
-#endif
-
-// A thread's place in the batch and in the layer, for a walk forward in time or `backward`.
+// A thread's place in the batch and in the layer.
+//
+// Each `spread` groups deal a run of sequences among themselves, like cards. So all have about
+// the same lengths, and their sequences end one by one. Clusters have a spread of 1.
 struct Seat {
   Packing packing;
-  int warp, lane, block, unit, direction, frames;
-  int group, rank;    // Its sequence in tile k has rank + 8k.
-  int length[TILES];  // 0 for a sequence past the batch, and for a unit past HIDDEN.
+  int warp, lane, block, unit, direction, group, frames;
+  int batch, first_rank, spread;
+  int length[TILES];  // Of this warp's sequences.
   bool descending;
 
-  INLINE Seat(const i64* table, i64 batch, i64 first_team, bool backward) : packing(table, batch) {
+  INLINE Seat(const i64* table, i64 batch, i64 first_team, i64 groups)
+      : packing(table, batch), batch(batch), spread(CLUSTER ? 1 : groups) {
     warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     block = blockIdx.x % BLOCKS, unit = block * 32 + lane;
     const unsigned team = first_team + blockIdx.x / BLOCKS;
     direction = team % DIRECTIONS, group = team / DIRECTIONS;
-    rank = group * 8 * TILES + warp;
-    frames = packing.lengths[rank - warp];
-    descending = (direction == 1) != backward;
+    first_rank = group / spread * spread * 8 * TILES + group % spread;
+    frames = length_of(0, 0);
+    descending = (direction == 1) != BACKWARD;
 #pragma unroll
-    for (int tile = 0; tile < TILES; ++tile)
-      length[tile] =
-          rank + 8 * tile < batch && unit < HIDDEN ? packing.lengths[rank + 8 * tile] : 0;
+    for (int tile = 0; tile < TILES; ++tile) length[tile] = length_of(tile, warp);
+  }
+
+  INLINE int rank(int tile, int sequence) const {
+    return first_rank + (8 * tile + sequence) * (CLUSTER ? 1 : spread);
+  }
+  INLINE int length_of(int tile, int sequence) const {  // 0 past the batch.
+    return rank(tile, sequence) < batch ? packing.lengths[rank(tile, sequence)] : 0;
   }
 
   INLINE int frame(int step) const { return descending ? frames - 1 - step : step; }
-  INLINE bool active(int step, int tile) const {
-    return unsigned(frame(step)) < unsigned(length[tile]);
-  }
+  // Whether a sequence of that length has the step's frame, and how many steps it has had before.
+  INLINE bool alive(int step, int length) const { return unsigned(frame(step)) < unsigned(length); }
+  INLINE int age(int step, int length) const { return descending ? step - frames + length : step; }
+
+  INLINE bool has_unit() const { return HIDDEN % 64 == 0 || unit < HIDDEN; }
+  INLINE bool has_state(int tile) const { return has_unit() && length[tile] > 0; }
+  INLINE bool active(int step, int tile) const { return has_unit() && alive(step, length[tile]); }
 
   // The first row of a step's frame. Read it a step before it is needed.
   INLINE unsigned start(int step) const {
@@ -85,33 +122,119 @@ struct Seat {
                          : 0;
   }
 
-  // This thread's element of vector k of a line of `vectors`, at the frame with that start.
+  // This warp's line at the frame with that start. A cluster's tiles are a constant apart.
+  INLINE i64 line(unsigned start, int tile) const {
+    const i64 line = (start + rank(CLUSTER ? 0 : tile, warp)) * DIRECTIONS + direction;
+    return line + (CLUSTER ? 8 * tile * DIRECTIONS : 0);
+  }
+
+  // This thread's element of vector k of that line, which has so many `vectors`.
   INLINE i64 at(unsigned start, int tile, int k = 0, int vectors = 1) const {
-    const i64 line = (start + rank) * DIRECTIONS + direction;
-    return line * (vectors * HIDDEN) + unit + (8 * tile * DIRECTIONS * vectors + k) * HIDDEN;
+    return line(start, tile) * (vectors * HIDDEN) + unit + k * HIDDEN;
   }
 
-  INLINE i64 state(int tile, i64 batch) const {
-    return (direction * batch + packing.order[rank + 8 * tile]) * HIDDEN + unit;
-  }
-};
-
-// Elements on their way from global memory: COUNT for each thread, tile and frame ahead. Copies
-// take whole words, so a 16-bit element comes with its neighbour.
-template <int COUNT> struct Feed {
-  unsigned words[AHEAD][TILES][COUNT][THREADS];
-
-  template <class T> INLINE void request(int step, int tile, int slot, const T* array, i64 index) {
-    if (sizeof(T) == 2) index &= ~1LL;
-    copy_async(&words[step % AHEAD][tile][slot][threadIdx.x],
-               reinterpret_cast<const unsigned*>(array + index));
-  }
-
-  template <class T> INLINE float take(int step, int tile, int slot, const T*, i64 index) const {
-    const unsigned* word = &words[step % AHEAD][tile][slot][threadIdx.x];
-    return reinterpret_cast<const T*>(word)[sizeof(T) == 2 ? index & 1 : 0];
+  INLINE i64 state(int tile) const {
+    return (i64(direction) * batch + packing.order[rank(tile, warp)]) * HIDDEN + unit;
   }
 };
 
-// With one tile, a frame waits for a chain of `mma`, which is better cut in two.
-using TileProduct = Product<TILES == 1 ? 2 : 1>;
+// How many tiles of a turn to multiply at a step: its first ones, which have that frame. A cluster
+// counts on data from all of them.
+struct Census {
+  const Seat& seat;
+  int longest[TILES];
+
+  INLINE Census(const Seat& seat) : seat(seat) {
+#pragma unroll
+    for (int tile = 0; tile < TILES; ++tile) longest[tile] = seat.length_of(tile, 0);
+  }
+  INLINE int tiles(int step, int turn) const {
+    int count = 0;
+#pragma unroll
+    for (int b = 0; b < BUNDLE; ++b)
+      count += CLUSTER || turn + b == 0 || seat.alive(step, longest[turn * BUNDLE + b]);
+    return count;
+  }
+};
+
+// A block's elements of some vectors, on their way from global memory: NARROW vectors of `Store`,
+// then WIDE ones of float. A warp copies those of its own sequence, as the aligned words of 16
+// bytes that hold them, a word for each lane.
+template <int NARROW, int WIDE> struct Feed {
+  static constexpr bool ALIGNED = HIDDEN * sizeof(Store) % 16 == 0;
+  static constexpr int SHORT = 2 * sizeof(Store) + !ALIGNED, LONG = 8 + !ALIGNED;
+  static constexpr int WORDS = NARROW * SHORT + WIDE * LONG, COPIES = (WORDS + 31) / 32;
+  struct alignas(128) Row {
+    uint4 words[WORDS];
+  };
+  using Shared = Row[AHEAD][TILES][8];
+
+  Shared& shared;
+  const Seat& seat;
+  // Of this lane's copies: where they start in line 0, how far apart lines are, and how many bytes
+  // of the block's elements are left from there on.
+  u64 address[COPIES] = {};
+  unsigned line_bytes[COPIES] = {};
+  int wanted[COPIES];
+
+  INLINE Feed(Shared& shared, const Seat& seat) : shared(shared), seat(seat) {
+#pragma unroll
+    for (int n = 0; n < COPIES; ++n) wanted[n] = -16;
+  }
+
+  static INLINE int first_word(int slot) {
+    return slot <= NARROW ? slot * SHORT : NARROW * SHORT + (slot - NARROW) * LONG;
+  }
+
+  // Has a slot hold vector k of an array whose lines have so many `vectors`.
+  template <class T> INLINE void connect(int slot, const T* array, int k = 0, int vectors = 1) {
+    const int units = min(HIDDEN - seat.block * 32, 32);
+#pragma unroll
+    for (int n = 0; n < COPIES; ++n) {
+      const int word = 32 * n + seat.lane - first_word(slot);
+      if (word < 0 || word >= (slot < NARROW ? SHORT : LONG) || units <= 0) continue;
+      address[n] = u64(array + k * HIDDEN + seat.block * 32) + 16 * word;
+      line_bytes[n] = vectors * HIDDEN * sizeof(T);
+      wanted[n] = units * int(sizeof(T)) - 16 * word;
+    }
+  }
+
+  INLINE void request(int step, int turn, unsigned start) {
+#pragma unroll
+    for (int tile = turn * BUNDLE; tile < (turn + 1) * BUNDLE; ++tile)
+#pragma unroll
+      for (int n = 0; n < COPIES; ++n) {
+        const u64 from = address[n] + u64(unsigned(seat.line(start, tile))) * line_bytes[n];
+        const int skew = ALIGNED ? 0 : from % 16;
+        if (seat.alive(step, seat.length[tile]) && wanted[n] + skew > 0)
+          copy_async(shared[step % AHEAD][tile][seat.warp].words + 32 * n + seat.lane,
+                     reinterpret_cast<const uint4*>(from - skew));
+      }
+    commit_copies();
+  }
+
+  INLINE void begin() {
+    for (int step = 0; step < AHEAD; ++step)
+#pragma unroll
+      for (int turn = 0; turn < TURNS; ++turn) request(step, turn, seat.start(step));
+  }
+
+  // Waits for the oldest request that no call has waited for.
+  INLINE void await() const {
+    await_copies<AHEAD * TURNS - 1>();
+    __syncwarp();
+  }
+
+  // This thread's `element`, by its address in global memory.
+  template <class T> INLINE float take(int step, int tile, int slot, const T* element) const {
+    const uint4* words = shared[step % AHEAD][tile][seat.warp].words + first_word(slot);
+    const int skew = ALIGNED ? 0 : u64(element - seat.lane) % 16 / sizeof(T);
+    return reinterpret_cast<const T*>(words)[skew + seat.lane];
+  }
+};
+
+#if CLUSTER
+#include "exchange_cluster.cuh"
+#else
+#include "exchange_grid.cuh"
+#endif

@@ -10,12 +10,12 @@
 #pragma once
 #include "ampere.cuh"
 
-struct alignas(16) Halves {
+struct alignas(128) Halves {
   unsigned short at[8][32];
   INLINE uint4* word(int index) { return reinterpret_cast<uint4*>(at) + index; }
 };
 
-struct alignas(16) Floats {
+struct alignas(128) Floats {
   float swizzled[8][32];
   INLINE float& at(int sequence, int output) {
     return swizzled[sequence][output ^ (sequence & 6) * 4];
@@ -61,9 +61,9 @@ struct alignas(16) Square {
   }
 };
 
-// One warp's COUNT squares. Eight fill half of its registers; the rest wait in shared memory.
-template <int COUNT> struct Squares {
-  static constexpr int HELD = COUNT < 8 ? COUNT : 8, PARKED = COUNT - HELD;
+// One warp's COUNT squares. Up to MOST take 16 registers each; the rest wait in shared memory.
+template <int COUNT, int MOST> struct Squares {
+  static constexpr int HELD = COUNT < MOST ? COUNT : MOST, PARKED = COUNT - HELD;
   using Parking = uint4[PARKED ? PARKED * 4 * 32 : 1];
 
   Square held[HELD];

@@ -18,7 +18,7 @@ from seqwire_server.backends.interface.rnn import Engine, Parameters
 from seqwire_server.backends.rnn.products import ProductEngine, Recurrence
 
 MAX_CLUSTER_HIDDEN = 512  # Sixteen blocks.
-MAX_GRID_HIDDEN = 1024  # A block's weights fill half of its registers and of its shared memory.
+MAX_GRID_HIDDEN = 1280  # An LSTM's weights fill most of a block's registers and shared memory.
 
 # The general kernel beats cuDNN's many launches while its weights are few and its blocks all run
 # at once.

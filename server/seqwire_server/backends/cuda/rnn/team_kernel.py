@@ -35,21 +35,21 @@ class TeamKernel:
             if macros["CLUSTER"]:
                 self.capacity = min(self.capacity, self._clusters_at_once())
 
-    def __call__(self, teams: int, packing: Packing, *arrays: Array) -> None:
+    def __call__(self, teams: int, spread: int, packing: Packing, *arrays: Array) -> None:
         if not self._meeting_bytes:
-            arguments = (packing.table, packing.batch, 0, None, *arrays)
+            arguments = (packing.table, packing.batch, 0, spread, None, *arrays)
             self._kernel(
                 (teams * self._size,), (_THREADS,), arguments, shared_mem=self._shared_bytes
             )
             return
         for first in range(0, teams, self.capacity):
             count = min(self.capacity, teams - first)
-            meetings = cupy.empty((count, self._meeting_bytes // 4), cupy.uint32)
-            meetings[:, 0].fill(0)
+            meetings = cupy.empty(count * self._meeting_bytes, cupy.uint8)
+            meetings.fill(0)
             self._kernel.kernel(
                 (count * self._size,),
                 (_THREADS,),
-                (packing.table, packing.batch, first, meetings, *arrays),
+                (packing.table, packing.batch, first, spread, meetings, *arrays),
                 shared_mem=self._shared_bytes,
                 enable_cooperative_groups=True,
             )

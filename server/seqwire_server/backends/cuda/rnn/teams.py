@@ -1,8 +1,11 @@
 """The recurrence on the tensor cores: see kernels/rnn_team.cuh."""
 
+import functools
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import cupy
+import numpy as np
 
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.cuda.rnn.team_kernel import TeamKernel, team_kernel
@@ -12,11 +15,22 @@ from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Report, States, Weights
 from seqwire_server.backends.rnn.products import RowGradients, Trace
 
-TILES = (1, 2, 4)  # How many times 8 sequences a team may take.
+# How many times 8 sequences a team may take.
+TILES = {"cluster": (1, 2, 4, 5), "grid": (1, 2, 4)}
+_MAX_GRID_UNITS = 2048  # The hidden size times those tiles. With more, the exchange outgrows L2.
+_FEWEST_DEALT = 4  # A grid's frame gets no quicker with fewer sequences in a team.
 
 # A model of a team's time, in units of one tile's work on one frame.
-_FRAME_OVERHEAD = {"cluster": 0.4, "grid": 1.5}
-_START_OVERHEAD = 6.0  # Loading the weights.
+_FRAME_OVERHEAD = {"cluster": 0.4, "grid": 1.0}
+_START_OVERHEAD = 12.0  # Loading the weights.
+
+
+class _Plan(NamedTuple):
+    """A kernel, the number of groups of sequences, and their spread as in `Seat`."""
+
+    kernel: TeamKernel
+    groups: int
+    spread: int
 
 
 class TeamRecurrence:
@@ -27,6 +41,11 @@ class TeamRecurrence:
         self._settings = settings
         self._kernels: dict[tuple[str, int], TeamKernel] = {}
         self.capacity = min(self._kernel(name, 1).capacity for name in ("forward", "backward"))
+        self._tiles = tuple(
+            tiles
+            for tiles in TILES[variant]
+            if variant == "cluster" or tiles * settings.hidden_size <= _MAX_GRID_UNITS
+        )
 
     def launches(self, packing: Packing) -> Hashable:
         return self._plan("forward", packing), self._plan("backward", packing)
@@ -34,9 +53,9 @@ class TeamRecurrence:
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
     ) -> None:
-        launch, groups = self._plan("forward", packing)
+        launch, groups, spread = self._plan("forward", packing)
         own = weights.weight_hh, weights.bias_ih, weights.bias_hh
-        launch(groups * self._settings.directions, packing, *own, *trace[:3], *states, y)
+        launch(groups * self._settings.directions, spread, packing, *own, *trace[:3], *states, y)
 
     def backward(
         self,
@@ -47,31 +66,29 @@ class TeamRecurrence:
         dy: Array,
         found: RowGradients,
     ) -> tuple[Array, Array]:
-        launch, groups = self._plan("backward", packing)
+        launch, groups, spread = self._plan("backward", packing)
         ih_sums = cupy.empty((groups * 8, found.ih.shape[1]), cupy.float32)
         hh_sums = ih_sums if found.hh is found.ih else cupy.empty(ih_sums.shape, cupy.float32)
         arrays = weights.weight_hh, *trace[:3], *states, dy, *found[:2], ih_sums, hh_sums
-        launch(groups * self._settings.directions, packing, *arrays)
+        launch(groups * self._settings.directions, spread, packing, *arrays)
         return ih_sums, hh_sums
 
-    def _plan(self, name: str, packing: Packing) -> tuple[TeamKernel, int]:
-        """The kernel with the best number of tiles that fits, and the number of groups."""
-        options = list(TILES)
-        if blocks(packing.batch, 8) * self._settings.directions > self.capacity:
-            options.sort(key=lambda tiles: self._cost(packing, tiles))
+    def _plan(self, name: str, packing: Packing) -> _Plan:
+        """Take the best number of tiles that fits."""
+        variant, directions = self.report.variant, self._settings.directions
+        options = self._tiles
+        if blocks(packing.batch, 8) * directions > self.capacity:
+            lengths = packing.lengths[::8].tobytes()
+            options = _quickest_first(options, variant, self.capacity, directions, lengths)
         tiles = next(tiles for tiles in options if self._kernel(name, tiles).capacity)
-        return self._kernel(name, tiles), blocks(packing.batch, 8 * tiles)
-
-    def _cost(self, packing: Packing, tiles: int) -> float:
-        """Estimate how long all teams take, longest first and `capacity` at a time."""
-        per_frame = tiles + _FRAME_OVERHEAD[self.report.variant]
-        frames = packing.lengths[:: 8 * tiles].repeat(self._settings.directions)
-        times = _START_OVERHEAD + per_frame * frames
-        firsts = times[:: self.capacity]
-        if self.report.variant == "grid":  # One launch after another.
-            return float(firsts.sum())
-        # A cluster starts as soon as another ends. Some place must take one from every round.
-        return float(max(times[0], times.sum() / self.capacity, len(firsts) * firsts[-1]))
+        groups, spread = blocks(packing.batch, 8 * tiles), 1
+        if variant == "grid":  # A launch lasts as long as its slowest team, so they share evenly.
+            room, left_over = divmod(self.capacity, directions)
+            if groups <= room:
+                groups = spread = min(room, blocks(packing.batch, _FEWEST_DEALT))
+            elif not left_over:
+                groups, spread = blocks(groups, room) * room, room
+        return _Plan(self._kernel(name, tiles), groups, spread)
 
     def _kernel(self, name: str, tiles: int) -> TeamKernel:
         if (name, tiles) not in self._kernels:
@@ -86,3 +103,21 @@ class TeamRecurrence:
                 CLUSTER=int(self.report.variant == "cluster"),
             )
         return self._kernels[name, tiles]
+
+
+@functools.lru_cache(16)  # Each layer asks, in both passes.
+def _quickest_first(
+    options: tuple[int, ...], variant: str, capacity: int, directions: int, lengths: bytes
+) -> tuple[int, ...]:
+    """Sort numbers of tiles by an estimate of all teams' time, given each tile's first length."""
+
+    def cost(tiles: int) -> float:
+        frames = np.frombuffer(lengths, np.int64)[::tiles].repeat(directions)
+        rounds = np.zeros((blocks(len(frames), capacity), capacity))
+        rounds.flat[: len(frames)] = _START_OVERHEAD + (tiles + _FRAME_OVERHEAD[variant]) * frames
+        if variant == "grid":  # One launch after another.
+            return float(rounds[:, 0].sum())
+        # A cluster starts as soon as another ends, so each round reverses the last one's order.
+        return float((rounds[::2].sum(0) + rounds[1::2].sum(0)[::-1]).max())
+
+    return tuple(sorted(options, key=cost))
