@@ -21,6 +21,7 @@ MODELS = [
     (384, 32, {"precision": "exact"}),
     (256, 32, {"dtype": "float64"}),
     (256, 32, {"proj_size": 64}),
+    (1024, 32, {"proj_size": 512, "dtype": "float16"}),
 ]
 
 

@@ -28,7 +28,7 @@ from seqwire_server.backends.rnn.model import Rnn
 from seqwire_server.backends.text.decoder import TextDecoder
 from seqwire_server.backends.text.language_model import NgramModel
 
-# Cell, hidden size, type, batch, and other settings. Large batches take two and four tiles.
+# Cell, hidden size, type, batch, and other settings. Large batches take several tiles.
 MODELS = [
     ("lstm", 5, "float16", 9, {"num_layers": 2, "dropout": 0.5}),
     ("gru", 100, "bfloat16", 9, {}),
@@ -37,6 +37,7 @@ MODELS = [
     ("lstm", 512, "float32", 90, {}),
     ("gru", 520, "float16", 41, {}),
     ("lstm", 1024, "float16", 3, {}),
+    ("lstm", 5, "float16", 9, {"proj_size": 3}),
     ("lstm", 37, "float64", 5, {"proj_size": 11}),
     ("gru", 37, "float32", 5, {"precision": "exact"}),
 ]
@@ -45,8 +46,8 @@ backend, random = open_backend("cuda", 0), np.random.default_rng(0)
 
 
 def allocate(size: int) -> cupy.cuda.MemoryPointer:
-    """In whole words, which is how the kernels read 16-bit types."""
-    return cupy.cuda.MemoryPointer(cupy.cuda.Memory(-(-size // 4) * 4), 0)
+    """In whole words of 16 bytes, which is how the recurrent kernels read."""
+    return cupy.cuda.MemoryPointer(cupy.cuda.Memory(-(-size // 16) * 16), 0)
 
 
 def normal(dtype: str, *shape: int):

@@ -20,6 +20,6 @@ if __name__ == "__main__":
     if os.environ.get("FUZZ_UNPOOLED") == "1":  # A sanitizer cannot see a stray access in a pool.
         from cupy import cuda
 
-        # In whole words, which is how the kernels read 16-bit types.
-        cuda.set_allocator(lambda size: cuda.MemoryPointer(cuda.Memory(-(-size // 4) * 4), 0))
+        # In whole words of 16 bytes, which is how the recurrent kernels read.
+        cuda.set_allocator(lambda size: cuda.MemoryPointer(cuda.Memory(-(-size // 16) * 16), 0))
     main()

@@ -85,6 +85,7 @@ def test_layouts_of_a_batch(gpu, rng, cell, batch_first, batch, path):
     [
         *MODES,
         {"bidirectional": False, "bias": "single", "proj_size": 1, "precision": "exact"},
+        {"bidirectional": False, "proj_size": 7, "dtype": "float16"},
         {"batch_first": True, "bias": "none", "proj_size": 99},
     ],
     ids=str,
@@ -92,9 +93,11 @@ def test_layouts_of_a_batch(gpu, rng, cell, batch_first, batch, path):
 def test_projection(gpu, backend, rng, options, engine):
     model = Model(gpu, rng, num_layers=2, engine=engine, **{"proj_size": 24} | options)
     model.check()
-    model.assert_ran_on(
-        backend, *(("cudnn", "standard") if engine == "cudnn" else ("fused", "general"))
-    )
+    model.check([2, 0, 3, 1])
+    model.check([1], states=False)
+    fast = options.get("precision") != "exact" and options.get("dtype") != "float64"
+    fused = "fused", "cluster" if fast else "general"
+    model.assert_ran_on(backend, *(("cudnn", "standard") if engine == "cudnn" else fused))
 
 
 # The tensor-core kernels pad the hidden size to a multiple of 64. They take 1, 2, 4 or 5 tiles of 8

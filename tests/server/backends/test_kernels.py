@@ -16,6 +16,7 @@ CTC = [
 ]
 PORTABLE = [
     *((file, {}) for file in ("optimizers.cu", "packing.cu", "text_classes.cu")),
+    ("rnn_projection.cu", type_macros("float32")),
     *(("text_search.cu", {"BLOCK": threads}) for threads in (128, 256)),
     *((file, types) for file in ("rows.cu", "weight_space.cu") for types in WIDE),
     *((f"ctc_{name}.cu", macros | types) for name, macros in CTC for types in WIDE),
@@ -48,7 +49,7 @@ def test_portable_kernels_compile_cleanly(file, macros, architecture):
 
 
 @pytest.mark.parametrize("types", HALF, ids=str)
-@pytest.mark.parametrize("file", ["rows.cu", "weight_space.cu"])
+@pytest.mark.parametrize("file", ["rows.cu", "weight_space.cu", "rnn_projection.cu"])
 def test_half_precision_kernels_compile_cleanly(file, types):
     assert "warning" not in compile_log(source(file, **types), 80)
 

@@ -139,6 +139,7 @@ MODELS = [
     {"cell": "relu", "batch_first": True, "spelled": True},
     {"dtype": "float64", "proj_size": 5},
     {"dtype": "float16", "precision": "exact"},
+    {"dtype": "float16", "proj_size": 5},
     pytest.param({"dtype": "float16", "hidden": 576}, marks=pytest.mark.cuda),
     pytest.param({"dtype": "float16", "frames": (2200, 2300)}, marks=pytest.mark.cuda),
 ]

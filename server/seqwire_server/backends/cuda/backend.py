@@ -253,7 +253,7 @@ class CudaBackend(Backend):
     def rnn_engines(
         self, settings: RnnSettings, parameters: Parameters
     ) -> Callable[[Packing], Engine]:
-        return choice.engines(self, settings, parameters)
+        return choice.engines(self, self._blas, settings, parameters)
 
     def updater(self, slots: Sequence[Slot], steps: Array, skipped: Array) -> Updater:
         return CudaUpdater(self, slots, steps, skipped)

@@ -38,6 +38,11 @@ def _arithmetic(factor: Array, fast: bool) -> _Arithmetic:
     return _DOUBLE if size == 8 else _TF32 if size == 4 and fast else _SINGLE
 
 
+def _pitch(rows: Array) -> int:
+    """In elements. A dense array's strides mean nothing along an axis of length 1."""
+    return int(rows.shape[1] if rows.flags.c_contiguous else rows.strides[0] // rows.itemsize)
+
+
 class Handle:
     """cuBLAS on the present stream, which may be capturing."""
 
@@ -61,15 +66,20 @@ class Blas:
         self._handle = Handle()
         cublas.set_math_mode(self._handle.value, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
 
-    def multiply(self, rows: Array, matrix: Array, transpose: bool, fast: bool) -> Array:
+    def multiply(
+        self, rows: Array, matrix: Array, transpose: bool, fast: bool, product: Array = None
+    ) -> Array:
+        """`rows` and `product` may be some of the columns of wider arrays."""
         (count, inner), width = rows.shape, matrix.shape[0 if transpose else 1]
-        product = cupy.empty((count, width), rows.dtype)
+        if product is None:
+            product = cupy.empty((count, width), rows.dtype)
         if count:
             kind, arithmetic = _KINDS[rows.dtype], _arithmetic(rows, fast)
             cublas.gemm_ex_64(
                 self._handle.current(), transpose, False, width, count, inner,
-                arithmetic.one, matrix.data.ptr, kind, matrix.shape[1], rows.data.ptr, kind, inner,
-                arithmetic.zero, product.data.ptr, kind, width,
+                arithmetic.one, matrix.data.ptr, kind, matrix.shape[1],
+                rows.data.ptr, kind, _pitch(rows),
+                arithmetic.zero, product.data.ptr, kind, _pitch(product),
                 arithmetic.compute, _ANY_ALGORITHM,
             )  # fmt: skip
         return product

@@ -9,8 +9,10 @@ import cupy
 
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import UnsupportedError
+from seqwire_server.backends.cuda.blas import Blas
 from seqwire_server.backends.cuda.cudnn.engine import MAX_FRAMES, CudnnEngine
 from seqwire_server.backends.cuda.rnn.general import GeneralRecurrence
+from seqwire_server.backends.cuda.rnn.projection import ProjectedRecurrence
 from seqwire_server.backends.cuda.rnn.teams import TeamRecurrence
 from seqwire_server.backends.interface import Backend
 from seqwire_server.backends.interface.packing import Packing
@@ -27,7 +29,7 @@ MAX_QUICK_GENERAL_SEQUENCES = 512  # Counted once for each direction.
 
 
 def engines(
-    backend: Backend, settings: RnnSettings, parameters: Parameters
+    backend: Backend, blas: Blas, settings: RnnSettings, parameters: Parameters
 ) -> Callable[[Packing], Engine]:
     """See `Backend.rnn_engines`."""
 
@@ -41,7 +43,7 @@ def engines(
         return only(CudnnEngine(backend, settings, parameters, "it was asked for"))
     teams = _teams(settings)
     if not isinstance(teams, str):
-        return only(fused(teams))
+        return only(fused(ProjectedRecurrence(backend, blas, teams) if settings.proj_size else teams))
     general = fused(GeneralRecurrence(settings, teams))
     if settings.engine == "fused":
         return only(general)
@@ -68,8 +70,6 @@ def _teams(settings: RnnSettings) -> TeamRecurrence | str:
     capability = int(cupy.cuda.Device().compute_capability)
     if settings.dtype == "float64" or settings.precision == "exact":
         return "float64 and precision='exact' rule out the tensor-core kernels"
-    if settings.proj_size:
-        return "the tensor-core kernels have no projection"
     if settings.hidden_size > MAX_GRID_HIDDEN:
         return f"the tensor-core kernels take hidden sizes up to {MAX_GRID_HIDDEN}"
     if capability < 80:

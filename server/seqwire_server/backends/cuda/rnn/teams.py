@@ -34,7 +34,7 @@ class _Plan(NamedTuple):
 
 
 class TeamRecurrence:
-    """See `Recurrence`. The variant is "cluster" or "grid"."""
+    """See `Recurrence`. The variant is "cluster" or "grid". It leaves any projection out."""
 
     def __init__(self, settings: RnnSettings, variant: str, reason: str) -> None:
         self.report = Report("fused", variant, reason, settings.dtype)
