@@ -43,7 +43,9 @@ def engines(
         return only(CudnnEngine(backend, settings, parameters, "it was asked for"))
     teams = _teams(settings)
     if not isinstance(teams, str):
-        return only(fused(ProjectedRecurrence(backend, blas, teams) if settings.proj_size else teams))
+        return only(
+            fused(ProjectedRecurrence(backend, blas, teams) if settings.proj_size else teams)
+        )
     general = fused(GeneralRecurrence(settings, teams))
     if settings.engine == "fused":
         return only(general)

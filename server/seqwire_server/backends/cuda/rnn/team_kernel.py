@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 from cuda.bindings import driver
 
-from seqwire_server.backends.cuda.compiler import MAX_MODULES, module
+from seqwire_server.backends.cuda.compiler import MAX_MODULES, compile_together, module
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.interface.packing import Packing
@@ -69,6 +69,13 @@ class TeamKernel:
 
 
 team_kernel = functools.lru_cache(MAX_MODULES)(TeamKernel)
+
+
+@functools.lru_cache(MAX_MODULES)
+def compile_teams(tiles: tuple[int, ...], **macros: Any) -> None:
+    """Both passes, for each of those numbers of tiles."""
+    files = "rnn_forward.cu", "rnn_backward.cu"
+    compile_together(module(file, **macros, TILES=count) for file in files for count in tiles)
 
 
 def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from seqwire._shared.settings.rnn import RnnSettings
-from seqwire_server.backends.cuda.rnn.team_kernel import TeamKernel, team_kernel
+from seqwire_server.backends.cuda.rnn.team_kernel import TeamKernel, compile_teams, team_kernel
 from seqwire_server.backends.cuda.sources import blocks, type_macros
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.interface.packing import Packing
@@ -93,15 +93,15 @@ class TeamRecurrence:
     def _kernel(self, name: str, tiles: int) -> TeamKernel:
         if (name, tiles) not in self._kernels:
             settings = self._settings
-            self._kernels[name, tiles] = team_kernel(
-                f"rnn_{name}",
-                **type_macros(settings.dtype),
-                Cell=settings.cell.title(),
-                HIDDEN=settings.hidden_size,
-                DIRECTIONS=settings.directions,
-                TILES=tiles,
-                CLUSTER=int(self.report.variant == "cluster"),
-            )
+            macros = type_macros(settings.dtype) | {
+                "Cell": settings.cell.title(),
+                "HIDDEN": settings.hidden_size,
+                "DIRECTIONS": settings.directions,
+                "CLUSTER": int(self.report.variant == "cluster"),
+            }
+            # Large batches change their number of tiles with their lengths.
+            compile_teams(self._tiles[1:] if tiles > 1 else (1,), **macros)
+            self._kernels[name, tiles] = team_kernel(f"rnn_{name}", **macros, TILES=tiles)
         return self._kernels[name, tiles]
 
 
