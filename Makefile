@@ -18,7 +18,7 @@ PROTOC = PYTHONPATH=$(PROTOC_HOME) $(DEV)/bin/python -m grpc_tools.protoc -Iprot
 
 BASELINE := protos/released.binpb
 
-.PHONY: demo test test-gpu test-lowest-torch bench bench-words sanitize fuzz lint stubs foreign-stubs baseline
+.PHONY: demo test test-gpu test-torch-samples test-lowest-torch bench bench-words sanitize fuzz lint stubs foreign-stubs baseline
 
 demo: $(DEMO)/ready
 	PATH="$(abspath $(DEMO))/bin:$$PATH" examples/with_server.sh python examples/g2p.py $(ARGS)
@@ -28,6 +28,10 @@ test: $(DEV)/ready
 
 test-gpu: $(DEV)/ready
 	$(DEV)/bin/python -m pytest --backend=cuda $(ARGS)
+
+# All of PyTorch's samples of its operations and modules. `make test` takes a seeded part.
+test-torch-samples: $(DEV)/ready
+	$(DEV)/bin/python -m pytest --all-samples tests/client/torch/device/test_samples.py $(ARGS)
 
 # Apart from `make test`, since PyPI's PyTorch brings gigabytes of CUDA libraries.
 LOWEST := build/lowest-torch

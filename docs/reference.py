@@ -57,8 +57,9 @@ the operation `matrix.MEMBER`, and `GetInfo` lists them all.
 
 A letter stands for one size throughout a call, `*` for the same leading axes, and `...` for any
 shape. The operands of an elementwise operation broadcast by NumPy's rule. Operands have one type,
-apart from masks and indexes: nothing is promoted. Sums and half types are computed in at least
-float32. An operation along an axis takes at most 2^31 - 1 lines, of at most so many elements.
+apart from masks and indexes: nothing is promoted. With `out`, the result goes there, and no new
+tensor is made. Sums and half types are computed in at least float32. An operation along an axis
+takes at most 2^31 - 1 lines, of at most so many elements.
 """
 OPERATIONS_PLAIN = """\
 ## On tensors

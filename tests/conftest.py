@@ -38,6 +38,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--install", action="store_true", help="also run the tests that need a package index"
     )
+    parser.addoption(
+        "--all-samples",
+        action="store_true",
+        help="run all of PyTorch's samples on its device, and not a seeded part",
+    )
 
 
 def pytest_configure(config):

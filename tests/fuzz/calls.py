@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fuzz.examples import EXAMPLES
 from fuzz.script import MAX_DRAWN
 from seqwire._shared.checks import sized
 from seqwire._shared.operations import TABLE
@@ -23,22 +24,34 @@ def table_call(s, name=None):
         each.dtypes for each in parameters.values() if each.kind != "text" and not each.own_type
     )
     dtype = s.variant(*sorted(next(filter(None, dtypes), ["float32"]), key="float32".__ne__))
-    scalars, arguments = _scalars(s, sizes), []
+    scalars, arguments, is_typed = _scalars(s, sizes) | {"dtype": dtype}, [], False
+    example = EXAMPLES[operation.name](s, dtype) if operation.name in EXAMPLES else {}
     for argument, parameter in parameters.items():
-        if parameter.default is not REQUIRED and s.flag():
+        if argument in example:
+            if (value := example[argument]) is None:
+                continue
+            value = {parameter.kind: {"values": value} if parameter.kind == "integers" else value}
+        elif parameter.default is not REQUIRED and s.flag():
             continue
-        if parameter.kind in ATTRIBUTES:
+        elif parameter.kind in ATTRIBUTES:
             value = {parameter.kind: scalars.get(argument, _attribute(s, parameter))}
         elif operation.label in FACTORISING and sizes["R"] ** 2 <= MAX_DRAWN:
             value = {"tensor": s.constant(1 + np.eye(sizes["R"]), dtype, written=True)}
+        elif parameter.numbers and is_typed and s.flag():
+            value = {"real": 0.5} if "float" in dtype else {"integer": 1}
         else:
-            value = _operand(s, parameter, sizes, dtype, argument in (operation.writes, "self"))
+            own = (argument == "out" and operation.results["result"].dtype) or dtype
+            value = _operand(s, parameter, sizes, own, argument in (operation.writes, "self"))
+            is_typed |= parameter.numbers
         arguments.append({"name": argument, **value})
     results = [s.handle() for _ in operation.results]
     for _ in range(1 if results else s.pick(1, 1, 3)):  # A repeat skips the checks.
         s.run(call={"operation": operation.name, "arguments": arguments, "results": results})
     made = results and scalars.get(next(iter(operation.results.values())).only_if, True)
-    s.read(results[0] if made else arguments[0]["tensor"]["handle"])
+    if arguments[-1]["name"] == "out":
+        s.read(arguments[-1]["tensor"]["handle"])
+    else:
+        s.read(results[0] if made else arguments[0]["tensor"]["handle"])
 
 
 def _attribute(s, parameter):

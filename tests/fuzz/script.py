@@ -8,7 +8,6 @@ import numpy as np
 
 from seqwire._shared import typed_commands
 from seqwire._shared.layout import Layout
-from seqwire._shared.operations import TABLE
 from seqwire._shared.wire import DTYPES
 from seqwire.v1.compute_pb2 import Command
 from seqwire_server.backends import NUMPY_DTYPES
@@ -60,8 +59,7 @@ class Script:
         """Add a call, at random as a `Call` or as the typed command for it."""
         [name], command = command, Command(**command)
         call = typed_commands.to_call(name, getattr(command, name))
-        has_command = "." in call.operation or TABLE[call.operation].label in typed_commands.NAMES
-        if self.flag() or not has_command:
+        if self.flag() or not typed_commands.has_command(call):
             command = Command(call=call)
         elif name == "call":
             command = typed_commands.from_call(call)

@@ -5,6 +5,8 @@ strided, empty and long operands, in a recorded program, and through NVRTC.
 """
 
 import inspect
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,7 +39,43 @@ def layer_norm(x, weight, bias, eps=1e-5):
     return functional.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
 
+def by_nonzero(function):
+    """An integer division by zero gives 0, where PyTorch raises."""
+
+    def oracle(a, b):
+        if b.is_floating_point():
+            return function(a, b)
+        return function(a, b.where(b != 0, 1)).where(b != 0, 0)
+
+    return oracle
+
+
+SAME_IN_PYTORCH = """
+    absolute acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor ceil clamp
+    copysign cos cosh erf erfc exp expm1 floor hypot lerp less_equal log log10 log1p log2 maximum
+    minimum negative not_equal round rsqrt sigmoid sign signbit sin sinh sqrt tan tanh trunc
+"""
 CASES = [
+    *(case(name, getattr(torch, name)) for name in SAME_IN_PYTORCH.split()),
+    case("add_scaled", lambda a, b, scale: a + scale * b),
+    case("add_product", lambda a, b, c, scale: a + scale * b * c),
+    case("add_quotient", lambda a, b, c, scale: a + scale * b / c),
+    case("floor_divide", by_nonzero(torch.floor_divide)),
+    case("trunc_divide", by_nonzero(lambda a, b: torch.div(a, b, rounding_mode="trunc"))),
+    case("remainder", by_nonzero(torch.remainder)),
+    case("fmod", by_nonzero(torch.fmod)),
+    case("power", torch.pow),
+    case("is_finite", torch.isfinite),
+    case("shift_left", torch.bitwise_left_shift),
+    case("shift_right", torch.bitwise_right_shift),
+    case("sigmoid_backward", torch.ops.aten.sigmoid_backward),
+    case("tanh_backward", torch.ops.aten.tanh_backward),
+    case("silu", functional.silu),
+    case("silu_backward", gradients(functional.silu)),
+    case("leaky_relu", lambda x, slope: x.relu() - slope * (-x).relu()),
+    case("leaky_relu_backward", lambda dy, x, slope: dy * slope.where(x <= 0, 1)),
+    case("threshold_backward", lambda dy, x, low: dy * (x > low)),
+    case("clamp_backward", lambda dy, x, low, high: dy * (x > low) * (x < high)),
     case("add", torch.add),
     case("subtract", torch.sub),
     case("multiply", torch.mul),
@@ -60,7 +98,9 @@ CASES = [
     case("layer_norm", lambda *given: layer_norm(*given, eps=0.5), eps=0.5),
     case("layer_norm_backward", lambda dy, x, w: gradients(layer_norm)(dy, x, w, w.clone())),
 ]
-ELSEWHERE = {"zeros", "copy", "cast", "matmul", "concatenate"}  # In test_tensors.py.
+METHODS = {"zeros", "copy", "concatenate"}  # test_tensors.py calls these as methods.
+# Elementwise operations differ only in their formula, so these alone take every shape.
+ON_EVERY_SHAPE = {"add", "where", "equal", "gelu_backward"}
 
 SHAPES = [(7,), (17, 33), (3, 1, 5, 4, 6), (2, 70001), (1500, 400), (0, 3)]
 every_case = pytest.mark.parametrize(("name", "oracle", "attributes"), CASES)
@@ -70,19 +110,30 @@ def dtypes_of(name):
     return next(p.dtypes for p in TABLE[name].parameters.values() if p.dtypes and not p.own_type)
 
 
+def tensor_parameters(name):
+    return {n: p for n, p in TABLE[name].parameters.items() if p.kind == "tensor" and n != "out"}
+
+
+def shapes_of(name, dtype):
+    """A GPU compiles a kernel for each."""
+    if "out" in TABLE[name].parameters and name not in ON_EVERY_SHAPE:
+        return SHAPES[1:2]
+    return SHAPES if dtype == "float32" else [*SHAPES[1:4], SHAPES[5]]
+
+
 def draw(rng, name, shape, dtype):
     """An array for each tensor parameter. Those that broadcast lack an axis more each."""
     arrays, lacking = [], 0
-    for parameter in TABLE[name].parameters.values():
-        if parameter.kind == "tensor":
-            if parameter.axes is None:
-                own, lacking = shape[lacking:], lacking + 1
-            else:
-                lead = shape if parameter.axes == "*" else shape[:-1]
-                own = sized(parameter.axes, {"*": lead, "N": shape[-1]})
-            kind = dtype if dtype in parameter.dtypes else parameter.dtypes[0]
-            values = rng.normal(0.5, 2, own)
-            arrays.append(np.asarray(values > 0 if kind == "bool" else values, numpy_dtype(kind)))
+    for parameter in tensor_parameters(name).values():
+        if parameter.axes is None:
+            own, lacking = shape[lacking:], lacking + 1
+        else:
+            lead = shape if parameter.axes == "*" else shape[:-1]
+            own = sized(parameter.axes, {"*": lead, "N": shape[-1]})
+        kind = dtype if dtype in parameter.dtypes else parameter.dtypes[0]
+        values = rng.normal(0.5, 2, own)
+        values = values > 0 if kind == "bool" else abs(values) if kind == "uint8" else values
+        arrays.append(np.asarray(values, numpy_dtype(kind)))
     return arrays
 
 
@@ -99,26 +150,22 @@ def as_tuple(results):
 
 def exact(name, arrays):
     """For the oracle: in float64, and already broadcast if the operation broadcasts."""
-    tensors = [torch.tensor(x if x.dtype.kind in "bi" else x.astype(np.float64)) for x in arrays]
+    tensors = [torch.tensor(x if x.dtype.kind in "biu" else x.astype(np.float64)) for x in arrays]
     broadcasts = all(each.axes is None for each in TABLE[name].parameters.values())
     return torch.broadcast_tensors(*tensors) if broadcasts else tensors
 
 
 def test_every_operation_has_a_case(gpu):
-    assert {each.values[0] for each in CASES} | ELSEWHERE == set(dir(gpu.ops))
+    """Or else a test of its own in this folder."""
+    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    own = {*re.findall(r"\bops\.(\w+)\(", tests), *METHODS}
+    assert set(dir(gpu.ops)) - own <= {each.values[0] for each in CASES}
 
 
 @every_case
 def test_results(gpu, rng, name, oracle, attributes):
     for dtype in dtypes_of(name):
-        for number, shape in enumerate(SHAPES):
-            if dtype != "float32" and number not in (
-                1,
-                2,
-                3,
-                5,
-            ):  # A GPU compiles a kernel for each.
-                continue
+        for shape in shapes_of(name, dtype):
             arrays = draw(rng, name, shape, dtype)
             try:
                 expected = as_tuple(oracle(*exact(name, arrays)))
@@ -162,8 +209,11 @@ def test_its_kernels_compile(rng, name, oracle, attributes):
     from helpers.planner import Planner
 
     operation, device = TABLE[name], Planner()
-    tensors = [key for key, each in operation.parameters.items() if each.kind == "tensor"]
-    for number, dtype in enumerate(dtypes_of(name)):
+    tensors = tensor_parameters(name)
+    dtypes = dtypes_of(name)
+    if "out" in operation.parameters and name not in ON_EVERY_SHAPE:  # One for each `Real`.
+        dtypes = [each for each in dtypes if each in ("float32", "float64", "int64")]
+    for number, dtype in enumerate(dtypes):
         arrays = dict(zip(tensors, draw(rng, name, SHAPES[1 + number % 3], dtype), strict=True))
         given = {key: operation.parameters[key].attribute(key, v) for key, v in attributes.items()}
         given = operation.complete(given | arrays)
@@ -181,6 +231,20 @@ def test_gelu_is_accurate_in_its_tail(gpu):
     expected = x * torch.special.erfc(torch.tensor(-x * 0.5**0.5)).numpy() / 2
     np.testing.assert_allclose(gpu.ops.gelu(x), expected, rtol=1e-12)
     np.testing.assert_array_equal(gpu.ops.gelu([np.inf, np.nan, -1e9]), [np.inf, np.nan, 0])
+
+
+def test_erf_is_accurate_near_zero(gpu):
+    x = np.geomspace(1e-300, 4, 999) * [[1], [-1]]
+    np.testing.assert_allclose(gpu.ops.erf(x), torch.erf(torch.tensor(x)), rtol=1e-12)
+
+
+def test_a_result_may_go_into_a_tensor(gpu):
+    x = gpu.tensor([[1.0, 2], [3, 4]])
+    assert gpu.ops.add(x, x.T, out=x) is None  # Operands are read as they were before.
+    np.testing.assert_array_equal(x, [[2, 5], [5, 8]])
+    gpu.ops.negative(x[0], out=x)
+    gpu.ops.cast([7], "float64", out=x[:, 1])
+    np.testing.assert_array_equal(x, [[-2, 7], [-2, 7]])
 
 
 def test_large_values_do_not_overflow(gpu):
@@ -247,6 +311,13 @@ def test_booleans_are_int32_unless_asked_for(gpu):
         ("x.shape", lambda ops, x: ops.layer_norm(x[0, 0])),
         ("eps", lambda ops, x: ops.layer_norm(x, eps=-1)),
         ("b", lambda ops, x: ops.equal(x.astype("bool"), 2)),
+        ("out.dtype", lambda ops, x: ops.less(x, x, out=x)),
+        ("out.shape", lambda ops, x: ops.exp(x, out=x[0])),
+        ("out", lambda ops, x: ops.exp(x, out=np.zeros((2, 3)))),
+        ("value.shape", lambda ops, x: ops.full([3], x)),
+        ("bias.shape", lambda ops, x: ops.matmul(x, x.T, x)),
+        ("count", lambda ops, x: ops.arange(-1)),
+        ("start and step", lambda ops, x: ops.arange(2, "int32", 0.5)),
         ("parts", lambda ops, x: ops.concatenate(3)),
         ("axes", lambda ops, x: ops.sum(x, [1, -1])),
         ("condition.dtype", lambda ops, x: ops.where(x, x, x)),

@@ -175,3 +175,24 @@ def test_python_protocols(gpu):
     np.testing.assert_array_equal(np.asarray(tensor, int), GRID.astype(int), strict=True)
     with pytest.raises(IndexError):
         tensor[3]
+
+
+def test_ranges_and_fills(gpu):
+    np.testing.assert_array_equal(
+        gpu.ops.arange(3, "int32", 5, -2), np.int32([5, 3, 1]), strict=True
+    )
+    np.testing.assert_array_equal(gpu.ops.arange(3, "float16", step=0.5), [0, 0.5, 1])
+    filled = gpu.ops.full([2, 2], [1.5, -2], "int8")
+    np.testing.assert_array_equal(filled, np.int8([[1, -2], [1, -2]]), strict=True)
+
+
+def test_a_bitcast_keeps_the_bytes(gpu):
+    values = np.arange(15, dtype=np.uint8).reshape(3, 5)
+    words = gpu.ops.bitcast(gpu.tensor(values, "uint8").T, "int32")
+    assert words.numpy().tobytes() == values.T.tobytes() + b"\0"
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_product_takes_a_bias(gpu, rng, dtype):
+    a, b, bias = (rounded(rng.standard_normal(shape), dtype) for shape in [(2, 3, 4), (4, 5), 5])
+    assert_close(gpu.ops.matmul(gpu.tensor(a, dtype), b, bias), a @ b + bias, TOLERANCE[dtype])

@@ -109,6 +109,19 @@ class Link(_OnServer):
         self.for_asyncio, self.who = True, who
         self._pipeline.serve_tasks(who)
 
+    def join_threads(self) -> None:
+        """Treat all threads as one: a failure is raised once, in whichever reads first."""
+        self._pipeline.join_threads()
+
+    @property
+    def last_id(self) -> int:
+        return self._pipeline.last_id
+
+    def take_failed_id(self) -> int | None:
+        """That of the command whose failure has been raised since this was last called, if any."""
+        failed_id, self._pipeline.failed_id = self._pipeline.failed_id, None
+        return failed_id
+
     def new_handle(self) -> "Handle":
         return Handle(self)
 

@@ -39,6 +39,10 @@ class _Local(threading.local):
     caller: _Caller | None = None
 
 
+class _Joined:
+    caller: _Caller | None = None
+
+
 class _TaskLocal:
     def __init__(self, who: Callable[[], object]) -> None:
         self._who = who
@@ -56,13 +60,14 @@ class _TaskLocal:
 class Pipeline:
     def __init__(self, outbox: Outbox) -> None:
         self.round_trips = 0
+        self.failed_id: int | None = None  # Of the command whose failure was last raised.
         self._outbox = outbox
         self._lock = outbox.lock
         self._ids = itertools.count(1)
         self._waiting: dict[int, Pending[Any]] = {}
         outbox.awaited = self._waiting
-        self._last_id = self._answered_id = 0
-        self._local: _Local | _TaskLocal = _Local()
+        self.last_id = self._answered_id = 0
+        self._local: _Local | _Joined | _TaskLocal = _Local()
         self._may_block = True
         self._callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
         self._unacknowledged: Reply | None = None
@@ -75,7 +80,7 @@ class Pipeline:
         with self._lock:
             caller = self._local.caller
             failed = self._unacknowledged or (caller and caller.unheard)
-            return not self._end_is_known and (bool(failed) or self._last_id > self._answered_id)
+            return not self._end_is_known and (bool(failed) or self.last_id > self._answered_id)
 
     def new_answer(self, collect: Collector[_T]) -> Answer[_T]:
         if self._may_block:
@@ -96,6 +101,10 @@ class Pipeline:
         """From now on callers are what `who` names, and queueing never holds them back."""
         self._local, self._may_block = _TaskLocal(who), False
 
+    def join_threads(self) -> None:
+        """From now on all threads are one caller."""
+        self._local = _Joined()
+
     def submit(
         self, command: bytes, answer: Pending[Any] | None, tail: memoryview | None, hurry: bool
     ) -> None:
@@ -109,7 +118,7 @@ class Pipeline:
             caller = self._local.caller or self._new_caller()
             failure = caller.unheard = caller.unheard or self._unacknowledged
             if failure is None:
-                number = caller.last_id = self._last_id = next(self._ids)
+                number = caller.last_id = self.last_id = next(self._ids)
                 if answer is not None:
                     self._waiting[number] = answer
                     self.round_trips += 1
@@ -140,7 +149,7 @@ class Pipeline:
     def receive(self, reply: Reply, *tail: memoryview) -> None:
         if reply.HasField("failure"):
             with self._lock:
-                self._unacknowledged, self._answered_id = reply, self._last_id
+                self._unacknowledged, self._answered_id = reply, self.last_id
                 for caller in self._callers:
                     if caller.last_id >= reply.command_id:
                         caller.unheard = reply
@@ -181,6 +190,7 @@ class Pipeline:
             self._end_is_known = True
             return
         with self._lock:
+            self.failed_id = failure.command_id
             if self._unacknowledged is failure:
                 self._unacknowledged = None
                 acknowledge = Command(acknowledge=Acknowledge(command_id=failure.command_id))

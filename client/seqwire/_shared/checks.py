@@ -21,8 +21,9 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 PRECISIONS = ("float32", "float64")  # Of matrix members and parameters.
 INTEGERS = ("int32", "int64")
 NUMBERS = (*FLOATS, *INTEGERS)
-DTYPES = (*NUMBERS, "bool")
-ITEM_BYTES = dict(zip(DTYPES, (2, 2, 4, 8, 4, 8, 1), strict=True))
+NARROW_INTEGERS = ("uint8", "int8", "int16")  # For storing: arithmetic needs a wider type.
+DTYPES = (*NUMBERS, "bool", *NARROW_INTEGERS)
+ITEM_BYTES = dict(zip(DTYPES, (2, 2, 4, 8, 4, 8, 1, 1, 1, 2), strict=True))
 
 MAX_RANK = 8
 MAX_PARTS = 10_000  # Tensors in one argument. It keeps a call within one message.
@@ -169,6 +170,11 @@ def broadcast(name: str, shape: Shape, other: Shape) -> Shape:
     if any(a != b and 1 not in (a, b) for a, b in pairs):
         raise invalid(name, shape, f"one that broadcasts with {other}")
     return valid_shape("result.shape", tuple(b if a == 1 else a for a, b in pairs))
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(own in (1, to) for own, to in pairs)
 
 
 def is_beyond(numbers: NDArray[np.int64], high: int) -> bool:

@@ -50,13 +50,29 @@ def to_call(name: str, command: Any) -> Call:
     return call
 
 
+def has_command(call: Call) -> bool:
+    """Whether a typed command can say the same."""
+    operation = TABLE[call.operation]
+    return operation.is_member or (
+        operation.label in NAMES
+        and not any(
+            each.name in ("out", "bias")
+            or (operation.parameters[each.name].numbers and not each.HasField("tensor"))
+            for each in call.arguments
+        )
+    )
+
+
 def from_call(call: Call) -> Command:
     operation = TABLE[call.operation]
     results = dict(zip(result_fields(operation), call.results, strict=True))
     if operation.is_member:
         return _member_command(operation, call, results)
-    if (name := operation.label) not in NAMES:
-        raise unsupported("operation", name, "one that this server has. Upgrade the server")
+    if not has_command(call):
+        raise unsupported(
+            "operation", operation.label, "one that this server has. Upgrade the server"
+        )
+    name = operation.label
     fields: dict[str, Any] = {}
     for argument in call.arguments:
         value = getattr(argument, form := argument.WhichOneof("value") or "")

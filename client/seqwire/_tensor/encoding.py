@@ -6,13 +6,14 @@ a handle, a number or a literal's data is encoded once, and each call joins thos
 
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 from seqwire._shared.checks import Shape, nbytes
 from seqwire._shared.framing import header, integer_tag, opening, varint
 from seqwire._shared.layout import Layout
 from seqwire._shared.operations import Operation
-from seqwire._shared.operations.parameters import ATTRIBUTES, Parameter
+from seqwire._shared.operations.parameters import ATTRIBUTES, Number, Parameter
 from seqwire._shared.operations.table import Arguments
 from seqwire._shared.wire import DTYPES
 from seqwire._tensor.host import HostArray
@@ -30,9 +31,10 @@ _LEFT_OUT = b"", b""
 
 
 def encode(operation: Operation, arguments: Arguments) -> list[bytes]:
-    """A `Call` without its results, in pieces: the operation's name, and two for each argument.
+    """A `Call` without its results, in pieces: the operation's name, and a pair for each argument,
+    or for each tensor of a list.
 
-    The second of those is the handle of a tensor or an object, and otherwise empty. Both are
+    The second of a pair is the handle of a tensor or an object, and otherwise empty. Both are
     empty for an argument that has its default.
     """
     start, encoders = _encoders(operation)
@@ -44,18 +46,31 @@ def encode(operation: Operation, arguments: Arguments) -> list[bytes]:
 
 
 class _Encoder:
-    """Gives the two pieces for one parameter of an operation."""
+    """Gives the pieces for one parameter of an operation."""
 
     def __init__(self, name: str, parameter: Parameter) -> None:
         self.name, self.parameter, self.default = name, parameter, parameter.default
 
-    def encode(self, value: Any) -> tuple[bytes, bytes]:
+    def encode(self, value: Any) -> Sequence[bytes]:
         if isinstance(value, Resident):
             handle = (value._handle or value._held()).encoded
             return _before_tensor(self.name, value._layout, len(handle)), handle
         if type(value) is HostArray:
             return _before_data(self.name, value.shape, value.dtype) + value.values.tobytes(), b""
+        if type(value) is Number:
+            return _number(self.name, value.array), b""
         return _argument(self.name, self.parameter.kind, value), b""
+
+
+class _ListEncoder(_Encoder):
+    def encode(self, value: list[Resident]) -> list[bytes]:
+        pieces: list[bytes] = []
+        for each in value:
+            before, handle = _before_handle(each._layout), each._held().encoded
+            start = header(pb.Operands.OPERANDS_FIELD_NUMBER, len(before) + len(handle))
+            pieces += start + before, handle
+        path = _ARGUMENTS, pb.Argument.TENSORS_FIELD_NUMBER
+        return [opening(path, (b"", _name(self.name)), sum(map(len, pieces))), b"", *pieces]
 
 
 class _ObjectEncoder(_Encoder):
@@ -83,24 +98,28 @@ class _AttributeEncoder(_Encoder):
         match kind := self.parameter.kind:
             case "real" if value == self.default != 0:
                 return b""
-            case "real":
-                return _before_real(self.name) + _DOUBLE.pack(value)
-            case "integer":
-                zigzag = varint(value << 1 ^ value >> 63)
-                field = pb.Argument.INTEGER_FIELD_NUMBER
-                return _before_integer(self.name, field, len(zigzag)) + zigzag
+            case "real" | "integer":
+                return _number(self.name, value)
         return _attribute(self.name, kind, value)
 
 
 @functools.cache
 def _encoders(operation: Operation) -> tuple[bytes, dict[str, _Encoder]]:
     """Its encoded name, and an encoder for each parameter."""
-    kinds = {"object": _ObjectEncoder} | dict.fromkeys(ATTRIBUTES, _AttributeEncoder)
+    kinds: dict[str, type[_Encoder]] = {"object": _ObjectEncoder, "tensors": _ListEncoder}
+    kinds |= dict.fromkeys(ATTRIBUTES, _AttributeEncoder)
     encoders = {
         name: kinds.get(parameter.kind, _Encoder)(name, parameter)
         for name, parameter in operation.parameters.items()
     }
     return pb.Call(operation=operation.name).SerializeToString(), encoders
+
+
+def _number(name: str, value: float) -> bytes:
+    if not isinstance(value, int):
+        return _before_real(name) + _DOUBLE.pack(value)
+    zigzag = varint(value << 1 ^ value >> 63)
+    return _before_integer(name, pb.Argument.INTEGER_FIELD_NUMBER, len(zigzag)) + zigzag
 
 
 def _argument(name: str, kind: str, value: Any) -> bytes:
@@ -109,8 +128,6 @@ def _argument(name: str, kind: str, value: Any) -> bytes:
             value = {"values": value}
         case "texts":
             value = value.message
-        case "tensors":
-            value = {"operands": [each._operand() for each in value]}
         case "elements":
             kind, value = "element_tensors", operands(**value._asdict())
         case "references":

@@ -33,7 +33,8 @@ class Resident:
 
     @property
     def dtype(self) -> str:
-        """The name of the type: float16, bfloat16, float32, float64, int32, int64 or bool."""
+        """The name of the type: float16, bfloat16, float32, float64, int32, int64, bool, uint8,
+        int8 or int16."""
         return self._dtype
 
     def __init_subclass__(cls, **given: int | None) -> None:

@@ -8,7 +8,13 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from seqwire._shared.checks import MAX_PARTS, MAX_RANK, integer, invalid, unsupported
 from seqwire._shared.operations import TABLE, Operation
-from seqwire._shared.operations.parameters import STRUCTURES, Elements, Parameter, References
+from seqwire._shared.operations.parameters import (
+    STRUCTURES,
+    Elements,
+    Number,
+    Parameter,
+    References,
+)
 from seqwire._shared.operations.table import Arguments
 from seqwire.v1 import call_pb2 as pb
 from seqwire_server.objects.scope import Scope
@@ -45,6 +51,8 @@ def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
                 arguments[name] = scope.resident(name, operand)
             else:
                 arguments[name] = scope.operand(name, operand)
+        elif parameter.numbers and (form := message.WhichOneof("value")) in ("real", "integer"):
+            arguments[name] = Number(getattr(message, form))
         elif kind == "object" and message.HasField(kind):
             arguments[name] = scope.handles.get(name, message.object, Resource, parameter.noun)
         elif kind in ("real", "flag", "integer") and message.HasField(kind):

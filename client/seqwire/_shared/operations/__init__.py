@@ -7,14 +7,28 @@ server reads it to check the call again, and to run it. Entries know no protobuf
 from seqwire._shared.operations import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
+    convolution,
     ctc,
+    elementary,
+    indexing,
     layers,
+    logic,
+    losses,
     matrix,
     normalization,
     optimizers,
+    packing,
+    pooling,
+    random,
+    reductions,
+    resampling,
     rnn,
+    scans,
+    sorting,
     tensors,
     text,
+    updates,
 )
 from seqwire._shared.operations.table import TABLE, Operation
 

@@ -13,42 +13,81 @@ import numpy as np
 
 from seqwire._shared import checks
 from seqwire._shared.checks import MAX_SIZE, Described, Shape, Sizes, Typed, invalid
-from seqwire._shared.operations.parameters import Array, Parameter, Result
+from seqwire._shared.operations.parameters import OUT, Array, Number, Parameter, Result
 from seqwire._shared.operations.primitives import Formula, Primitives
 from seqwire._shared.operations.table import Arguments, enter, parameters_of
 
 _F = TypeVar("_F", bound=Formula)
 _PART = 4096  # Elements. A long reduction first takes parts of this length, side by side.
-_ERFC_END = 26.0  # Beyond this, erfc is under 1e-295.
 
 
 def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
-    """Enter a formula for each element. Its tensors broadcast, and `dtype` is the result's."""
+    """Enter a formula for each element. Its tensors broadcast, and `dtype` is the result's.
+
+    The operation also takes `out`, which it then fills in the place of a new result.
+    """
 
     def decorate(formula: _F) -> _F:
-        parameters = parameters_of(formula)
-        tensors = {name: each for name, each in parameters.items() if each.kind == "tensor"}
-        first, *others = tensors
-        typed = next(name for name, each in tensors.items() if not each.own_type)
+        own = parameters_of(formula)
+        tensors = [name for name, each in own.items() if each.kind == "tensor"]
+        typed = [name for name in tensors if not own[name].own_type]
+        parameters = own | {name: own[name]._replace(numbers=True) for name in typed}
 
-        def rule(arguments: Arguments) -> list[Described]:
-            shape = arguments[first].shape
-            for name in others:
-                if (own := arguments[name].shape) != shape:
-                    shape = checks.broadcast(f"{name}.shape", own, shape)
-            return [Described(shape, dtype or arguments[typed].dtype)]
+        def rule(arguments: Arguments) -> list[Described | None]:
+            shape: Shape = ()
+            for name in tensors:
+                shape = checks.broadcast(f"{name}.shape", arguments[name].shape, shape)
+            common = _common_type(arguments, typed)
+            return into(arguments["out"], Described(shape, dtype or common))
 
-        split = _splitter(formula, parameters)
+        split = _splitter(formula, own)
 
         def definition(arguments: Arguments) -> None:
-            chosen, inputs = split(arguments)
-            arguments["device"].elementwise(chosen, arguments["result"], *inputs)
+            (chosen, inputs), out = split(arguments), arguments["out"]
+            target = arguments["result"] if out is None else out
+            arguments["device"].elementwise(chosen, target, *inputs)
 
-        results = {"result": Result(dtype=dtype)}
-        enter(formula, results=results, rule=rule, definition=definition, **traits)
+        enter(
+            formula,
+            parameters=parameters | {"out": OUT},
+            results={"result": Result(dtype=dtype)},
+            writes="out",
+            rule=rule,
+            definition=definition,
+            **traits,
+        )
         return formula
 
     return decorate
+
+
+def into(out: Typed | None, result: Described) -> list[Described | None]:
+    """What a rule returns, where the result is broadcast into `out` if there is one."""
+    if out is None:
+        return [result]
+    checks.has_dtype("out", out, result.dtype)
+    if not checks.broadcasts_to(result.shape, out.shape):
+        raise invalid("out.shape", out.shape, f"one that {result.shape} broadcasts to")
+    return [None]
+
+
+def _common_type(arguments: Arguments, names: list[str]) -> str:
+    """That of the tensors among those operands. The numbers among them must fit it."""
+    numbers = [name for name in names if type(arguments[name]) is Number]
+    if len(numbers) == len(names):
+        raise invalid(names[0], "a number", f"a tensor, for at least one of {', '.join(names)}")
+    dtype: str = next(arguments[name].dtype for name in names if name not in numbers)
+    for name in numbers if dtype not in checks.FLOATS else ():
+        checks.integer(name, arguments[name].array, *whole_numbers(dtype))
+    return dtype
+
+
+@functools.cache
+def whole_numbers(dtype: str) -> tuple[int, int]:
+    """The lowest and the highest `Number` beside tensors of that type. Kernels take a float64."""
+    if dtype == "bool":
+        return 0, 1
+    return max(np.iinfo(dtype).min, -(2**53)), min(np.iinfo(dtype).max, 2**53)
 
 
 def along_axis(formula: _F) -> _F:
@@ -128,22 +167,6 @@ def check_lines(shape: Shape, axes: list[int]) -> None:
         raise invalid("x.shape", shape, f"at most {MAX_SIZE} lines, of at most so many elements")
 
 
-def erfc(x: Array) -> Array:
-    """1 - erf(x), which NumPy lacks, to a relative error of about 1e-13."""
-    if hasattr(x, "apply"):  # It is being compiled.
-        return x.apply("erfc")
-    size = np.minimum(np.abs(x), _ERFC_END)
-    tail = np.where(size == _ERFC_END, 0, np.exp(-size * size) * _scaled_erfc()(2 / (2 + size)))
-    return np.where(x < 0, 2 - tail, tail)
-
-
-@functools.cache
-def _scaled_erfc() -> Any:
-    """exp(z * z) * erfc(z), which is smooth in t = 2 / (2 + z)."""
-    exact = np.vectorize(lambda t: math.exp((z := 2 / t - 2) ** 2) * math.erfc(z))
-    return np.polynomial.Chebyshev.interpolate(exact, 24, [2 / (2 + _ERFC_END), 1])
-
-
 def _splitter(
     formula: Formula, parameters: dict[str, Parameter]
 ) -> Callable[[Arguments], tuple[Formula, list[Any]]]:
@@ -180,7 +203,7 @@ def _one_copy(x: Typed, axes: Shape | None) -> int:
 def _reduce_parts(device: Primitives, formula: Formula, lines: Array) -> Array:
     *shape, length = lines.shape
     whole = (length - 1) // _PART
-    parts = device.xp.empty((*shape, whole + 1), "i8" if lines.dtype.kind in "bi" else "f8")
+    parts = device.xp.empty((*shape, whole + 1), "i8" if lines.dtype.kind in "biu" else "f8")
     head = lines[..., : whole * _PART].reshape(*shape, whole, _PART)
     device.lines(formula, parts[..., :whole, None], head)
     device.lines(formula, parts[..., whole:], lines[..., whole * _PART :])

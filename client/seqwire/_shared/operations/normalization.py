@@ -6,10 +6,10 @@ import numpy as np
 
 from seqwire._shared import checks
 from seqwire._shared.checks import Typed
-from seqwire._shared.operations.arithmetic import sum as line_sum
 from seqwire._shared.operations.formulas import check_lines
 from seqwire._shared.operations.parameters import Array, Real, Result, Row, Rows
 from seqwire._shared.operations.primitives import Primitives
+from seqwire._shared.operations.reductions import sum as line_sum
 from seqwire._shared.operations.table import operation
 
 _MAX_BLOCKS = 1024  # Of the backward kernel. A fixed number gives the same sums on every GPU.

@@ -48,6 +48,7 @@ class Parameter(NamedTuple):
             "object": something else that the server holds; or one of `ATTRIBUTES`.
         axes: None for any shape.
         dtypes: those that an operand may have, or the texts that an attribute may be.
+        numbers: whether a `Number` may stand for the tensor (a float or an int).
         own_type: whether its type may differ. All other operands of a call have one type.
         below: for indexes, the letter that bounds them, or one letter for each of a pair.
         skips: whether an index may be -1.
@@ -64,6 +65,7 @@ class Parameter(NamedTuple):
     skips: bool = False
     distinct: bool = False
     noun: str = ""
+    numbers: bool = False
     default: Any = REQUIRED
 
     @property
@@ -91,7 +93,8 @@ class Parameter(NamedTuple):
         """Check an operand against the call's type and sizes so far, and return that type."""
         match self.kind:
             case "tensor":
-                pass
+                if type(value) is Number:
+                    return dtype
             case "tensors":
                 checks.integer(f"len({name})", len(value), 1, MAX_PARTS)
                 each = self._replace(kind="tensor")
@@ -125,6 +128,13 @@ class Parameter(NamedTuple):
             named = {FLOATS: "float", INTEGERS: "int", checks.NUMBERS: "number", ("bool",): "bool"}
             prefix[self.kind] = "list of " * (self.kind == "tensors") + named.get(self.dtypes, "")
         return prefix.get(self.kind, self.kind) + spelled(axes)
+
+
+class Number(NamedTuple):
+    """An operand of an elementwise operation that is not rounded to the others' type."""
+
+    array: float
+    shape: tuple[()] = ()
 
 
 class Result(NamedTuple):
@@ -167,11 +177,14 @@ def choice(*options: str) -> Parameter:
 
 Tensor: TypeAlias = Annotated[Array, Parameter("tensor", None, checks.DTYPES)]
 Numbers: TypeAlias = Annotated[Array, Parameter("tensor", None, checks.NUMBERS)]
+Integers: TypeAlias = Annotated[Array, Parameter("tensor", None, INTEGERS)]
+Bits: TypeAlias = Annotated[Array, Parameter("tensor", None, (*INTEGERS, "bool"))]
 Floats: TypeAlias = Annotated[Array, floats()]
 SameShape: TypeAlias = Annotated[Array, floats("*")]
 Rows: TypeAlias = Annotated[Array, floats("*N")]
 Row: TypeAlias = Annotated[Array, floats("N")]
 Mask: TypeAlias = Annotated[Array, Parameter("tensor", None, ("bool",), own_type=True)]
+OUT = Parameter("tensor", None, checks.DTYPES, own_type=True, default=None)
 COUNTS = Parameter("counts", None, INTEGERS, own_type=True)
 Counts: TypeAlias = Annotated[NDArray[np.int64], COUNTS]
 OptionalCounts: TypeAlias = Annotated[NDArray[np.int64] | None, COUNTS]

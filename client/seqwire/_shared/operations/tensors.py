@@ -5,13 +5,18 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from seqwire._shared import checks
-from seqwire._shared.checks import DTYPES, Described, Shape, Typed, invalid
+from seqwire._shared.checks import DTYPES, ITEM_BYTES, Described, Shape, Typed, invalid
+from seqwire._shared.operations.arithmetic import add
+from seqwire._shared.operations.formulas import into
 from seqwire._shared.operations.parameters import (
+    OUT,
     Array,
     Flag,
     Floats,
     Integer,
     Parameter,
+    Real,
+    Result,
     Tensor,
     choice,
 )
@@ -32,9 +37,26 @@ def zeros(
     result.fill(0)
 
 
+def _filled(shape: Shape, value: Typed, dtype: str) -> list[Described]:
+    if not checks.broadcasts_to(value.shape, checks.valid_shape("shape", shape)):
+        raise invalid("value.shape", value.shape, f"one that broadcasts to {shape}")
+    return [Described(shape, dtype)]
+
+
+@operation(rule=_filled)
+def full(
+    device: Primitives,
+    result: Array,
+    shape: Annotated[Shape, Parameter("integers")],
+    value: Tensor,
+    dtype: Dtype = "float32",
+) -> None:
+    """A tensor of `value`, which broadcasts and is cast."""
+    device.xp.copyto(result, value, "unsafe")
+
+
 def _check_copy(target: Typed, source: Typed) -> None:
-    pairs = zip(source.shape[::-1], target.shape[::-1], strict=False)
-    if len(source.shape) > len(target.shape) or any(own not in (1, to) for own, to in pairs):
+    if not checks.broadcasts_to(source.shape, target.shape):
         raise invalid("source.shape", source.shape, f"one that broadcasts to {target.shape}")
 
 
@@ -49,13 +71,56 @@ def copy(device: Primitives, target: Tensor, source: Tensor, resets: Flag = Fals
     device.xp.copyto(target, source)
 
 
-@operation(rule=lambda source, dtype: [Described(source.shape, dtype)])
-def cast(device: Primitives, result: Array, source: Tensor, dtype: Dtype) -> None:
+@operation(
+    results={"result": Result()},
+    writes="out",
+    rule=lambda source, dtype, out: into(out, Described(source.shape, dtype)),
+)
+def cast(
+    device: Primitives,
+    result: Array,
+    source: Tensor,
+    dtype: Dtype,
+    out: Annotated[Array, OUT] = None,
+) -> None:
     """A dense copy, as `dtype`. Floats become integers by rounding towards zero."""
-    device.xp.copyto(result, source, "unsafe")
+    device.xp.copyto(result if out is None else out, source, "unsafe")
 
 
-def _product(a: Typed, b: Typed) -> list[Described]:
+def _as_other_type(source: Typed, dtype: str) -> list[Described]:
+    return [Described((-(-checks.nbytes(source.shape, source.dtype) // ITEM_BYTES[dtype]),), dtype)]
+
+
+@operation(rule=_as_other_type, scratch=lambda source: checks.nbytes(source.shape, source.dtype))
+def bitcast(device: Primitives, result: Array, source: Tensor, dtype: Dtype) -> None:
+    """The source's bytes in row-major order, as a vector of `dtype`. Zeros complete the last."""
+    if source.size:
+        result[-1:].fill(0)
+        given = device.xp.ascontiguousarray(source).reshape(-1).view(np.uint8)
+        device.xp.copyto(result.view(np.uint8)[: len(given)], given)
+
+
+def _check_range(count: int, dtype: str, start: float, step: float) -> list[Described]:
+    checks.integer("count", count, 0)
+    if dtype not in checks.FLOATS and not (start.is_integer() and step.is_integer()):
+        raise invalid("start and step", (start, step), f"whole numbers, for {dtype}")
+    return [Described((count,), dtype)]
+
+
+@operation(rule=_check_range, scratch=lambda count: 16 * count)
+def arange(
+    device: Primitives,
+    result: Array,
+    count: Integer,
+    dtype: Annotated[str, choice(*checks.NUMBERS)] = "int64",
+    start: Real = 0.0,
+    step: Real = 1.0,
+) -> None:
+    """start + n * step for n from 0 to before `count`, computed in float64."""
+    device.xp.copyto(result, start + step * device.xp.arange(count, dtype=np.float64), "unsafe")
+
+
+def _product(a: Typed, b: Typed, bias: Typed | None = None) -> list[Described]:
     for name, factor in (("a", a), ("b", b)):
         if not factor.shape:
             raise invalid(f"{name}.shape", (), "at least one axis")
@@ -66,9 +131,10 @@ def _product(a: Typed, b: Typed) -> list[Described]:
     if any(left != right and 1 not in (left, right) for left, right in pairs):
         raise invalid("b.shape", b.shape, f"leading axes that broadcast with {a.shape[:-2]}")
     batch = checks.broadcast("b.shape", b.shape[:-2], a.shape[:-2])
-    return [
-        Described(checks.valid_shape("result.shape", batch + a.shape[-2:-1] + columns), a.dtype)
-    ]
+    shape = checks.valid_shape("result.shape", batch + a.shape[-2:-1] + columns)
+    if bias is not None and not checks.broadcasts_to(bias.shape, shape):
+        raise invalid("bias.shape", bias.shape, f"one that broadcasts to {shape}")
+    return [Described(shape, a.dtype)]
 
 
 def _widened(a: Typed, b: Typed) -> int:
@@ -77,16 +143,21 @@ def _widened(a: Typed, b: Typed) -> int:
 
 
 @operation(rule=_product, scratch=_widened, replayable=False)  # CuPy's product cannot be captured.
-def matmul(device: Primitives, result: Array, a: Floats, b: Floats) -> None:
-    """a @ b, by NumPy's rule for the axes. Sums are float32, or float64 for float64."""
+def matmul(device: Primitives, result: Array, a: Floats, b: Floats, bias: Floats = None) -> None:
+    """a @ b + bias, by NumPy's rule for the axes. Sums are float32, or float64 for float64."""
+    product = result
     if not (a.size and b.size):
         result.fill(0)
     elif a.itemsize == 2:
-        result[...] = device.xp.matmul(a.astype(np.float32), b.astype(np.float32))
+        product = device.xp.matmul(a.astype(np.float32), b.astype(np.float32))
     elif min(a.ndim, b.ndim) == 1:
-        result[...] = device.xp.matmul(a, b)
+        product = device.xp.matmul(a, b)
     else:
         device.xp.matmul(a, b, out=result)
+    if bias is not None:
+        device.elementwise(add, result, product, bias)
+    elif product is not result:
+        result[...] = product
 
 
 def _joined(parts: list[Typed], axis: int) -> list[Described]:

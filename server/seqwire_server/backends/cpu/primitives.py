@@ -57,7 +57,7 @@ class CpuPrimitives(Primitives):
     def lines(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
         first: Array = inputs[0]
         if first.size <= _BLOCK or first.ndim == 1:
-            wide = np.int64 if first.dtype.kind in "bi" else np.float64
+            wide = np.int64 if first.dtype.kind in "biu" else np.float64
             out[...] = formula(*(np.asarray(each, wide) for each in inputs))
             return
         step = _BLOCK * len(first) // first.size
@@ -97,7 +97,7 @@ class CpuPrimitives(Primitives):
 def _computed_as(*dtypes: np.dtype[Any] | None) -> list[Any]:
     """The type in which a formula sees each input. That of a number is given as None."""
     arrays = [each for each in dtypes if each is not None]
-    real = np.result_type(*(np.float32 if each.itemsize == 2 else each for each in arrays))
+    real = np.result_type(*(np.float32 if "float16" in each.name else each for each in arrays))
     return [bool if each is not None and each.kind == "b" else real for each in dtypes]
 
 

@@ -6,9 +6,8 @@ from importlib.resources import files
 from seqwire._shared.checks import DTYPES, sum_dtype
 
 OPTIONS = ("--std=c++17",)
-C_NAMES = dict(
-    zip(DTYPES, ("Half", "BFloat", "float", "double", "int", "i64", "bool"), strict=True)
-)
+_C_TYPES = "Half BFloat float double int i64 bool u8 i8 short"
+C_NAMES = dict(zip(DTYPES, _C_TYPES.split(), strict=True))
 
 
 def type_macros(dtype: str) -> dict[str, str]:

@@ -5,7 +5,6 @@ from typing import Annotated
 import numpy as np
 
 from seqwire._shared.checks import Typed, invalid
-from seqwire._shared.operations.arithmetic import sum as line_sum
 from seqwire._shared.operations.matrix.members import (
     RC,
     C,
@@ -23,6 +22,7 @@ from seqwire._shared.operations.matrix.reductions import blend_sum
 from seqwire._shared.operations.matrix.structures import Sparse
 from seqwire._shared.operations.parameters import Array, Real, Result
 from seqwire._shared.operations.primitives import Folded, Picked, Primitives
+from seqwire._shared.operations.reductions import sum as line_sum
 
 _MAX_FOLDED = 64  # Tiles that one thread may sum for an element.
 

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from seqwire._shared.checks import Typed, fit, invalid
-from seqwire._shared.operations.arithmetic import sum as line_sum
 from seqwire._shared.operations.matrix.members import (
     RC,
     RR,
@@ -20,6 +19,7 @@ from seqwire._shared.operations.matrix.members import (
 )
 from seqwire._shared.operations.parameters import Array, Flag, Real, Result
 from seqwire._shared.operations.primitives import Formula, Primitives
+from seqwire._shared.operations.reductions import sum as line_sum
 
 _number = partial(member, writes=None, gives=Result(""))
 _YES_OR_NO = Result("", "int32")

@@ -6,6 +6,8 @@
 // CUDA header is included, which leaves NVRTC as the only compiler that a host needs.
 #pragma once
 
+using i8 = signed char;
+using u8 = unsigned char;
 using i64 = long long;
 using u64 = unsigned long long;
 

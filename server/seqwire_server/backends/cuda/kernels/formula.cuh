@@ -5,6 +5,7 @@
 // and FORMULA is an expression in x0[at], x1[at], ... Arguments come as one struct, whose fields
 // all take eight bytes. Strides count elements.
 #pragma once
+#include "arithmetic.cuh"
 #include "halves.cuh"
 #include "power.cuh"
 

@@ -12,6 +12,7 @@ from seqwire_server.backends.cuda.sources import C_NAMES, source
 from seqwire_server.backends.interface import NUMPY_DTYPES
 
 C_TYPES = {NUMPY_DTYPES[name]: c_name for name, c_name in C_NAMES.items()}
+_SINGLE = frozenset(["Half", "BFloat", "float"])
 
 
 class Variant(NamedTuple):
@@ -73,7 +74,7 @@ def c_type(array: Array) -> str:
 def computed_as(*dtypes: Any) -> str:
     """The C++ type in which to compute with arrays of those types."""
     names = {C_TYPES[dtype] for dtype in dtypes}
-    return "double" if "double" in names else "i64" if names <= {"bool", "int", "i64"} else "float"
+    return "double" if "double" in names else "float" if names & _SINGLE else "i64"
 
 
 def merged_axes(shape: Shape, arrays: Sequence[tuple[int, Shape, Shape]]) -> list[list[int]]:

@@ -9,9 +9,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from seqwire._shared.operations.primitives import Formula
 
-_FUNCTIONS = (
-    "ceil cos exp exp2 expm1 floor isinf isnan log log1p maximum minimum sign sin sqrt tanh"
-)
+_FUNCTIONS = """
+    cbrt ceil copysign cos cosh exp exp2 expm1 floor hypot isinf isnan log log10 log1p maximum
+    minimum rint sign signbit sin sinh sqrt tan tanh trunc
+"""
 _SPELLINGS = {
     "add": "({} + {})",
     "subtract": "({} - {})",
@@ -24,9 +25,17 @@ _SPELLINGS = {
     "greater_equal": "({} >= {})",
     "equal": "({} == {})",
     "not_equal": "({} != {})",
-    "bitwise_and": "({} && {})",
-    "bitwise_or": "({} || {})",
-    "absolute": "fabs({})",
+    "bitwise_and": "both({}, {})",
+    "bitwise_or": "either({}, {})",
+    "bitwise_xor": "({} ^ {})",
+    "left_shift": "shifted_left({}, {})",
+    "right_shift": "shifted_right({}, {})",
+    "floor_divide": "floor_quotient({}, {})",
+    "remainder": "floor_remainder({}, {})",
+    "fmod": "trunc_remainder({}, {})",
+    "absolute": "magnitude({})",
+    "arctan2": "atan2({}, {})",
+    **{f"arc{name}": f"a{name}({{}})" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "log2": "quick_log2({})",
     "power": "raised({}, {})",
     **{name: f"{name}({', '.join(['{}'] * getattr(np, name).nin)})" for name in _FUNCTIONS.split()},
@@ -58,9 +67,9 @@ class _Symbol(NDArrayOperatorsMixin):
             raise TypeError(f"np.{ufunc.__name__} has no CUDA spelling yet; add it to {__name__}")
         return self._derive(spelling, *inputs)
 
-    def apply(self, function: str) -> "_Symbol":
-        """A function that CUDA has and NumPy lacks."""
-        return self._derive(f"{function}({{}})", self)
+    def apply(self, function: str, *inputs: object) -> "_Symbol":
+        """A function of `functions.py`, by its name in CUDA."""
+        return self._derive(f"{function}({', '.join(['{}'] * len(inputs))})", *inputs)
 
     def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
         if function is not np.where:

@@ -1,0 +1,1 @@
+"""Running sums and the like along an axis."""

@@ -1,0 +1,165 @@
+"""What PyTorch's dispatcher calls: a lowering or a decomposition, behind the cache of traces."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+
+from seqwire.errors import SeqwireError
+from seqwire.torch._device import aten, forms  # noqa: F401
+from seqwire.torch._device.failures import translated
+from seqwire.torch._device.lowerings import COMPOSITES, DECOMPOSED, LOWERINGS
+from seqwire.torch._device.missing import LacksError, run_missing
+from seqwire.torch._device.state import STATE, THREAD
+from seqwire.torch._device.traces import Cache, Operands, Recording, Trace
+
+Kernel = Callable[..., Any]
+_Setting = Callable[[], Hashable] | None
+_KEY = "PrivateUse1"
+_EXPLICIT = torch._C.DispatchKey.CompositeExplicitAutograd
+_CACHE = Cache()
+
+
+def register(library: torch.library.Library, any_library: torch.library.Library) -> None:
+    for operation, kernel in _listed().items():
+        library.impl(operation, kernel, _KEY)
+    for operation, function in COMPOSITES.items():
+        for key in (_KEY, f"Autograd{_KEY}"):
+            library.impl(operation, _guarded(operation, function), key)
+    any_library.fallback(lambda op, *given, **options: _unlisted(op)(*given, **options), _KEY)
+
+
+def _listed() -> dict[OpOverload, Kernel]:
+    """A form that is named itself goes before one that follows from another."""
+    named: dict[OpOverload, Kernel] = {}
+    derived: dict[OpOverload, Kernel] = {}
+
+    def add(
+        operation: OpOverload, form: Kernel, function: Any, setting: _Setting, derives: bool = True
+    ) -> None:
+        if not operation._schema.is_mutable:
+            for other, own in forms.others(operation, form, function) if derives else ():
+                if not _is_composite(other):
+                    derived[other] = _cached(other, own, setting)
+            form = forms.functional(form)
+        named[operation] = _cached(operation, form, setting)
+
+    for operation in DECOMPOSED:
+        if (
+            _is_composite(operation)
+            or operation.is_view
+            or torch.Tag.inplace_view in operation.tags
+        ):
+            continue
+        if operation.has_kernel_for_dispatch_key(_EXPLICIT):  # In C++, for every device.
+            add(
+                operation, functools.partial(operation._op_dk, _EXPLICIT), None, None, derives=False
+            )
+        elif operation in decomposition_table:
+            add(operation, _decomposition(operation), None, None)
+    for operation, (function, setting, is_direct) in LOWERINGS.items():
+        if is_direct:
+            named[operation] = function
+        else:
+            add(operation, forms.by_position(operation, function), function, setting)
+    return derived | named
+
+
+@functools.cache
+def _unlisted(operation: OpOverload) -> Kernel:
+    if operation not in decomposition_table or operation.is_view:
+        return _cached(operation, functools.partial(_lacks, operation), None)
+    form = _decomposition(operation)
+    return _cached(
+        operation, form if operation._schema.is_mutable else forms.functional(form), None
+    )
+
+
+def _is_composite(operation: OpOverload) -> bool:
+    """Then it is taken apart above autograd, and a kernel for it would have no derivative."""
+    return operation.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+
+
+def _lacks(operation: OpOverload, *_: Any, **__: Any) -> None:
+    raise LacksError(operation)
+
+
+def _decomposition(operation: OpOverload) -> Kernel:
+    """Many end in a primitive that calls the same operation again."""
+    function = decomposition_table[operation]
+
+    def form(*given: Any, **options: Any) -> Any:
+        under_way = THREAD.recording.operations
+        if under_way.count(operation) > 1:
+            raise LacksError(operation)
+        under_way.append(operation)
+        try:
+            if (result := function(*given, **options)) is NotImplemented:
+                raise LacksError(operation)
+            return result
+        finally:
+            under_way.pop()
+
+    return form
+
+
+def _guarded(operation: OpOverload, function: Kernel) -> Kernel:
+    form = forms.by_position(operation, function)
+
+    def kernel(*given: Any, **options: Any) -> Any:
+        try:
+            return form(*given, **options)
+        except SeqwireError as error:
+            raise translated(error, operation) from error
+        finally:
+            STATE.history.append((STATE.link.last_id, operation))
+
+    return kernel
+
+
+def _cached(operation: OpOverload, form: Kernel, setting: _Setting) -> Kernel:
+    def kernel(*given: Any, **options: Any) -> Any:
+        if THREAD.recording is not None:  # It is part of another.
+            return form(*given, **options)
+        start = [form, STATE.serial, torch.get_default_dtype(), setting and setting()]
+        operands = Operands(start, given)
+        if options:
+            operands.key += options
+            operands.add(options.values())
+        key = tuple(operands.key) if operands.is_cacheable else None
+        try:
+            trace = key and (_CACHE.recent.get(key) or _CACHE.revive(key))
+            if trace and (result := trace.run(operands)) is not NotImplemented:
+                return result
+            result, recording = _record(operation, form, given, options)
+            if key and recording.is_cacheable:
+                _CACHE.add(key, Trace(operands, recording.calls, result))
+            return result
+        except SeqwireError as error:
+            raise translated(error, operation) from error
+        finally:
+            STATE.history.append((STATE.link.last_id, operation))
+
+    return kernel
+
+
+def _record(
+    operation: OpOverload, form: Kernel, given: tuple[Any, ...], options: dict[str, Any]
+) -> tuple[Any, Recording]:
+    recording = THREAD.recording = Recording()
+    try:
+        with (
+            torch._C._DisableAutocast(),
+            torch._C.DisableTorchFunction(),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+        ):
+            try:
+                return form(*given, **options), recording
+            except LacksError as error:
+                recording.is_cacheable = False
+                return run_missing(operation, error, given, options), recording
+    finally:
+        THREAD.recording = None

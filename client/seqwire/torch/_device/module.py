@@ -1,0 +1,78 @@
+"""What becomes `torch.seqwire`: the functions that PyTorch expects, as in `torch.cuda`."""
+
+import contextlib
+
+import torch
+
+from seqwire.errors import SeqwireError
+from seqwire.torch._device.failures import translated
+from seqwire.torch._device.generator import GENERATOR
+from seqwire.torch._device.state import STATE
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def device_count() -> int:
+    return 1
+
+
+def current_device() -> int:
+    return 0
+
+
+def set_device(device: object) -> None:
+    """There is only one."""
+
+
+def device(device: object) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+def synchronize(device: object = None) -> None:
+    """Wait for all that is queued, and raise any failure."""
+    try:
+        STATE.session.sync()
+    except SeqwireError as error:
+        raise translated(error) from error
+
+
+def memory_allocated(device: object = None) -> int:
+    """The bytes that the session holds. It waits for the server."""
+    try:
+        return STATE.session.info().session_bytes
+    except SeqwireError as error:
+        raise translated(error) from error
+
+
+def manual_seed(seed: int) -> None:
+    GENERATOR.manual_seed(int(seed))
+
+
+manual_seed_all = manual_seed
+
+
+def initial_seed() -> int:
+    return GENERATOR.seed
+
+
+def get_rng_state(device: object = None) -> torch.Tensor:
+    return GENERATOR.get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: object = None) -> None:
+    GENERATOR.set_state(new_state)
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def _is_in_bad_fork() -> bool:
+    """Seeding needs no server, so a DataLoader's worker may do it."""
+    return False
