@@ -9,6 +9,7 @@ import torch
 import cpu
 import ctc
 import ctc_cpu
+import device
 import dropin
 import engines
 import matrices
@@ -27,6 +28,7 @@ import wire
 ON_THE_GPU = {
     "training": training.run,
     "python": training.run_python,
+    "device": device.run,
     "dropin": dropin.run,
     "rnn": rnn.run,
     "scaled": rnn.run_scaled,

@@ -1,4 +1,4 @@
-"""Writes the lists of operations from the table: the manual's two, and the protocol's of members.
+"""Writes the lists of operations from the table: the manual's three, and the protocol's of members.
 
 `make stubs` runs it. With --check it writes nothing, and fails if a list is stale.
 """
@@ -10,6 +10,7 @@ import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
+import torch_reference
 from seqwire import Matrix, Vector
 from seqwire._matrix.call import Members
 from seqwire._shared.operations import TABLE, Operation
@@ -19,6 +20,7 @@ from seqwire._shared.operations.parameters import spelled
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/matrix-members.md"
 OPERATIONS = ROOT / "docs/operations.md"
+TORCH = ROOT / "docs/pytorch-operations.md"
 PROTO = ROOT / "protos/seqwire/v1/matrix_member.proto"
 
 IRREGULAR = {
@@ -193,7 +195,8 @@ def proto() -> str:
 
 
 if __name__ == "__main__":
-    for path, content in [(PAGE, page()), (PROTO, proto()), (OPERATIONS, operations())]:
+    pages = {PAGE: page(), PROTO: proto(), OPERATIONS: operations(), TORCH: torch_reference.page()}
+    for path, content in pages.items():
         if "--check" not in sys.argv:
             path.write_text(content)
         elif path.read_text() != content:

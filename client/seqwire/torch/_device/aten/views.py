@@ -17,7 +17,7 @@ for _view in overloads("view as_strided _reshape_alias unfold is_set_to"):
 decomposed("""
     alias as_strided_ detach diagonal expand permute select.int slice.Tensor split.Tensor
     split_with_sizes squeeze squeeze.dim squeeze.dims t transpose.int unbind.int unsqueeze
-    view.dtype
+    view.dtype sym_is_contiguous sym_numel sym_size.int sym_storage_offset sym_stride.int
 """)
 
 
