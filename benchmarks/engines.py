@@ -14,6 +14,7 @@ MODELS = [
     (512, 2048, {"dtype": "float16"}),
     (1024, 256, {"dtype": "float16"}),
     (1280, 32, {}),
+    (1344, 32, {}),
     (128, 32, {"precision": "exact"}),
     (128, 1024, {"precision": "exact"}),
     (256, 32, {"precision": "exact"}),

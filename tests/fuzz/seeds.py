@@ -14,13 +14,14 @@ from seqwire.v1 import ctc_pb2, layer_pb2, rnn_pb2
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 
-# One for each recurrent engine of a GPU: tensor cores, the general kernel, and cuDNN.
+# One for each recurrent engine of a GPU: tensor cores, the general kernel, cuDNN, and a projection.
 SMALL_RNNS = (
     RnnSettings(cell="lstm", input_size=3, hidden_size=5, bidirectional=True),
     RnnSettings(
         cell="gru", input_size=3, hidden_size=5, num_layers=2, dropout=0.5, precision="exact"
     ),
-    RnnSettings(cell="lstm", input_size=3, hidden_size=257, proj_size=2, batch_first=True),
+    RnnSettings(cell="lstm", input_size=3, hidden_size=257, batch_first=True, precision="exact"),
+    RnnSettings(cell="lstm", input_size=3, hidden_size=5, bidirectional=True, proj_size=2),
 )
 
 

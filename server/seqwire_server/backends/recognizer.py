@@ -13,7 +13,7 @@ from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.feedforward import Linear
 from seqwire_server.backends.interface import Array, Backend, Pending
 from seqwire_server.backends.interface.packing import Packing
-from seqwire_server.backends.interface.rnn import States
+from seqwire_server.backends.interface.rnn import States, folded_bytes
 from seqwire_server.backends.rnn.model import Rnn
 
 Integers = NDArray[np.int64]
@@ -37,7 +37,8 @@ class Network(NamedTuple):
         state = rnn.num_layers * (rnn.output_size + rnn.hidden_size)
         frame = rnn.input_size + (rnn.gates + 3) * rnn.hidden_size + self.head.out_features
         # Layers come with room for gradients, and a batch has copies of its states.
-        return (2 * weights + 2 * slots * state + frames * frame) * ITEM_BYTES[rnn.dtype]
+        numbers = 2 * weights + 2 * slots * state + frames * frame
+        return numbers * ITEM_BYTES[rnn.dtype] + folded_bytes(rnn)
 
 
 class Step(NamedTuple):

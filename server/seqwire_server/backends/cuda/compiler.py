@@ -43,7 +43,8 @@ def compile_on_helpers(wait: Callable[[Future[Any]], None]) -> None:
 
 
 def compile_together(modules: Iterable[Any]) -> None:
-    """In parallel, where each would otherwise be compiled at its first use."""
+    """In parallel, where each would otherwise be compiled at its first use. The helpers load them
+    too, which does not disturb a capture in CuPy's relaxed mode."""
     index = cupy.cuda.Device().id
 
     def compile_one(each: Any) -> None:

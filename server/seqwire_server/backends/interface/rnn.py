@@ -75,6 +75,12 @@ class States(NamedTuple):
         ]
 
 
+def folded_bytes(settings: RnnSettings) -> int:
+    """The scratch in which an engine may fold a layer's projection into its recurrent weights."""
+    numbers = settings.directions * settings.gates * settings.hidden_size**2
+    return 4 * numbers * bool(settings.proj_size and settings.precision == "fast")
+
+
 def stages(settings: RnnSettings) -> list[range]:
     """The runs of layers that an engine takes at once. Dropout comes between them."""
     layers = range(settings.num_layers)

@@ -12,7 +12,15 @@ from seqwire._shared.checks import ITEM_BYTES
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.packing import Packing
-from seqwire_server.backends.interface.rnn import Engine, Parameters, Report, States, Tape, stages
+from seqwire_server.backends.interface.rnn import (
+    Engine,
+    Parameters,
+    Report,
+    States,
+    Tape,
+    folded_bytes,
+    stages,
+)
 from seqwire_server.backends.interface.work import Work, signed
 from seqwire_server.backends.randomness import RandomSequence
 
@@ -48,6 +56,7 @@ class Rnn:
         self._pick_engine = backend.rnn_engines(settings, self._parameters)
         self._engine = self._pick_engine(Packing(np.ones(1, np.int64), 1, False))
         self._stages = stages(settings)
+        self._folded_bytes = folded_bytes(settings) * (self._engine.report.engine == "fused")
         self._layer_numbers = (settings.gates + 3) * settings.directions * settings.hidden_size
 
     def report(self) -> Report:
@@ -58,7 +67,7 @@ class Rnn:
         settings = self._settings
         layers = settings.num_layers if training else 1
         numbers = settings.input_size + layers * self._layer_numbers
-        return rows * numbers * ITEM_BYTES[self._engine.report.dtype]
+        return rows * numbers * ITEM_BYTES[self._engine.report.dtype] + self._folded_bytes
 
     def forward(
         self,

@@ -8,23 +8,23 @@
 
 template <class Piece> struct Exchange {
   struct Shared {
-    Piece inbox[2][TURNS][BLOCKS][BUNDLE];
-    Mailbox mailbox[2][TURNS];
+    Piece inbox[2][STAGES][BLOCKS][STAGE_TILES];
+    Mailbox mailbox[2][STAGES];
   };
   Shared& shared;
 
-  INLINE Exchange(Shared& shared, const Seat&, void*) : shared(shared) {
-    if (threadIdx.x < 2 * TURNS) shared.mailbox[threadIdx.x % 2][threadIdx.x / 2].open();
+  INLINE Exchange(Shared& shared, const Role&, void*) : shared(shared) {
+    if (threadIdx.x < 2 * STAGES) shared.mailbox[threadIdx.x % 2][threadIdx.x / 2].open();
     cluster_sync();
   }
   INLINE Piece& from(int block, int step, int tile) {
-    return shared.inbox[step % 2][tile / BUNDLE][block][tile % BUNDLE];
+    return shared.inbox[step % 2][tile / STAGE_TILES][block][tile % STAGE_TILES];
   }
-  INLINE Mailbox* mailbox(int step, int turn) { return &shared.mailbox[step % 2][turn]; }
-  INLINE void sent(int step, int turn) {
-    if (threadIdx.x == 0) mailbox(step, turn)->expect(sizeof(shared.inbox[0][0]));
+  INLINE Mailbox* mailbox(int step, int stage) { return &shared.mailbox[step % 2][stage]; }
+  INLINE void sent(int step, int stage) {
+    if (threadIdx.x == 0) mailbox(step, stage)->expect(sizeof(shared.inbox[0][0]));
   }
-  INLINE void await(int step, int turn) { mailbox(step, turn)->await(step / 2); }
+  INLINE void await(int step, int stage) { mailbox(step, stage)->await(step / 2); }
   INLINE void close() { cluster_sync(); }  // No block leaves while its data may be in flight.
 };
 
@@ -32,8 +32,8 @@ template <class Piece> struct Exchange {
 // SOURCES blocks: here one gate and half of h. TOP is for `Scale`.
 struct Gather : Exchange<Slice> {
   static constexpr int PARTS = 2, SOURCES = BLOCKS / 2, OWN_GATES = 1, TOP = 14;
-  // With this much to send, the copy engine repays the barrier that it needs.
-  static constexpr bool COPIED = BLOCKS * BUNDLE >= 16;
+  // With this much to send, a bulk copy repays the barrier that it needs.
+  static constexpr bool COPIED = BLOCKS * STAGE_TILES >= 16;
   using Exchange::Exchange;
 
   static INLINE int part() { return threadIdx.x / 32 / GATES; }
@@ -57,18 +57,18 @@ struct Gather : Exchange<Slice> {
 #pragma unroll
     for (int first = 0; first < BLOCKS; first += 8)
       if (const int block = first + threadIdx.x % 32 / 4; block < BLOCKS)
-        send(block, place, data, mailbox(step, tile / BUNDLE));
+        send(block, place, data, mailbox(step, tile / STAGE_TILES));
   }
 
-  INLINE void sent(int step, int turn) {
-    if (!COPIED) return Exchange::sent(step, turn);
-    constexpr int BYTES = BUNDLE * sizeof(Slice);
+  INLINE void sent(int step, int stage) {
+    if (!COPIED) return Exchange::sent(step, stage);
+    constexpr int BYTES = STAGE_TILES * sizeof(Slice);
     fence_for_copies();
     __syncthreads();
     const int own = blockIdx.x % BLOCKS, block = peer(threadIdx.x % 32);
-    if (block == own) mailbox(step, turn)->expect((BLOCKS - 1) * BYTES);
+    if (block == own) mailbox(step, stage)->expect((BLOCKS - 1) * BYTES);
     else if (block < BLOCKS)
-      send_copy(block, &from(own, step, turn * BUNDLE), BYTES, mailbox(step, turn));
+      send_copy(block, &from(own, step, stage * STAGE_TILES), BYTES, mailbox(step, stage));
   }
 
   INLINE uint4 get(int step, int tile, int n) {
@@ -85,7 +85,7 @@ struct Scatter : Exchange<Floats> {
   // For the warp's nth peer.
   INLINE void put(int step, int tile, int n, int which, uint4 data) {
     uint4* place = Product<1>::place(from(blockIdx.x % BLOCKS, step, tile), which);
-    send(peer(n), place, data, mailbox(step, tile / BUNDLE));
+    send(peer(n), place, data, mailbox(step, tile / STAGE_TILES));
   }
   // Of all blocks' shares for this thread's sequence and unit.
   INLINE float total(int step, int tile) {

@@ -49,7 +49,7 @@ INLINE void send(int peer, void* place, uint4 data, Mailbox* mailbox) {
       : "memory");
 }
 
-// The same for a multiple of 16 bytes that this block has at `place`, by the copy engine. Those
+// The same for a multiple of 16 bytes that this block has at `place`, as a bulk copy (TMA). Those
 // who wrote them must have called `fence_for_copies`, and then passed a barrier.
 INLINE void send_copy(int peer, const void* place, int bytes, Mailbox* mailbox) {
   asm volatile(

@@ -6,99 +6,99 @@
 constexpr bool BACKWARD = true;
 #include "rnn_team.cuh"
 
-constexpr int UNROLL = QUICK ? 2 : 1;
+constexpr int UNROLL = SHORT_FRAMES ? 2 : 1;
 using Weights = WarpWeights<PEERS * GATES>;
 
 enum Slot { DY = GATES, H_BEFORE, EXTRA = H_BEFORE + Cell::NEEDS_H };  // After the gates.
-using Inputs = Feed<EXTRA, Cell::HAS_EXTRA>;
+using Inputs = Prefetch<EXTRA, Cell::HAS_EXTRA>;
 
 struct Shared {
   Scatter::Shared scatter;
-  Halves scaled[2][BUNDLE][GATES];
-  float unscale[2][BUNDLE][8];
+  Halves scaled[2][STAGE_TILES][GATES];
+  float unscale[2][STAGE_TILES][8];
   Weights::Parking parking[8];
-  Inputs::Shared feed;
+  Inputs::Shared fetch;
 };
 extern "C" __device__ const int shared_bytes = sizeof(Shared);
 #if !CLUSTER
-extern "C" __device__ const int meeting_bytes = Scatter::MEETING_BYTES;
+extern "C" __device__ const int buffer_bytes = Scatter::BUFFER_BYTES;
 #endif
 
 // d_ih may be `gates`. ih_sums [groups * 8, DIRECTIONS, GATES * HIDDEN] gets partial sums of its
 // rows. d_hh and hh_sums are written only if the cell has a SPLIT.
 KERNEL void TEAM_DIMENSIONS __launch_bounds__(THREADS, 1)
-    rnn_backward(const i64* table, i64 batch, i64 first_team, i64 spread, void* meetings,
+    rnn_backward(const i64* table, i64 batch, i64 first_team, i64 stride, void* buffers,
                  const float* weight_hh, const Store* gates, const Store* h_before,
                  const float* extra, Store* dh_ends, Store* dc_ends, const Store* dy, Store* d_ih,
                  Store* d_hh, float* ih_sums, float* hh_sums) {
   auto& shared = dynamic_shared<Shared>();
-  const Seat seat(table, batch, first_team, spread);
+  const Role role(table, batch, first_team, stride);
 
-  Inputs feed(shared.feed, seat);
+  Inputs fetch(shared.fetch, role);
 #pragma unroll
-  for (int k = 0; k < GATES; ++k) feed.connect(k, gates, k, GATES);
-  feed.connect(DY, dy);
-  if (Cell::NEEDS_H) feed.connect(H_BEFORE, h_before);
-  if (Cell::HAS_EXTRA) feed.connect(EXTRA, extra);
-  feed.begin();
+  for (int k = 0; k < GATES; ++k) fetch.connect(k, gates, k, GATES);
+  fetch.connect(DY, dy);
+  if (Cell::NEEDS_H) fetch.connect(H_BEFORE, h_before);
+  if (Cell::HAS_EXTRA) fetch.connect(EXTRA, extra);
+  fetch.begin();
 
-  Weights weights(shared.parking[seat.warp]);
+  Weights weights(shared.parking[role.warp]);
 #pragma unroll
   for (int n = 0; n < PEERS * GATES; ++n) {
     Square square;
-    square.load<HIDDEN, true>(weight_hh + (seat.direction * GATES + n % GATES) * HIDDEN * HIDDEN,
-                              peer(n / GATES) * 32, seat.block * 32);
+    square.load<HIDDEN, true>(weight_hh + (role.direction * GATES + n % GATES) * HIDDEN * HIDDEN,
+                              peer(n / GATES) * 32, role.block * 32);
     weights.set(n, square);
   }
 
   float ih_sum[GATES] = {}, hh_sum[GATES] = {}, dh[TILES] = {}, dc[TILES] = {};
 #pragma unroll
   for (int tile = 0; tile < TILES; ++tile) {
-    if (!seat.has_state(tile)) continue;
-    dh[tile] = dh_ends[seat.state(tile)];
-    if (Cell::HAS_C) dc[tile] = dc_ends[seat.state(tile)];
+    if (!role.has_state(tile)) continue;
+    dh[tile] = dh_ends[role.state(tile)];
+    if (Cell::HAS_C) dc[tile] = dc_ends[role.state(tile)];
   }
 
-  Scatter scatter(shared.scatter, seat, meetings);
-  const auto collect = [&](int step, int turn) {
-    scatter.await(step, turn);
+  Scatter scatter(shared.scatter, role, buffers);
+  const auto collect = [&](int step, int stage) {
+    scatter.await(step, stage);
 #pragma unroll
-    for (int tile = turn * BUNDLE; tile < (turn + 1) * BUNDLE; ++tile)
+    for (int tile = stage * STAGE_TILES; tile < (stage + 1) * STAGE_TILES; ++tile)
       dh[tile] += scatter.total(step, tile);  // 0 for a sequence without that frame.
   };
 
-  const Census census(seat);
-  unsigned start = seat.start(0);
+  const ActiveTiles active_tiles(role);
+  unsigned start = role.start(0);
 #pragma unroll UNROLL
-  for (int step = 0; step < seat.frames; ++step) {
+  for (int step = 0; step < role.frames; ++step) {
     unsigned next_start, start_ahead;
 #pragma unroll
-    for (int turn = 0; turn < TURNS; ++turn) {
-      const int first = turn * BUNDLE;
-      Cell::Slopes slopes[BUNDLE];
-      float from_y[BUNDLE], ih[BUNDLE][GATES], hh[BUNDLE][GATES];
-      feed.await();
+    for (int stage = 0; stage < STAGES; ++stage) {
+      const int first = stage * STAGE_TILES;
+      Cell::Slopes slopes[STAGE_TILES];
+      float from_y[STAGE_TILES], ih[STAGE_TILES][GATES], hh[STAGE_TILES][GATES];
+      fetch.await();
 #pragma unroll
-      for (int b = 0; b < BUNDLE; ++b) {
+      for (int b = 0; b < STAGE_TILES; ++b) {
         const int tile = first + b;
-        const i64 index = seat.at(start, tile);
+        const i64 index = role.at(start, tile);
         float gate[GATES];
 #pragma unroll
         for (int k = 0; k < GATES; ++k)
-          gate[k] = feed.take(step, tile, k, gates + seat.at(start, tile, k, GATES));
-        slopes[b].prepare(gate, Cell::HAS_EXTRA ? feed.take(step, tile, EXTRA, extra + index) : 0,
-                          Cell::NEEDS_H ? feed.take(step, tile, H_BEFORE, h_before + index) : 0);
-        from_y[b] = feed.take(step, tile, DY, dy + index);
+          gate[k] = fetch.take(step, tile, k, gates + role.at(start, tile, k, GATES));
+        slopes[b].prepare(gate, Cell::HAS_EXTRA ? fetch.take(step, tile, EXTRA, extra + index) : 0,
+                          Cell::NEEDS_H ? fetch.take(step, tile, H_BEFORE, h_before + index) : 0);
+        from_y[b] = fetch.take(step, tile, DY, dy + index);
       }
-      if (step > 0) collect(step - 1, turn);
-      if (turn == 0) next_start = seat.start(step + 1), start_ahead = seat.start(step + AHEAD);
+      if (step > 0) collect(step - 1, stage);
+      if (stage == 0) next_start = role.start(step + 1), start_ahead = role.start(step + AHEAD);
 
-      auto& scaled = shared.scaled[(step * TURNS + turn) % 2];
-      auto& unscale = shared.unscale[(step * TURNS + turn) % 2];
+      auto& scaled = shared.scaled[(step * STAGES + stage) % 2];
+      auto& unscale = shared.unscale[(step * STAGES + stage) % 2];
 #pragma unroll
-      for (int b = 0; b < BUNDLE; ++b) {
+      for (int b = 0; b < STAGE_TILES; ++b) {
         const int tile = first + b;
-        const bool active = seat.active(step, tile);
+        const bool active = role.active(step, tile);
         float next_dh = dh[tile] + from_y[b], next_dc = dc[tile], largest = 0;
         slopes[b].backward(next_dh, next_dc, ih[b], hh[b]);
         if (active) dh[tile] = next_dh, dc[tile] = next_dc;
@@ -110,28 +110,28 @@ KERNEL void TEAM_DIMENSIONS __launch_bounds__(THREADS, 1)
         const Scale scale(largest);
 #pragma unroll
         for (int k = 0; k < GATES; ++k)
-          scaled[b][k].at[seat.warp][seat.lane] = Half(hh[b][k] * scale.up).bits;
-        if (seat.lane == 0) unscale[b][seat.warp] = scale.down;
+          scaled[b][k].at[role.warp][role.lane] = Half(hh[b][k] * scale.up).bits;
+        if (role.lane == 0) unscale[b][role.warp] = scale.down;
       }
       __syncthreads();
 
       // Reading everything first lets the products and the sends follow each other without a gap.
-      uint4 inputs[BUNDLE][GATES];
-      float2 factor[BUNDLE];
+      uint4 inputs[STAGE_TILES][GATES];
+      float2 factor[STAGE_TILES];
 #pragma unroll
-      for (int b = 0; b < BUNDLE; ++b) {
+      for (int b = 0; b < STAGE_TILES; ++b) {
 #pragma unroll
-        for (int k = 0; k < GATES; ++k) inputs[b][k] = *scaled[b][k].word(seat.lane);
+        for (int k = 0; k < GATES; ++k) inputs[b][k] = *scaled[b][k].word(role.lane);
         factor[b] = *reinterpret_cast<float2*>(&unscale[b][TileProduct::sequence(0)]);
       }
-      const int tiles = census.tiles(step, turn);
+      const int tiles = active_tiles.count(step, stage);
 #pragma unroll
-      for (int count = BUNDLE; count > 0; --count) {  // So that the count is a constant.
+      for (int count = STAGE_TILES; count > 0; --count) {  // So that the count is a constant.
         if (count != tiles) continue;
 #pragma unroll
         for (int n = 0; n < PEERS; ++n) {
           if (!has_peer(n)) continue;
-          TileProduct product[BUNDLE];
+          TileProduct product[STAGE_TILES];
 #pragma unroll
           for (int k = 0; k < GATES; ++k) {
             const Square square = weights.get(n * GATES + k);
@@ -145,42 +145,42 @@ KERNEL void TEAM_DIMENSIONS __launch_bounds__(THREADS, 1)
           }
         }
       }
-      scatter.sent(step, turn);
+      scatter.sent(step, stage);
 
       // The rest overlaps with the exchange.
 #pragma unroll
-      for (int b = 0; b < BUNDLE; ++b) {
-        if (!seat.active(step, first + b)) continue;
+      for (int b = 0; b < STAGE_TILES; ++b) {
+        if (!role.active(step, first + b)) continue;
 #pragma unroll
         for (int k = 0; k < GATES; ++k) {
-          const i64 index = seat.at(start, first + b, k, GATES);
+          const i64 index = role.at(start, first + b, k, GATES);
           const float value = k == Cell::SPLIT ? ih[b][k] : hh[b][k];
           d_ih[index] = value, ih_sum[k] += value;
           if (Cell::SPLIT >= 0) d_hh[index] = hh[b][k], hh_sum[k] += hh[b][k];
         }
       }
-      feed.request(step + AHEAD, turn, start_ahead);
+      fetch.request(step + AHEAD, stage, start_ahead);
     }
     start = next_start;
   }
 #pragma unroll
-  for (int turn = 0; turn < TURNS; ++turn) {
-    if (seat.frames == 0) break;
-    collect(seat.frames - 1, turn);
+  for (int stage = 0; stage < STAGES; ++stage) {
+    if (role.frames == 0) break;
+    collect(role.frames - 1, stage);
   }
 
 #pragma unroll
   for (int tile = 0; tile < TILES; ++tile) {
-    if (!seat.has_state(tile)) continue;
-    dh_ends[seat.state(tile)] = dh[tile];
-    if (Cell::HAS_C) dc_ends[seat.state(tile)] = dc[tile];
+    if (!role.has_state(tile)) continue;
+    dh_ends[role.state(tile)] = dh[tile];
+    if (Cell::HAS_C) dc_ends[role.state(tile)] = dc[tile];
   }
-  const i64 line = (i64(seat.group) * 8 + seat.warp) * DIRECTIONS + seat.direction;
+  const i64 line = (i64(role.group) * 8 + role.warp) * DIRECTIONS + role.direction;
 #pragma unroll
   for (int k = 0; k < GATES; ++k) {
-    if (!seat.has_unit()) break;
-    ih_sums[(line * GATES + k) * HIDDEN + seat.unit] = ih_sum[k];
-    if (Cell::SPLIT >= 0) hh_sums[(line * GATES + k) * HIDDEN + seat.unit] = hh_sum[k];
+    if (!role.has_unit()) break;
+    ih_sums[(line * GATES + k) * HIDDEN + role.unit] = ih_sum[k];
+    if (Cell::SPLIT >= 0) hh_sums[(line * GATES + k) * HIDDEN + role.unit] = hh_sum[k];
   }
   scatter.close();
 }

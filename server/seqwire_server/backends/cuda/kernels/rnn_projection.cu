@@ -7,11 +7,11 @@
 #include "packing.cuh"
 
 // One sequence in one direction.
-struct Walk : Packing {
+struct Sequence : Packing {
   i64 length, width, state;
   bool reversed;
 
-  INLINE Walk(const i64* table, i64 width, bool backward)
+  INLINE Sequence(const i64* table, i64 width, bool backward)
       : Packing(table, gridDim.x),
         length(lengths[blockIdx.x]),
         width(width),
@@ -26,9 +26,9 @@ struct Walk : Packing {
 
 KERNEL void add_to_first(const i64* table, i64 width, i64 backward, const Store* states,
                          Store* rows) {
-  const Walk walk(table, width, backward);
-  if (walk.length == 0 || blockIdx.z > 0) return;
-  rows += walk.row(0), states += walk.state;
+  const Sequence own(table, width, backward);
+  if (own.length == 0 || blockIdx.z > 0) return;
+  rows += own.row(0), states += own.state;
   for (i64 k = threadIdx.x; k < width; k += blockDim.x) rows[k] = Real(rows[k]) + Real(states[k]);
 }
 
@@ -36,17 +36,17 @@ KERNEL void add_to_first(const i64* table, i64 width, i64 backward, const Store*
 // the last. `added` is summed with `delayed`. Either may be null.
 KERNEL void delay(const i64* table, i64 width, i64 backward, Store* states, const Store* rows,
                   const Store* added, Store* delayed) {
-  const Walk walk(table, width, backward);
-  const i64 steps = delayed ? walk.length : min(walk.length, 1LL);
+  const Sequence own(table, width, backward);
+  const i64 steps = delayed ? own.length : min(own.length, 1LL);
   for (i64 step = blockIdx.z; step < steps; step += gridDim.z) {
-    const i64 own = walk.row(step), before = walk.row(step ? step - 1 : walk.length - 1);
+    const i64 here = own.row(step), before = own.row(step ? step - 1 : own.length - 1);
     for (i64 k = threadIdx.x; k < width; k += blockDim.x) {
       Store value = rows[before + k];
       if (step == 0) {
         const Store last = value;
-        value = states[walk.state + k], states[walk.state + k] = last;
+        value = states[own.state + k], states[own.state + k] = last;
       }
-      if (delayed) delayed[own + k] = Real(value) + (added ? Real(added[own + k]) : 0);
+      if (delayed) delayed[here + k] = Real(value) + (added ? Real(added[here + k]) : 0);
     }
   }
 }

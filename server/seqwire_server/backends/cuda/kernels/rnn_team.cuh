@@ -7,7 +7,7 @@
 // Launch:  a team of BLOCKS blocks for each direction of each group of up to 8 * TILES sequences.
 //          A block owns 32 units and keeps their recurrent weights on the chip, as float16.
 //          Outside the products, warp w is sequence w of each tile, and a lane is a unit.
-// Frame:   the tiles take turns, a BUNDLE at a time, and in each turn the team exchanges data once.
+// Frame:   it has STAGES of STAGE_TILES tiles, and in each stage the team exchanges data once.
 //          Every thread calls `put` for its part, then `sent`; after `await`, it can read what the
 //          others sent. Buffers alternate between frames. No block runs two frames ahead with a
 //          sequence, since it needs every other block's part of the frame between.
@@ -29,21 +29,21 @@ INLINE float cell_tanh(float x) {
 
 constexpr int BLOCKS = (HIDDEN + 63) / 64 * 2;
 constexpr int THREADS = 256;
-// A quick frame is shorter than a read from device memory, and repays unrolling the loop.
-constexpr bool QUICK = TILES == 1 && CLUSTER;
-constexpr int AHEAD = QUICK ? 4 : 2;  // By how many frames reads from global memory lead.
+// Such a frame is shorter than a read from device memory, and repays unrolling the loop.
+constexpr bool SHORT_FRAMES = TILES == 1 && CLUSTER;
+constexpr int AHEAD = SHORT_FRAMES ? 4 : 2;  // By how many frames reads from global memory lead.
 
-// A bundle's tiles share each read of the weights and each barrier. Turns need fewer registers, and
-// let one bundle's data travel while the next computes: a large cluster's shares of dh take long.
-constexpr int BUNDLE = !CLUSTER ? (TILES < 2 ? 1 : 2) : BACKWARD && BLOCKS >= 8 ? 1 : TILES;
-constexpr int TURNS = TILES / BUNDLE;
-static_assert(TURNS * BUNDLE == TILES);
+// A stage's tiles share each read of the weights and each barrier. More stages need fewer
+// registers, and one's data travels while the next computes: a large cluster's dh takes long.
+constexpr int STAGE_TILES = !CLUSTER ? (TILES < 2 ? 1 : 2) : BACKWARD && BLOCKS >= 8 ? 1 : TILES;
+constexpr int STAGES = TILES / STAGE_TILES;
+static_assert(STAGES * STAGE_TILES == TILES);
 
 // A warp's weights, with as many in registers as the rest of the kernel leaves room for.
-template <int COUNT> using WarpWeights = Squares<COUNT, !BACKWARD && BUNDLE == 1 ? 11 : 9>;
+template <int COUNT> using WarpWeights = Squares<COUNT, !BACKWARD && STAGE_TILES == 1 ? 11 : 9>;
 
-// A quick frame waits for a chain of `mma`, which is better cut in two.
-using TileProduct = Product<QUICK ? 2 : 1>;
+// A short frame waits for a chain of `mma`, which is better cut in two.
+using TileProduct = Product<SHORT_FRAMES ? 2 : 1>;
 
 // A power of two that takes a warp's largest magnitude to between 2^top and twice that, and its
 // inverse. By default that is the top of float16's range.
@@ -78,22 +78,22 @@ struct Slice {
 
 // A thread's place in the batch and in the layer.
 //
-// Each `spread` groups deal a run of sequences among themselves, like cards. So all have about
-// the same lengths, and their sequences end one by one. Clusters have a spread of 1.
-struct Seat {
+// Each `stride` groups share a run of sequences, round-robin. So all have about
+// the same lengths, and their sequences end one by one. Clusters have a stride of 1.
+struct Role {
   Packing packing;
   int warp, lane, block, unit, direction, group, frames;
-  int batch, first_rank, spread;
+  int batch, first_rank, stride;
   int length[TILES];  // Of this warp's sequences.
   bool descending;
 
-  INLINE Seat(const i64* table, i64 batch, i64 first_team, i64 groups)
-      : packing(table, batch), batch(batch), spread(CLUSTER ? 1 : groups) {
+  INLINE Role(const i64* table, i64 batch, i64 first_team, i64 groups)
+      : packing(table, batch), batch(batch), stride(CLUSTER ? 1 : groups) {
     warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     block = blockIdx.x % BLOCKS, unit = block * 32 + lane;
     const unsigned team = first_team + blockIdx.x / BLOCKS;
     direction = team % DIRECTIONS, group = team / DIRECTIONS;
-    first_rank = group / spread * spread * 8 * TILES + group % spread;
+    first_rank = group / stride * stride * 8 * TILES + group % stride;
     frames = length_of(0, 0);
     descending = (direction == 1) != BACKWARD;
 #pragma unroll
@@ -101,7 +101,7 @@ struct Seat {
   }
 
   INLINE int rank(int tile, int sequence) const {
-    return first_rank + (8 * tile + sequence) * (CLUSTER ? 1 : spread);
+    return first_rank + (8 * tile + sequence) * (CLUSTER ? 1 : stride);
   }
   INLINE int length_of(int tile, int sequence) const {  // 0 past the batch.
     return rank(tile, sequence) < batch ? packing.lengths[rank(tile, sequence)] : 0;
@@ -138,29 +138,29 @@ struct Seat {
   }
 };
 
-// How many tiles of a turn to multiply at a step: its first ones, which have that frame. A cluster
+// How many tiles of a stage to multiply at a step: its first ones, which have that frame. A cluster
 // counts on data from all of them.
-struct Census {
-  const Seat& seat;
+struct ActiveTiles {
+  const Role& role;
   int longest[TILES];
 
-  INLINE Census(const Seat& seat) : seat(seat) {
+  INLINE ActiveTiles(const Role& role) : role(role) {
 #pragma unroll
-    for (int tile = 0; tile < TILES; ++tile) longest[tile] = seat.length_of(tile, 0);
+    for (int tile = 0; tile < TILES; ++tile) longest[tile] = role.length_of(tile, 0);
   }
-  INLINE int tiles(int step, int turn) const {
-    int count = 0;
+  INLINE int count(int step, int stage) const {
+    int tiles = 0;
 #pragma unroll
-    for (int b = 0; b < BUNDLE; ++b)
-      count += CLUSTER || turn + b == 0 || seat.alive(step, longest[turn * BUNDLE + b]);
-    return count;
+    for (int b = 0; b < STAGE_TILES; ++b)
+      tiles += CLUSTER || stage + b == 0 || role.alive(step, longest[stage * STAGE_TILES + b]);
+    return tiles;
   }
 };
 
 // A block's elements of some vectors, on their way from global memory: NARROW vectors of `Store`,
 // then WIDE ones of float. A warp copies those of its own sequence, as the aligned words of 16
 // bytes that hold them, a word for each lane.
-template <int NARROW, int WIDE> struct Feed {
+template <int NARROW, int WIDE> struct Prefetch {
   static constexpr bool ALIGNED = HIDDEN * sizeof(Store) % 16 == 0;
   static constexpr int SHORT = 2 * sizeof(Store) + !ALIGNED, LONG = 8 + !ALIGNED;
   static constexpr int WORDS = NARROW * SHORT + WIDE * LONG, COPIES = (WORDS + 31) / 32;
@@ -170,14 +170,14 @@ template <int NARROW, int WIDE> struct Feed {
   using Shared = Row[AHEAD][TILES][8];
 
   Shared& shared;
-  const Seat& seat;
+  const Role& role;
   // Of this lane's copies: where they start in line 0, how far apart lines are, and how many bytes
   // of the block's elements are left from there on.
   u64 address[COPIES] = {};
   unsigned line_bytes[COPIES] = {};
   int wanted[COPIES];
 
-  INLINE Feed(Shared& shared, const Seat& seat) : shared(shared), seat(seat) {
+  INLINE Prefetch(Shared& shared, const Role& role) : shared(shared), role(role) {
 #pragma unroll
     for (int n = 0; n < COPIES; ++n) wanted[n] = -16;
   }
@@ -188,26 +188,26 @@ template <int NARROW, int WIDE> struct Feed {
 
   // Has a slot hold vector k of an array whose lines have so many `vectors`.
   template <class T> INLINE void connect(int slot, const T* array, int k = 0, int vectors = 1) {
-    const int units = min(HIDDEN - seat.block * 32, 32);
+    const int units = min(HIDDEN - role.block * 32, 32);
 #pragma unroll
     for (int n = 0; n < COPIES; ++n) {
-      const int word = 32 * n + seat.lane - first_word(slot);
+      const int word = 32 * n + role.lane - first_word(slot);
       if (word < 0 || word >= (slot < NARROW ? SHORT : LONG) || units <= 0) continue;
-      address[n] = u64(array + k * HIDDEN + seat.block * 32) + 16 * word;
+      address[n] = u64(array + k * HIDDEN + role.block * 32) + 16 * word;
       line_bytes[n] = vectors * HIDDEN * sizeof(T);
       wanted[n] = units * int(sizeof(T)) - 16 * word;
     }
   }
 
-  INLINE void request(int step, int turn, unsigned start) {
+  INLINE void request(int step, int stage, unsigned start) {
 #pragma unroll
-    for (int tile = turn * BUNDLE; tile < (turn + 1) * BUNDLE; ++tile)
+    for (int tile = stage * STAGE_TILES; tile < (stage + 1) * STAGE_TILES; ++tile)
 #pragma unroll
       for (int n = 0; n < COPIES; ++n) {
-        const u64 from = address[n] + u64(unsigned(seat.line(start, tile))) * line_bytes[n];
+        const u64 from = address[n] + u64(unsigned(role.line(start, tile))) * line_bytes[n];
         const int skew = ALIGNED ? 0 : from % 16;
-        if (seat.alive(step, seat.length[tile]) && wanted[n] + skew > 0)
-          copy_async(shared[step % AHEAD][tile][seat.warp].words + 32 * n + seat.lane,
+        if (role.alive(step, role.length[tile]) && wanted[n] + skew > 0)
+          copy_async(shared[step % AHEAD][tile][role.warp].words + 32 * n + role.lane,
                      reinterpret_cast<const uint4*>(from - skew));
       }
     commit_copies();
@@ -216,20 +216,20 @@ template <int NARROW, int WIDE> struct Feed {
   INLINE void begin() {
     for (int step = 0; step < AHEAD; ++step)
 #pragma unroll
-      for (int turn = 0; turn < TURNS; ++turn) request(step, turn, seat.start(step));
+      for (int stage = 0; stage < STAGES; ++stage) request(step, stage, role.start(step));
   }
 
   // Waits for the oldest request that no call has waited for.
   INLINE void await() const {
-    await_copies<AHEAD * TURNS - 1>();
+    await_copies<AHEAD * STAGES - 1>();
     __syncwarp();
   }
 
   // This thread's `element`, by its address in global memory.
   template <class T> INLINE float take(int step, int tile, int slot, const T* element) const {
-    const uint4* words = shared[step % AHEAD][tile][seat.warp].words + first_word(slot);
-    const int skew = ALIGNED ? 0 : u64(element - seat.lane) % 16 / sizeof(T);
-    return reinterpret_cast<const T*>(words)[skew + seat.lane];
+    const uint4* words = shared[step % AHEAD][tile][role.warp].words + first_word(slot);
+    const int skew = ALIGNED ? 0 : u64(element - role.lane) % 16 / sizeof(T);
+    return reinterpret_cast<const T*>(words)[skew + role.lane];
   }
 };
 

@@ -1,8 +1,9 @@
 """An LSTM with a projection, on a recurrence that has none.
 
-With h = m @ weight_hr.T, the gates take m @ (weight_hh @ weight_hr).T. So the recurrence runs on m
-with those two weights folded into one, and every other product is over all rows at once. An initial
-h has no m: it goes straight into the first frame's gates.
+Let m be the cell's output before the projection. With h = m @ weight_hr.T, the gates take
+m @ (weight_hh @ weight_hr).T. So the recurrence runs on m with those two weights folded into one,
+and every other product is over all rows at once. An initial h has no m: it goes straight into the
+first frame's gates.
 """
 
 from collections.abc import Hashable

@@ -26,7 +26,7 @@ class TeamKernel:
         self._kernel = self._module.get_function(name)
         self._size = 2 * blocks(macros["HIDDEN"], 64)
         self._shared_bytes = self._constant("shared_bytes")
-        self._meeting_bytes = 0 if macros["CLUSTER"] else self._constant("meeting_bytes")
+        self._buffer_bytes = 0 if macros["CLUSTER"] else self._constant("buffer_bytes")
         limits = cupy.cuda.Device().attributes
         self.capacity = 0
         if self._shared_bytes <= limits["MaxSharedMemoryPerBlockOptin"]:
@@ -35,21 +35,21 @@ class TeamKernel:
             if macros["CLUSTER"]:
                 self.capacity = min(self.capacity, self._clusters_at_once())
 
-    def __call__(self, teams: int, spread: int, packing: Packing, *arrays: Array) -> None:
-        if not self._meeting_bytes:
-            arguments = (packing.table, packing.batch, 0, spread, None, *arrays)
+    def __call__(self, teams: int, stride: int, packing: Packing, *arrays: Array) -> None:
+        if not self._buffer_bytes:
+            arguments = (packing.table, packing.batch, 0, stride, None, *arrays)
             self._kernel(
                 (teams * self._size,), (_THREADS,), arguments, shared_mem=self._shared_bytes
             )
             return
         for first in range(0, teams, self.capacity):
             count = min(self.capacity, teams - first)
-            meetings = cupy.empty(count * self._meeting_bytes, cupy.uint8)
-            meetings.fill(0)
+            buffers = cupy.empty(count * self._buffer_bytes, cupy.uint8)
+            buffers.fill(0)
             self._kernel.kernel(
                 (count * self._size,),
                 (_THREADS,),
-                (packing.table, packing.batch, first, spread, meetings, *arrays),
+                (packing.table, packing.batch, first, stride, buffers, *arrays),
                 shared_mem=self._shared_bytes,
                 enable_cooperative_groups=True,
             )

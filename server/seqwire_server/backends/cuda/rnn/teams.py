@@ -18,7 +18,7 @@ from seqwire_server.backends.rnn.products import RowGradients, Trace
 # How many times 8 sequences a team may take.
 TILES = {"cluster": (1, 2, 4, 5), "grid": (1, 2, 4)}
 _MAX_GRID_UNITS = 2048  # The hidden size times those tiles. With more, the exchange outgrows L2.
-_FEWEST_DEALT = 4  # A grid's frame gets no quicker with fewer sequences in a team.
+_MIN_TEAM_SEQUENCES = 4  # A grid's frame gets no quicker with fewer sequences in a team.
 
 # A model of a team's time, in units of one tile's work on one frame.
 _FRAME_OVERHEAD = {"cluster": 0.4, "grid": 1.0}
@@ -26,11 +26,11 @@ _START_OVERHEAD = 12.0  # Loading the weights.
 
 
 class _Plan(NamedTuple):
-    """A kernel, the number of groups of sequences, and their spread as in `Seat`."""
+    """A kernel, the number of groups of sequences, and their stride as in `Role`."""
 
     kernel: TeamKernel
     groups: int
-    spread: int
+    stride: int
 
 
 class TeamRecurrence:
@@ -53,9 +53,9 @@ class TeamRecurrence:
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
     ) -> None:
-        launch, groups, spread = self._plan("forward", packing)
+        launch, groups, stride = self._plan("forward", packing)
         own = weights.weight_hh, weights.bias_ih, weights.bias_hh
-        launch(groups * self._settings.directions, spread, packing, *own, *trace[:3], *states, y)
+        launch(groups * self._settings.directions, stride, packing, *own, *trace[:3], *states, y)
 
     def backward(
         self,
@@ -66,11 +66,11 @@ class TeamRecurrence:
         dy: Array,
         found: RowGradients,
     ) -> tuple[Array, Array]:
-        launch, groups, spread = self._plan("backward", packing)
+        launch, groups, stride = self._plan("backward", packing)
         ih_sums = cupy.empty((groups * 8, found.ih.shape[1]), cupy.float32)
         hh_sums = ih_sums if found.hh is found.ih else cupy.empty(ih_sums.shape, cupy.float32)
         arrays = weights.weight_hh, *trace[:3], *states, dy, *found[:2], ih_sums, hh_sums
-        launch(groups * self._settings.directions, spread, packing, *arrays)
+        launch(groups * self._settings.directions, stride, packing, *arrays)
         return ih_sums, hh_sums
 
     def _plan(self, name: str, packing: Packing) -> _Plan:
@@ -81,14 +81,14 @@ class TeamRecurrence:
             lengths = packing.lengths[::8].tobytes()
             options = _quickest_first(options, variant, self.capacity, directions, lengths)
         tiles = next(tiles for tiles in options if self._kernel(name, tiles).capacity)
-        groups, spread = blocks(packing.batch, 8 * tiles), 1
+        groups, stride = blocks(packing.batch, 8 * tiles), 1
         if variant == "grid":  # A launch lasts as long as its slowest team, so they share evenly.
             room, left_over = divmod(self.capacity, directions)
             if groups <= room:
-                groups = spread = min(room, blocks(packing.batch, _FEWEST_DEALT))
+                groups = stride = min(room, blocks(packing.batch, _MIN_TEAM_SEQUENCES))
             elif not left_over:
-                groups, spread = blocks(groups, room) * room, room
-        return _Plan(self._kernel(name, tiles), groups, spread)
+                groups, stride = blocks(groups, room) * room, room
+        return _Plan(self._kernel(name, tiles), groups, stride)
 
     def _kernel(self, name: str, tiles: int) -> TeamKernel:
         if (name, tiles) not in self._kernels:
