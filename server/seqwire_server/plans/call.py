@@ -126,7 +126,7 @@ class Call:
                 continue
             if (kind := parameter.kind) == "counts":
                 given[name] = value.host().astype(np.int64, copy=False)
-            elif kind == "operand" or operation.staged:
+            elif kind == "operand" or parameter.as_value or operation.staged:
                 continue
             elif kind == "tensor" and (not self.written or name == operation.writes):
                 given[name] = value.array

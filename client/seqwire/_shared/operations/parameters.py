@@ -49,6 +49,8 @@ class Parameter(NamedTuple):
         axes: None for any shape.
         dtypes: those that an operand may have, or the texts that an attribute may be.
         numbers: whether a `Number` may stand for the tensor (a float or an int).
+        as_value: whether the definition gets the server's `Value` for a tensor, in the place of
+            its array. It may then share memory with what the call writes.
         own_type: whether its type may differ. All other operands of a call have one type.
         below: for indexes, the letter that bounds them, or one letter for each of a pair.
         skips: whether an index may be -1.
@@ -66,6 +68,7 @@ class Parameter(NamedTuple):
     distinct: bool = False
     noun: str = ""
     numbers: bool = False
+    as_value: bool = False
     default: Any = REQUIRED
 
     @property

@@ -110,11 +110,17 @@ def _spell_out(value: Input, out: Array) -> "Array | float":
         case Folded(array):
             return array.reshape(-1, rows, array.shape[1] // cols, cols).sum((0, 2), np.float64)
         case Noise(law, key):
-            bits = randomness.numbers(key, out.size).reshape(out.shape)
-            return (
-                randomness.normal(bits) if law == "normal" else randomness.uniform(bits, out.dtype)
-            )
+            return _noise(law, key, out.size, out.dtype).reshape(out.shape)
     return value
+
+
+def _noise(law: str, key: int, count: int, dtype: np.dtype[Any]) -> Array:
+    values = np.empty(count, dtype)
+    for start in range(0, count, _PIECE):
+        piece = values[start : start + _PIECE]
+        bits = randomness.numbers((key + start * randomness.STRIDE) % 2**64, len(piece))
+        piece[...] = randomness.normal(bits) if law == "normal" else randomness.uniform(bits, dtype)
+    return values
 
 
 def _doubles(inputs: "tuple[Array | float, ...]") -> list[Array]:

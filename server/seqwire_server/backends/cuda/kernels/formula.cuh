@@ -42,6 +42,10 @@ INLINE void convert(Real& to, Real x) { to = x; }
 struct Total : Sum {
   template <class T> INLINE static T none(T) { return 0; }
 };
+struct Product {
+  template <class T> INLINE T operator()(T a, T b) const { return a * b; }
+  template <class T> INLINE static T none(T) { return 1; }
+};
 struct Largest {
   template <class T> INLINE T operator()(T a, T b) const { return larger(a, b); }
   template <class T> INLINE static T none(T) { return -INFINITY; }

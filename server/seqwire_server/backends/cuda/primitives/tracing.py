@@ -40,7 +40,7 @@ _SPELLINGS = {
     "power": "raised({}, {})",
     **{name: f"{name}({', '.join(['{}'] * getattr(np, name).nin)})" for name in _FUNCTIONS.split()},
 }
-REDUCTIONS = {"sum": "Total", "max": "Largest", "min": "Smallest"}
+REDUCTIONS = {"sum": "Total", "prod": "Product", "max": "Largest", "min": "Smallest"}
 
 
 class Code(NamedTuple):
@@ -81,6 +81,9 @@ class _Symbol(NDArrayOperatorsMixin):
 
     def sum(self, axis: int, keepdims: bool) -> "_Symbol":
         return self._reduce("sum", axis, keepdims)
+
+    def prod(self, axis: int, keepdims: bool) -> "_Symbol":
+        return self._reduce("prod", axis, keepdims)
 
     def mean(self, axis: int, keepdims: bool) -> "_Symbol":
         return self._derive("({} / place.length)", self.sum(axis, keepdims))
