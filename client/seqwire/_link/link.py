@@ -117,6 +117,10 @@ class Link(_OnServer):
     def last_id(self) -> int:
         return self._pipeline.last_id
 
+    @property
+    def failures(self) -> int:
+        return self._pipeline.failures
+
     def take_failed_id(self) -> int | None:
         """That of the command whose failure has been raised since this was last called, if any."""
         failed_id, self._pipeline.failed_id = self._pipeline.failed_id, None

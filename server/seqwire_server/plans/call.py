@@ -38,7 +38,9 @@ class Call:
         self.arguments = decode(scope, operation, message)
         self.sizes, self.made = operation.check(self.arguments)
         target = operation.writes and self.arguments[operation.writes]
-        self.written: list[Resident] = getattr(target, "matrices", [target]) if target else []
+        self.written: list[Resident] = target or []
+        if target and type(target) is not list:
+            self.written = getattr(target, "matrices", [target])
 
     def check_results(self, handles: Sequence[int]) -> None:
         """Those that it will use must be new. That of an object may be 0."""
@@ -165,8 +167,27 @@ class Call:
                 places = indexes.places(name, value, parameter.distinct)
                 return References([self._array(name, each) for each in value.matrices], places)
             case "tensors":
-                return [self._array(name, each) for each in value]
+                return self._arrays(name, value)
         return self._array(name, value, parameter)
+
+    def _arrays(self, name: str, values: list[Any]) -> list[Array]:
+        """As `_array`, in linear time: a tensor is copied if its storage is written, unless it is
+        the very one at its place in a written list."""
+        writes, written = self.operation.writes, self.written
+        if name == writes or not written:
+            return [each.array for each in values]
+        storages, copied = {each.storage for each in written}, set()
+        in_step = type(self.arguments[writes or ""]) is list and len(values) == len(written)
+        for place, each in enumerate(values):
+            own = in_step and written[place]
+            is_target = own and own.storage is each.storage and own.layout == each.layout
+            if each.storage in storages and not is_target:
+                copied.add(place)
+        self._scope.memory.require(sum(nbytes(values[n].shape, values[n].dtype) for n in copied))
+        return [
+            self._scope.backend.dense(x.array, x.dtype, copy=True) if n in copied else x.array
+            for n, x in enumerate(values)
+        ]
 
     def _array(self, name: str, value: Any, parameter: Parameter | None = None) -> Array:
         """An array that the call's writes cannot disturb."""

@@ -20,6 +20,9 @@ from seqwire._shared.operations.table import Arguments, enter, parameters_of
 _F = TypeVar("_F", bound=Formula)
 _PART = 4096  # Elements. A long reduction first takes parts of this length, side by side.
 
+# The elementwise operations whose operands and result may all be floats of one type, by name.
+FLOAT_FORMULAS: dict[str, Formula] = {}
+
 
 def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
     """Enter a formula for each element. Its tensors broadcast, and `dtype` is the result's.
@@ -41,6 +44,8 @@ def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
             return into(arguments["out"], Described(shape, dtype or common))
 
         split = _splitter(formula, own)
+        if not dtype and all(n in typed and "float32" in p.dtypes for n, p in own.items()):
+            FLOAT_FORMULAS[traits.get("name", formula.__name__)] = formula
 
         def definition(arguments: Arguments) -> None:
             (chosen, inputs), out = split(arguments), arguments["out"]

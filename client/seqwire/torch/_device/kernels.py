@@ -60,9 +60,12 @@ def _listed() -> dict[OpOverload, Kernel]:
             )
         elif operation in decomposition_table:
             add(operation, _decomposition(operation), None, None)
-    for operation, (function, setting, is_direct) in LOWERINGS.items():
+    for operation, (function, setting, is_direct, outer) in LOWERINGS.items():
         if is_direct:
             named[operation] = function
+        elif outer:
+            kernel = outer(operation, _cached(operation, function, setting))
+            named[operation] = _guarded(operation, kernel)
         else:
             add(operation, forms.by_position(operation, function), function, setting)
     return derived | named

@@ -23,11 +23,14 @@ class Lowering(NamedTuple):
     Attributes:
         setting: gives any global setting that the function reads.
         is_direct: whether it is the kernel as it stands, with no cache and no other forms.
+        outer: makes the kernel, from the operation and the cached function. That kernel chooses
+            the function's arguments, so it can keep changing numbers out of the cache.
     """
 
     function: Callable[..., Any]
     setting: Callable[[], Hashable] | None = None
     is_direct: bool = False
+    outer: Callable[..., Callable[..., Any]] | None = None
 
 
 LOWERINGS: dict[OpOverload, Lowering] = {}
@@ -45,13 +48,16 @@ def overloads(names: str) -> list[OpOverload]:
 
 
 def lowers(
-    names: str, setting: Callable[[], Hashable] | None = None, direct: bool = False
+    names: str,
+    setting: Callable[[], Hashable] | None = None,
+    direct: bool = False,
+    outer: Callable[..., Callable[..., Any]] | None = None,
 ) -> Callable[[_F], _F]:
     def decorate(function: _F) -> _F:
         for operation in overloads(names):
             if operation in LOWERINGS:
                 raise ValueError(f"{operation} has two lowerings")
-            LOWERINGS[operation] = Lowering(function, setting, direct)
+            LOWERINGS[operation] = Lowering(function, setting, direct, outer)
         return function
 
     return decorate
