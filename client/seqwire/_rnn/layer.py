@@ -74,7 +74,8 @@ class RnnRun(HasMode[Mode]):
         link, dtype = self._run.handle.link, self._run.settings.y.dtype
         states = {"dh": optional(link, "dh", dh, dtype), "dc": optional(link, "dc", dc, dtype)}
         upstream = argument(link, "dy", dy, dtype)
-        arguments = {"run": self._run, "dy": upstream, **states, "retain": retain}
+        arguments = {"run": self._run, "dy": upstream, **states}
+        arguments |= {"retain": retain, "restored": False}
         return RnnGradients(*send_prepared(link, TABLE["rnn_backward"], arguments))
 
 

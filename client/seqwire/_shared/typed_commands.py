@@ -56,7 +56,7 @@ def has_command(call: Call) -> bool:
     return operation.is_member or (
         operation.label in NAMES
         and not any(
-            each.name in ("out", "bias")
+            each.name in ("out", "bias", "restored")
             or (operation.parameters[each.name].numbers and not each.HasField("tensor"))
             for each in call.arguments
         )

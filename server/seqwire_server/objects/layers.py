@@ -139,11 +139,11 @@ class Run(Resource, Generic[_L, _Tape]):
         if self._tape is not None:
             self._charge = scope.memory.charge(tape_bytes)
 
-    def tape(self) -> _Tape:
+    def tape(self, restored: bool = False) -> _Tape:
         """What the pass saved, if that is still good."""
         if self._tape is None:
             raise invalid("run", *self._why_none, "FAILED_PRECONDITION")
-        if [*map(_version, self._needs.values())] != self._versions:
+        if not restored and [*map(_version, self._needs.values())] != self._versions:
             pairs = zip(self._needs.items(), self._versions, strict=True)
             name = next(name for (name, need), version in pairs if need.version != version)
             expected = "it unchanged until the backward pass"
@@ -182,12 +182,19 @@ class RecurrentRun(Run[Recurrent, RnnTape]):
     noun = rnn_operations.RUN
 
     def backward(
-        self, scope: Scope, dy: Value, dh: Value | None, dc: Value | None, retain: bool
+        self,
+        scope: Scope,
+        dy: Value,
+        dh: Value | None,
+        dc: Value | None,
+        retain: bool,
+        restored: bool,
     ) -> Launch:
-        engine, tape = self.layer.engine, self.tape()
+        engine, tape = self.layer.engine, self.tape(restored)
         scratch = engine.scratch_bytes(tape.packing.rows, training=False)
         scope.memory.require(checks.nbytes(*self.settings.x) + scratch)
-        work, undo = engine.backward(tape, retain), self.begin_backward(retain)
+        version = sum(map(_version, self.layer.parameters.values()))
+        work, undo = engine.backward(tape, retain, version), self.begin_backward(retain)
         return Launch(
             work,
             [dy, dh, dc],

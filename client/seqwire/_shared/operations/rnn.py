@@ -121,6 +121,11 @@ def rnn_backward(
     dh: Activations = None,
     dc: Activations = None,
     retain: Flag = False,
+    restored: Flag = False,
 ) -> Any:
-    """Add to the layer's gradients, and give those for x and the initial states."""
-    return run.backward(scope, dy, dh, dc, retain)
+    """Add to the layer's gradients, and give those for x and the initial states.
+
+    The weights may not have been written to since the forward pass, unless `restored` says that
+    they have that pass's values again.
+    """
+    return run.backward(scope, dy, dh, dc, retain, restored)

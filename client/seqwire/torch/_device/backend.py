@@ -5,7 +5,7 @@ import functools
 import torch
 from torch.utils import backend_registration
 
-from seqwire.torch._device import kernels, module, storages
+from seqwire.torch._device import autocast, kernels, module, storages
 from seqwire.torch._device.state import DEVICE_TYPE
 
 
@@ -14,6 +14,7 @@ def register() -> list[torch.library.Library]:
     backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, module)
     libraries = [torch.library.Library(namespace, "IMPL") for namespace in ("aten", "_")]
     kernels.register(*libraries)
+    autocast.register(*libraries)
     storages.register()
     _start_autograd()
     return libraries

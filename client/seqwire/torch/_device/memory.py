@@ -76,6 +76,11 @@ def storage_of(allocation: Allocation) -> torch.UntypedStorage:
     return storage  # type: ignore[no-any-return]
 
 
+def blank(dtype: torch.dtype) -> torch.Tensor:
+    """One for `place` to give a storage."""
+    return _blank((0,), dtype)
+
+
 def tensor_of(allocation: Allocation, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
     tensor: torch.Tensor = _blank((0,), dtype)
     _set(CPU_KERNELS, tensor, storage_of(allocation), *layout)

@@ -85,10 +85,11 @@ class Rnn:
         key = launches, packed, packing.batch, packing.capacity, cells
         return Work(launch, table, key, room), tape
 
-    def backward(self, tape: RnnTape, retain: bool) -> Work:
+    def backward(self, tape: RnnTape, retain: bool, version: int | None = None) -> Work:
         """The work takes dy, dh and dc, adds to the gradients, and gives those for x and for the
-        initial states. A graph can hold it together with its forward pass."""
-        return Work(partial(self._backward, tape, retain), key=retain)
+        initial states. A graph can hold it together with its forward pass. `version` is that
+        of the weights, if they may have been written to since."""
+        return Work(partial(self._backward, tape, retain, version), key=retain)
 
     def advance(self, packing: Packing, rows: Array, states: States) -> Array:
         """Inference from packed rows to packed rows. The states are updated in place."""
@@ -122,12 +123,14 @@ class Rnn:
             return self._unpack(packing, rows, settings.directions * settings.output_size), *final
 
     def _backward(
-        self, tape: RnnTape, retain: bool, _: None, dy: Array, *final: Array
+        self, tape: RnnTape, retain: bool, version: int | None, _: None, dy: Array, *final: Array
     ) -> tuple[Array, ...]:
         packing, engine = tape.packing, tape.engine
         initial, states = self._working_copy(States(*final), packing, engine)
         rows = self._pack(packing, dy, engine)
         with self._lock:
+            if version is not None:
+                self._parameters.version = version
             for key, saved in reversed(tape.stages):
                 rows = engine.backward(packing, saved, rows, states, retain)
                 rows = self._dropout(packing, rows, key)

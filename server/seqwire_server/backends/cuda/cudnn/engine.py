@@ -71,11 +71,7 @@ class CudnnEngine:
         if packing.longest > MAX_FRAMES:
             expected = f"at most {MAX_FRAMES} for engine 'cudnn'"
             raise unsupported(f"lengths[{packing.order[0]}]", packing.longest, expected)
-        if self._version != self._parameters.version:
-            for stack in self._stacks.values():
-                stack.repack()
-            self._version = self._parameters.version
-            self.report.repacks += 1
+        self._update_weights()
 
         cached = self._look_up(packing, layers, training)
         self.report.variant = "standard" if cached.slot.algorithm == STANDARD else "persistent"
@@ -90,6 +86,7 @@ class CudnnEngine:
     def backward(
         self, packing: Packing, tape: CudnnTape, dy: Array, states: list[States], retain: bool
     ) -> Array:
+        self._update_weights()  # Another pass may have come between, with other weights.
         buffers, stack = tape.buffers, tape.cached.slot.stack
         saved = buffers.reserve.copy() if retain else None
         buffers.dy[...] = dy
@@ -100,6 +97,13 @@ class CudnnEngine:
             buffers.reserve[...] = saved
         _scatter(packing, stack.layers, buffers.d_first, states)
         return buffers.dx
+
+    def _update_weights(self) -> None:
+        if self._version != self._parameters.version:
+            for stack in self._stacks.values():
+                stack.repack()
+            self._version = self._parameters.version
+            self.report.repacks += 1
 
     def _look_up(self, packing: Packing, layers: range, training: bool) -> _Cached:
         lengths, report = packing.lengths[: packing.starts[1]], self.report

@@ -1,0 +1,98 @@
+"""pack_padded_sequence and pad_packed_sequence. PyTorch's own take the frames one by one."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqwire.torch._device.aten.creation import constant
+from seqwire.torch._device.calls import ops
+from seqwire.torch._device.lowerings import composite
+
+_Counts = NDArray[np.int64]
+
+
+class _Pack(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, lengths: _Counts) -> Any:
+        ctx.lengths, ctx.frames = lengths, len(x)
+        return ops.pack_sequences(x, lengths, int(lengths.sum()))
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
+        return _Pad.apply(upstream[0], ctx.lengths, ctx.frames, 0), None
+
+
+class _Pad(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, lengths: _Counts, frames: int, value: Any) -> Any:
+        ctx.lengths = lengths
+        return ops.pad_sequences(rows, lengths, frames, constant(value, rows.dtype) if value else None)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Pack.apply(upstream[0], ctx.lengths), None, None, None
+
+
+def _conjugate(counts: _Counts) -> _Counts:
+    """How many exceed 0, 1, 2 and so on. It turns lengths into batch sizes, and those back."""
+    return (len(counts) - np.bincount(counts)[:-1].cumsum()).astype(np.int64)
+
+
+def _counts(name: str, given: Tensor) -> _Counts:
+    """It waits if they are on the device, since a shape depends on them."""
+    if given.dim() != 1 or given.dtype != torch.int64:
+        got = f"{given.dim()}D {given.dtype}"
+        raise RuntimeError(f"'{name}' argument should be a 1D int64 tensor, but got {got}")
+    return given.cpu().numpy().copy()
+
+
+def lengths_of(batch_sizes: Tensor, rows: Tensor) -> _Counts:
+    sizes = _counts("batch_sizes", batch_sizes)
+    if not len(sizes) or sizes[-1] <= 0 or (np.diff(sizes) > 0).any() or sizes.sum() != len(rows):
+        raise RuntimeError(
+            "batch_sizes must be positive and in decreasing order, and sum to the data's "
+            f"{len(rows)} rows"
+        )
+    return _conjugate(sizes)
+
+
+@composite("_pack_padded_sequence")
+def _pack(x: Tensor, given: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    x, lengths = x.transpose(0, 1) if batch_first else x, _counts("lengths", given)
+    if not x.numel():
+        raise RuntimeError("Cannot pack empty tensors.")
+    if len(lengths) != x.size(1):
+        raise RuntimeError(
+            f"Expected `len(lengths)` to be equal to batch_size, but got {len(lengths)} "
+            f"(batch_size={x.size(1)})"
+        )
+    if lengths.min() <= 0:
+        raise RuntimeError(
+            "Length of all samples has to be greater than 0, but found an element in 'lengths' "
+            "that is <= 0"
+        )
+    if (np.diff(lengths) > 0).any():
+        raise RuntimeError(
+            "`lengths` array must be sorted in decreasing order when `enforce_sorted` is True. "
+            "You can pass `enforce_sorted=False` to pack_padded_sequence and/or pack_sequence"
+        )
+    if lengths[0] > len(x):
+        raise RuntimeError(f"Expected lengths of at most {len(x)} frames, but got {lengths[0]}")
+    return _Pack.apply(x, lengths), torch.from_numpy(_conjugate(lengths))
+
+
+@composite("_pad_packed_sequence")
+def _pad(
+    rows: Tensor, batch_sizes: Tensor, batch_first: bool, value: Any, total_length: int
+) -> tuple[Tensor, Tensor]:
+    lengths = lengths_of(batch_sizes, rows)
+    if 0 < total_length < lengths[0]:
+        raise RuntimeError(
+            "Expected total_length to be at least the length of the longest sequence in input, "
+            f"but got total_length={total_length} and max sequence length being {lengths[0]}"
+        )
+    padded = _Pad.apply(rows, lengths, max(total_length, int(lengths[0])), value)
+    return padded.transpose(0, 1) if batch_first else padded, torch.from_numpy(lengths.copy())
