@@ -13,7 +13,7 @@ from seqwire.torch._device.lowerings import overloads
 from seqwire.torch._device.state import DEVICE_TYPE
 
 _KEY = "AutocastPrivateUse1"
-_OWN_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+_OWN_KEY = torch._C.DispatchKeySet(torch._C._dispatch_key_parse(_KEY))
 _Arguments = tuple[list[Any], dict[str, Any]]
 _Policy = Callable[[OpOverload, list[Any], dict[str, Any]], _Arguments]
 

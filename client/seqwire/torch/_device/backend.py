@@ -5,7 +5,7 @@ import functools
 import torch
 from torch.utils import backend_registration
 
-from seqwire.torch._device import autocast, kernels, module, storages
+from seqwire.torch._device import accelerator, autocast, distributed, kernels, module, storages
 from seqwire.torch._device.state import DEVICE_TYPE
 
 
@@ -15,9 +15,10 @@ def register() -> list[torch.library.Library]:
     libraries = [torch.library.Library(namespace, "IMPL") for namespace in ("aten", "_")]
     kernels.register(*libraries)
     autocast.register(*libraries)
+    accelerator.register(libraries[0])
     storages.register()
     _start_autograd()
-    return libraries
+    return libraries + distributed.register()
 
 
 def _start_autograd() -> None:

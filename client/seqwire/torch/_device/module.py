@@ -4,6 +4,7 @@ import contextlib
 
 import torch
 
+from seqwire._info import Info
 from seqwire.errors import SeqwireError
 from seqwire.torch._device.failures import translated
 from seqwire.torch._device.generator import GENERATOR
@@ -44,8 +45,27 @@ def synchronize(device: object = None) -> None:
 
 def memory_allocated(device: object = None) -> int:
     """The bytes that the session holds. It waits for the server."""
+    return _info().session_bytes
+
+
+def mem_get_info(device: object = None) -> tuple[int, int]:
+    """The bytes that the session could still take, and its quota. It waits for the server."""
+    info = _info()
+    quota = min(info.limits.session_memory_bytes, info.limits.memory_bytes)
+    return max(0, min(quota - info.session_bytes, info.limits.memory_bytes - info.server_bytes)), quota
+
+
+def get_device_name(device: object = None) -> str:
+    return _info().device
+
+
+def empty_cache() -> None:
+    """A tensor's memory stops counting against the session as soon as it is dropped."""
+
+
+def _info() -> Info:
     try:
-        return STATE.session.info().session_bytes
+        return STATE.session.info()
     except SeqwireError as error:
         raise translated(error) from error
 
@@ -67,6 +87,10 @@ def get_rng_state(device: object = None) -> torch.Tensor:
 
 def set_rng_state(new_state: torch.Tensor, device: object = None) -> None:
     GENERATOR.set_state(new_state)
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
