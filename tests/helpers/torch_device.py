@@ -3,6 +3,8 @@
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from seqwire.torch._device.state import STATE
+
 # Of each element, and of the largest in its tensor. Both sides round, in different orders.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -68,3 +70,11 @@ def assert_like_the_cpu(device, function, *arguments, **options):
     expected = with_gradients(function, moved(arguments, "cpu"))
     for _ in range(2):
         assert_same_results(with_gradients(function, moved(arguments, device)), expected, **options)
+
+
+def commands_and_waits(function, *arguments):
+    """How many commands it sends to the server, and how many of those ask for a reply."""
+    link = STATE.link
+    commands, waits = link.last_id, link.traffic.round_trips
+    function(*arguments)
+    return link.last_id - commands, link.traffic.round_trips - waits

@@ -47,7 +47,8 @@ def _same(x: Array) -> Array:
 FORMULAS = {"copy": _same} | {
     name: formula
     for name, formula in sorted(FLOAT_FORMULAS.items())
-    if formula.__module__ in (__name__, activations.__name__, arithmetic.__name__, elementary.__name__)
+    if formula.__module__
+    in (__name__, activations.__name__, arithmetic.__name__, elementary.__name__)
 }
 
 

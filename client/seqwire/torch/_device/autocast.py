@@ -97,7 +97,13 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     is_parameter = value.dtype == torch.float32 and value.requires_grad and value.is_leaf
     if not (is_parameter and torch.is_autocast_cache_enabled()) or value.is_inference():
         return value.to(dtype)
-    key = id(value), value._version, dtype, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    key = (
+        id(value),
+        value._version,
+        dtype,
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+    )
     if (found := _copies.get(key)) is None:
         found = _copies[key] = value, value.to(dtype)
     return found[1]

@@ -52,7 +52,9 @@ def mem_get_info(device: object = None) -> tuple[int, int]:
     """The bytes that the session could still take, and its quota. It waits for the server."""
     info = _info()
     quota = min(info.limits.session_memory_bytes, info.limits.memory_bytes)
-    return max(0, min(quota - info.session_bytes, info.limits.memory_bytes - info.server_bytes)), quota
+    return max(
+        0, min(quota - info.session_bytes, info.limits.memory_bytes - info.server_bytes)
+    ), quota
 
 
 def get_device_name(device: object = None) -> str:

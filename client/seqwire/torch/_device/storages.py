@@ -39,4 +39,6 @@ def _write_file(self: Any, *given: Any) -> Any:
 def _set_from_file(self: Any, *given: Any) -> Any:
     if self.device.type != DEVICE_TYPE:
         return _BASE._set_from_file(self, *given)
-    return self.copy_(_BASE._set_from_file(torch.UntypedStorage(self.nbytes(), device="cpu"), *given))
+    return self.copy_(
+        _BASE._set_from_file(torch.UntypedStorage(self.nbytes(), device="cpu"), *given)
+    )

@@ -18,7 +18,9 @@ def test_the_operations_are_those_of_cuda(device):
         for key in ("CUDA", "PrivateUse1")
     )
     lacking = [name for name in theirs - ours if name.startswith("aten::")]
-    assert all(any(word in name.lower() for word in ("cudnn", "miopen", "name")) for name in lacking)
+    assert all(
+        any(word in name.lower() for word in ("cudnn", "miopen", "name")) for name in lacking
+    )
     assert {name.split(".")[1] for name in ours - theirs} == {"input", "data"}
 
 
@@ -73,7 +75,10 @@ def test_modules_are_narrow_and_their_gradients_wide(device, kind, dtype):
 
 
 def test_a_weight_is_cast_once_in_each_region(device):
-    weight, x = nn.Parameter(torch.ones(2, 2, device=device)), torch.ones(2, 2, device=device).half()
+    weight, x = (
+        nn.Parameter(torch.ones(2, 2, device=device)),
+        torch.ones(2, 2, device=device).half(),
+    )
     with torch.autocast("seqwire", torch.float16):
         with torch.no_grad():
             x @ weight

@@ -25,7 +25,12 @@ SETTINGS = [
     (optim.SGD, {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
     (optim.SGD, {"momentum": 0.8, "dampening": 0.3, "maximize": True}),
 ]
-FORMS = {"default": {}, "foreach": {"foreach": True}, "loop": {"foreach": False}, "fused": {"fused": True}}
+FORMS = {
+    "default": {},
+    "foreach": {"foreach": True},
+    "loop": {"foreach": False},
+    "fused": {"fused": True},
+}
 CASES = [
     pytest.param(kind, settings | form, id=" ".join([kind.__name__, *settings, name]))
     for kind, settings in SETTINGS
@@ -69,7 +74,9 @@ def test_optimisers(device, kind, options):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("form", ["foreach", "fused"])
 def test_adamw_in_narrower_types(device, form, dtype):
-    found, expected = (trained(place, optim.AdamW, {form: True}, dtype) for place in (device, "cpu"))
+    found, expected = (
+        trained(place, optim.AdamW, {form: True}, dtype) for place in (device, "cpu")
+    )
     assert_same_results(found, expected)
 
 
@@ -141,7 +148,9 @@ def test_operations_on_lists(device, operation, mixture):
         if schema.name == "scalars":
             numbers = [0.5, 2, -1.5, 3]
             return torch.tensor(numbers) if kind == "Tensor" else numbers
-        return {"number": 1.5, "Tensor": torch.tensor(0.75), "List[number]": [0.5, 2, 1, 3]}.get(kind)
+        return {"number": 1.5, "Tensor": torch.tensor(0.75), "List[number]": [0.5, 2, 1, 3]}.get(
+            kind
+        )
 
     def run(place):
         given = {each.name: argument(n, each) for n, each in enumerate(operation._schema.arguments)}
@@ -159,7 +168,9 @@ def test_operations_on_lists(device, operation, mixture):
 def test_lists_of_integers_and_gradients(device):
     assert_like_the_cpu(device, torch._foreach_div, [torch.arange(4), torch.tensor(3)], 2)
     factors = [[x.requires_grad_() for x in tensors(seed)] for seed in range(2)]
-    assert_like_the_cpu(device, lambda a, b: torch._foreach_norm(torch._foreach_mul(a, b)), *factors)
+    assert_like_the_cpu(
+        device, lambda a, b: torch._foreach_norm(torch._foreach_mul(a, b)), *factors
+    )
     with pytest.raises(RuntimeError, match="same number of tensors"):
         torch._foreach_add(moved(factors[0], device), moved(factors[1][1:], device))
 

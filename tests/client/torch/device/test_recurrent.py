@@ -181,7 +181,9 @@ def test_a_step_does_not_wait_and_its_calls_do_not_grow_with_the_frames(device, 
         scores = pad_packed_sequence(module(rows)[0])[0].log_softmax(2)
         targets = torch.ones(3, 2, dtype=torch.int64), lengths, torch.tensor([2, 1, 2])
         module.zero_grad()
-        functional.ctc_loss(scores, *(x.to(device) if lengths_there else x for x in targets)).backward()
+        functional.ctc_loss(
+            scores, *(x.to(device) if lengths_there else x for x in targets)
+        ).backward()
 
     step(5)
     short, long = (commands_and_waits(step, count) for count in (6, 90))

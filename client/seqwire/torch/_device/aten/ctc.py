@@ -58,7 +58,9 @@ def _ctc_loss(
         raise RuntimeError(f"log_probs must have two or three axes and not be empty, but is {got}")
     x = log_probs if log_probs.dim() == 3 else log_probs.unsqueeze(1)
     if not memory.is_here(x):  # As on CUDA, the other arguments go where the scores are.
-        given = (v.cpu() if memory.is_here(v) else v for v in (targets, input_lengths, target_lengths))
+        given = (
+            v.cpu() if memory.is_here(v) else v for v in (targets, input_lengths, target_lengths)
+        )
         return torch.ctc_loss(log_probs, *given, blank, reduction, zero_infinity)  # type: ignore[no-any-return, call-overload]
     lengths = _lengths("input_lengths", input_lengths), _lengths("target_lengths", target_lengths)
     counts = [_integers(targets), *lengths]

@@ -28,7 +28,9 @@ def _kernel(operation: OpOverload, step: _Kernel) -> _Kernel:
             value = value.double().reshape(()) if memory.is_here(value) else float(value)
         if type(value) is not float:
             return value
-        return None if name == "weight_decay" and not value else lists.uploaded(value, torch.float64)
+        return (
+            None if name == "weight_decay" and not value else lists.uploaded(value, torch.float64)
+        )
 
     def kernel(*given: Any) -> None:
         arguments = [*map(prepared, names, given)]
@@ -90,7 +92,9 @@ def _adam(
     counts = _counts(steps)
     root = (1 - beta2**counts).sqrt()
     rates = lr * root / (beta1**counts - 1)
-    update("add_over_root", params, params, means, largest if amsgrad else squares, rates, eps * root)
+    update(
+        "add_over_root", params, params, means, largest if amsgrad else squares, rates, eps * root
+    )
 
 
 lowers("_fused_adam_ _fused_adam_.tensor_lr", outer=_kernel)(functools.partial(_adam, False))
@@ -163,7 +167,12 @@ def _check_and_unscale(grads: _Tensors, found_inf: Tensor, inverse_scale: Tensor
 
 @lowers("_amp_update_scale_")
 def _update_scale(
-    scale: Tensor, successes: Tensor, found_inf: Tensor, growth: float, backoff: float, interval: int
+    scale: Tensor,
+    successes: Tensor,
+    found_inf: Tensor,
+    growth: float,
+    backoff: float,
+    interval: int,
 ) -> Tensor:
     failed = found_inf.reshape(()) != 0
     is_due = successes.reshape(()) + 1 == interval

@@ -29,7 +29,9 @@ class _Pad(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, lengths: _Counts, frames: int, value: Any) -> Any:
         ctx.lengths = lengths
-        return ops.pad_sequences(rows, lengths, frames, constant(value, rows.dtype) if value else None)
+        return ops.pad_sequences(
+            rows, lengths, frames, constant(value, rows.dtype) if value else None
+        )
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None]:
