@@ -127,38 +127,62 @@ def reduction(empty: float | None, integers: str | None = None) -> Callable[[_F]
     """
 
     def rule(x: Typed, axes: Shape | None, keepdims: bool) -> list[Described]:
-        gone = _axes(x.shape, axes)
-        check_lines(x.shape, gone)
-        if empty is None and not all(x.shape[axis] for axis in gone):
-            raise invalid("x.shape", x.shape, "at least one element on each axis that is reduced")
-        shape = [
-            1 if n in gone else size for n, size in enumerate(x.shape) if keepdims or n not in gone
-        ]
-        return [
-            Described(tuple(shape), x.dtype if x.dtype in checks.FLOATS else integers or x.dtype)
-        ]
+        shape = reduced_shape(x, axes, keepdims, may_be_empty=empty is not None)
+        return [Described(shape, x.dtype if x.dtype in checks.FLOATS else integers or x.dtype)]
 
     def decorate(formula: _F) -> _F:
         def definition(device: Primitives, result: Array, x: Array, axes: Shape | None) -> None:
-            if not x.size:
+            if x.size:
+                reduce_lines(device, formula, result, in_parts(device, formula, as_lines(x, axes)))
+            else:
                 result.fill(empty or 0)
-                return
-            gone = _axes(x.shape, axes)
-            kept = [n for n in range(x.ndim) if n not in gone]
-            shape = [x.shape[n] for n in kept] or [1]
-            lines = x.transpose([*kept, *gone]).reshape(*shape, -1)
-            if lines.shape[-1] > 16 * _PART:
-                lines = _reduce_parts(device, formula, lines)
-            device.lines(formula, result.reshape(*shape, 1), lines)
 
         given = parameters_of(formula) | {
             "axes": Parameter("integers", default=None),
             "keepdims": Parameter("flag", default=False),
         }
-        enter(formula, parameters=given, rule=rule, definition=definition, scratch=_one_copy)
+        enter(formula, parameters=given, rule=rule, definition=definition, scratch=one_copy)
         return formula
 
     return decorate
+
+
+def reduced_shape(x: Typed, axes: Shape | None, keepdims: bool, may_be_empty: bool = True) -> Shape:
+    check_lines(x.shape, gone := distinct_axes(x.shape, axes))
+    if not (may_be_empty or all(x.shape[axis] for axis in gone)):
+        raise invalid("x.shape", x.shape, "at least one element on each axis that is reduced")
+    sizes = enumerate(x.shape)
+    return tuple(1 if n in gone else size for n, size in sizes if keepdims or n not in gone)
+
+
+def as_lines(x: Array, axes: Shape | None) -> Array:
+    """With those axes as one, the last, and at least one before it. x is not empty."""
+    gone = distinct_axes(x.shape, axes)
+    kept = [n for n in range(x.ndim) if n not in gone]
+    return x.transpose([*kept, *gone]).reshape(*[x.shape[n] for n in kept] or [1], -1)
+
+
+def reduce_lines(device: Primitives, formula: Formula, result: Array, *inputs: Any) -> None:
+    """The result is dense, with an element for each line of the first input."""
+    device.lines(formula, result.reshape(*inputs[0].shape[:-1], 1), *inputs)
+
+
+def is_long(lines: Array) -> bool:
+    return bool(lines.shape[-1] > 16 * _PART)
+
+
+def in_parts(device: Primitives, formula: Formula, lines: Array, *others: Any) -> Array:
+    """Long lines, with each part reduced. `others` are numbers, or have one element for a line."""
+    if not is_long(lines):
+        return lines
+    *shape, length = lines.shape
+    whole = (length - 1) // _PART
+    parts = device.xp.empty((*shape, whole + 1), "i8" if lines.dtype.kind in "biu" else "f8")
+    head = lines[..., : whole * _PART].reshape(*shape, whole, _PART)
+    for_head = (x if isinstance(x, int | float) else x[..., None] for x in others)
+    device.lines(formula, parts[..., :whole, None], head, *for_head)
+    device.lines(formula, parts[..., whole:], lines[..., whole * _PART :], *others)
+    return parts
 
 
 def check_lines(shape: Shape, axes: list[int]) -> None:
@@ -186,7 +210,7 @@ def _with_texts(formula: Formula, *texts: str) -> Formula:
     return lambda *inputs: formula(*inputs, *texts)
 
 
-def _axes(shape: Shape, axes: Shape | None) -> list[int]:
+def distinct_axes(shape: Shape, axes: Shape | None) -> list[int]:
     if axes is None:
         return list(range(len(shape)))
     found = sorted(checks.axis("axes", axis, shape) for axis in axes)
@@ -195,16 +219,6 @@ def _axes(shape: Shape, axes: Shape | None) -> list[int]:
     return found
 
 
-def _one_copy(x: Typed, axes: Shape | None) -> int:
+def one_copy(x: Typed, axes: Shape | None) -> int:
     """Several axes may need one, to become a single axis."""
-    return checks.nbytes(x.shape, x.dtype) * (len(_axes(x.shape, axes)) > 1)
-
-
-def _reduce_parts(device: Primitives, formula: Formula, lines: Array) -> Array:
-    *shape, length = lines.shape
-    whole = (length - 1) // _PART
-    parts = device.xp.empty((*shape, whole + 1), "i8" if lines.dtype.kind in "biu" else "f8")
-    head = lines[..., : whole * _PART].reshape(*shape, whole, _PART)
-    device.lines(formula, parts[..., :whole, None], head)
-    device.lines(formula, parts[..., whole:], lines[..., whole * _PART :])
-    return parts
+    return checks.nbytes(x.shape, x.dtype) * (len(distinct_axes(x.shape, axes)) > 1)
