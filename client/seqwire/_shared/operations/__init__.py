@@ -25,6 +25,7 @@ from seqwire._shared.operations import (  # noqa: F401
     resampling,
     rnn,
     scans,
+    scattering,
     sorting,
     tensors,
     text,

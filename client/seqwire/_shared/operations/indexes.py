@@ -80,6 +80,11 @@ def bits(array: Array) -> Array:
     return array.view(np.int16) if array.itemsize == 2 else array
 
 
+def coordinate(flat: Array, step: Array, size: Array) -> Array:
+    """A formula: the index on one axis of a position in row-major order."""
+    return flat // step % size
+
+
 def _check(device: Primitives, name: str, index: Any, size: int, from_end: bool) -> None:
     lowest, (low, high) = -size * from_end, _extremes(device, index)
     if low < lowest or high >= size:

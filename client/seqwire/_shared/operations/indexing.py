@@ -15,6 +15,7 @@ from seqwire._shared.operations.indexes import (
     check_size,
     checked_along,
     checked_list,
+    coordinate,
     selected_shape,
     shape_along,
 )
@@ -101,11 +102,7 @@ def nonzero(device: Primitives, result: Array, mask: Mask, count: Integer) -> No
         flat = device.xp.flatnonzero(mask)[:count]
         for axis, size in enumerate(mask.shape):
             step = math.prod(mask.shape[axis + 1 :])
-            device.elementwise(_coordinate, result[: len(flat), axis], flat, step, size)
-
-
-def _coordinate(flat: Array, step: Array, size: Array) -> Array:
-    return flat // step % size
+            device.elementwise(coordinate, result[: len(flat), axis], flat, step, size)
 
 
 @operation(results={}, scratch=lambda condition: math.prod(condition.shape), replayable=False)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from seqwire._shared.checks import broadcasts_to
 from seqwire.torch._device import memory
 from seqwire.torch._device.dimensions import axis_of, with_axis
 from seqwire.torch._device.transfers import on_device
@@ -81,3 +82,20 @@ def check_mask(x: Tensor, mask: Tensor, axis: int) -> None:
             f"The shape of the mask {list(mask.shape)} does not match the shape of the indexed "
             f"tensor {list(x.shape)} from index {axis} on"
         )
+
+
+def as_where(x: Tensor, indexes: Indexes, values: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The mask and the values, broadcast to x, if x[indexes] = values needs no count: there is one
+    index, which is a mask, and all that it selects get the same values."""
+    given = [(axis, index) for axis, index in enumerate(indexes) if index is not None]
+    if len(given) != 1 or given[0][1].dtype not in MASKS or not memory.is_here(x):
+        return None
+    axis, mask = given[0]
+    check_mask(x, mask, axis)
+    after = x.shape[axis + mask.dim() :]
+    if values.dtype != x.dtype or not broadcasts_to(values.shape, (*x.shape[:axis], 1, *after)):
+        return None
+    values = values.expand(*x.shape[:axis], 1, *after)
+    values = values.reshape((*x.shape[:axis], *[1] * mask.dim(), *after))
+    mask = on_device(mask).bool().reshape((*mask.shape, *[1] * len(after)))
+    return mask, values.to(x.device)
