@@ -42,20 +42,21 @@ def functional(form: Form) -> Form:
 
     def checked(*given: Any, **options: Any) -> Any:
         taken = {memory.allocation_of(x) for x in _tensors([*given, *options.values()])}
-
-        def own(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return (list if isinstance(value, list) else tuple)(map(own, value))
-            if not memory.is_here(value):
-                return value
-            if memory.allocation_of(value) in taken or not memory.is_dense(value):
-                value = value.clone()
-            taken.add(memory.allocation_of(value))
-            return value
-
-        return own(form(*given, **options))
+        return _own(form(*given, **options), taken)
 
     return checked
+
+
+def _own(value: Any, taken: set[memory.Allocation]) -> Any:
+    """No closure, since one that calls itself would keep the allocations until a collection."""
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_own(each, taken) for each in value)
+    if not memory.is_here(value):
+        return value
+    if memory.allocation_of(value) in taken or not memory.is_dense(value):
+        value = value.clone()
+    taken.add(memory.allocation_of(value))
+    return value
 
 
 def others(operation: OpOverload, form: Form, function: Any) -> Iterator[tuple[OpOverload, Form]]:
