@@ -5,13 +5,14 @@ import functools
 import torch
 from torch.utils import backend_registration
 
-from seqwire.torch._device import accelerator, autocast, distributed, kernels, module, storages
+from seqwire.torch._device import accelerator, autocast, distributed, guard, kernels, module, storages
 from seqwire.torch._device.state import DEVICE_TYPE
 
 
 @functools.cache  # It also keeps the libraries, whose kernels would go with them.
 def register() -> list[torch.library.Library]:
-    backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, module)
+    backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, module, device_guard=guard.Guard())
+    guard.register()
     libraries = [torch.library.Library(namespace, "IMPL") for namespace in ("aten", "_")]
     kernels.register(*libraries)
     autocast.register(*libraries)

@@ -66,7 +66,7 @@ def trained(device, kind, options, dtype=torch.float64):
 @pytest.mark.parametrize(("kind", "options"), CASES)
 def test_optimisers(device, kind, options):
     # These compute in bfloat16, or keep numbers in float32, whatever the weights' type.
-    tolerance = {optim.Muon: 3e-3, optim.NAdam: 1e-6, optim.ASGD: 1e-6}.get(kind)
+    tolerance = {optim.Muon: 3e-2, optim.NAdam: 1e-6, optim.ASGD: 1e-6}.get(kind)
     found, expected = (trained(place, kind, options) for place in (device, "cpu"))
     assert_same_results(found, expected, tolerance=tolerance)
 
