@@ -26,6 +26,7 @@ from seqwire._shared.operations import (  # noqa: F401
     rnn,
     scans,
     sorting,
+    standardization,
     tensors,
     text,
     updates,

@@ -102,3 +102,16 @@ def softmax(x: SameShape) -> Array:
 def softmax_backward(dy: SameShape, y: SameShape) -> Array:
     """The gradient for softmax's x, from its result y."""
     return y * (dy - (y * dy).sum(-1, keepdims=True))
+
+
+@along_axis
+def log_softmax(x: SameShape) -> Array:
+    """x - log(sum(exp(x))), along `axis`."""
+    lowered = x - x.max(-1, keepdims=True)
+    return lowered - np.log(np.exp(lowered).sum(-1, keepdims=True))
+
+
+@along_axis
+def log_softmax_backward(dy: SameShape, y: SameShape) -> Array:
+    """The gradient for log_softmax's x, from its result y."""
+    return dy - np.exp(y) * dy.sum(-1, keepdims=True)

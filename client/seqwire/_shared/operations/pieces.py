@@ -1,0 +1,62 @@
+"""For definitions that compute in float32 or float64, and take a large temporary in pieces."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from seqwire._shared import checks
+from seqwire._shared.checks import Shape, Typed
+from seqwire._shared.operations.parameters import Array
+from seqwire._shared.operations.primitives import Primitives
+
+# Elements of a piece. The CPU gains by staying in its cache, and a GPU by fewer launches.
+_ON_THE_CPU, _ON_A_GPU = 1 << 21, 1 << 24
+
+
+def pieces(device: Primitives, shape: Shape, cost: int) -> Iterator[tuple[slice, ...]]:
+    """Cover a shape in row-major order, where each of its elements needs `cost` in a temporary."""
+    room, slices = (_ON_THE_CPU if device.xp is np else _ON_A_GPU) // max(cost, 1), []
+    for size in reversed(shape):
+        count = -(-size // max(room, 1))
+        slices.append([slice(size * n // count, size * (n + 1) // count) for n in range(count)])
+        room //= max(size, 1)
+    return itertools.product(*reversed(slices))
+
+
+def piece_size(shape: Shape, cost: int) -> int:
+    """The most elements in such a temporary."""
+    return min(math.prod(shape) * cost, max(_ON_A_GPU, cost))
+
+
+def wide_bytes(like: Typed, *counts: int) -> int:
+    """For so many elements of the type in which `like` is computed."""
+    return checks.nbytes((sum(counts),), checks.sum_dtype(like.dtype))
+
+
+def wide_type(array: Array) -> Any:
+    return np.float64 if array.itemsize == 8 else np.float32
+
+
+def widened(device: Primitives, array: Array) -> Array:
+    """Dense, in the type to compute in. It may be the array itself."""
+    if array.itemsize > 2 and array.flags.c_contiguous:
+        return array
+    device.xp.copyto(copy := device.xp.empty(array.shape, wide_type(array)), array, "unsafe")
+    return copy
+
+
+def products(device: Primitives, a: Array, b: Array, fast: bool = False) -> Array:
+    """a @ b, for two stacks of as many wide matrices."""
+    shape = *a.shape[:-1], b.shape[-1]
+    if not (a.size and b.size):
+        return device.xp.zeros(shape, a.dtype)
+    if a.shape[-1] == 1:
+        return a * b
+    if math.prod(a.shape[:-2]) > 1:
+        return device.xp.matmul(a, b)
+    c, only = device.xp.empty(shape, a.dtype), (0,) * (a.ndim - 2)
+    device.multiply(c[only], a[only], b[only], 1.0, 0.0, fast)
+    return c
