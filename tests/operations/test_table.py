@@ -94,6 +94,10 @@ CASES = [
     case("softmax", lambda x: x.softmax(0), axis=0),
     case("softmax_backward", lambda dy, y: torch._softmax_backward_data(dy, y, -1, y.dtype)),
     case("softmax_backward", lambda dy, y: torch._softmax_backward_data(dy, y, 0, y.dtype), axis=0),
+    case("log_softmax", lambda x: x.log_softmax(-1)),
+    case(
+        "log_softmax_backward", lambda dy, y: torch._log_softmax_backward_data(dy, y, -1, y.dtype)
+    ),
     case("layer_norm", layer_norm),
     case("layer_norm", lambda *given: layer_norm(*given, eps=0.5), eps=0.5),
     case("layer_norm_backward", lambda dy, x, w: gradients(layer_norm)(dy, x, w, w.clone())),

@@ -56,11 +56,15 @@ class _Problem:
         batch, heads, *rest = x.shape
         if heads == (wanted := self.q.shape[1]):
             return x
-        repeated = self.device.xp.broadcast_to(x[:, :, None], (batch, heads, wanted // heads, *rest))
+        repeated = self.device.xp.broadcast_to(
+            x[:, :, None], (batch, heads, wanted // heads, *rest)
+        )
         return widened(self.device, repeated).reshape(batch, wanted, *rest)
 
     def of_mask(self, part: _Part) -> _Part:
-        return tuple(p if n > 1 else slice(None) for p, n in zip(part, self.mask.shape, strict=False))
+        return tuple(
+            p if n > 1 else slice(None) for p, n in zip(part, self.mask.shape, strict=False)
+        )
 
     def scores(self, part: _Part) -> Array:
         device, xp, number = self.device, self.device.xp, self.q.dtype.type
@@ -71,7 +75,9 @@ class _Problem:
             masks.append(xp.arange(scores.shape[3]) <= rows)
         for mask in masks:
             is_boolean = mask.dtype == bool
-            scores += xp.where(mask, number(0), number(-np.inf)) if is_boolean else widened(device, mask)
+            scores += (
+                xp.where(mask, number(0), number(-np.inf)) if is_boolean else widened(device, mask)
+            )
         return scores
 
     def exponentiate(self, scores: Array, shifts: Array) -> Array:
@@ -153,7 +159,9 @@ def attention(
 
 def _gradients(arguments: Arguments) -> list[Described | None]:
     _check(arguments)
-    checks.has_dtype("log_sum_exp", arguments["log_sum_exp"], checks.sum_dtype(arguments["q"].dtype))
+    checks.has_dtype(
+        "log_sum_exp", arguments["log_sum_exp"], checks.sum_dtype(arguments["q"].dtype)
+    )
     given = [arguments[name] for name in ("q", "k", "v", "mask")]
     if not arguments["mask_gradient"]:
         given[3] = None

@@ -66,7 +66,9 @@ def _countdown(device: Primitives, windows: Windows, size: Shape, counts: Shape)
     return windows.view(device, padded, counts)
 
 
-def _summed(device: Primitives, result: Array, windows: Windows, counts: Shape, values: Any) -> None:
+def _summed(
+    device: Primitives, result: Array, windows: Windows, counts: Shape, values: Any
+) -> None:
     """`values` gives the taps [*taps, planes, *counts] of the windows in some slices."""
     planes = _planes(result, windows)
     sums = device.xp.zeros(windows.padded_shape(planes.shape, counts), wide_type(result))

@@ -36,7 +36,9 @@ class Windows(NamedTuple):
         if not 1 <= (rank := len(taps)) <= 3 or not all(0 < each <= MAX_SIZE for each in taps):
             raise invalid(name, taps, "a window of one to three axes, none of them empty")
         padding = arguments["padding"]
-        sides = (padding[:rank], padding[rank:]) if len(padding or ()) == 2 * rank else [padding] * 2
+        sides = (
+            (padding[:rank], padding[rank:]) if len(padding or ()) == 2 * rank else [padding] * 2
+        )
         steps = (per_axis(n, arguments.get(n), rank, 1) for n in ("stride", "dilation"))
         return cls(taps, *steps, *(per_axis("padding", side, rank, 0) for side in sides))
 
@@ -98,7 +100,9 @@ class Windows(NamedTuple):
         strides = (*padded.strides[:cut], *within, padded.strides[cut], *between)
         return device.restride(padded, shape, strides)
 
-    def add(self, device: Primitives, padded: Array, values: Array, which: tuple[slice, ...]) -> None:
+    def add(
+        self, device: Primitives, padded: Array, values: Array, which: tuple[slice, ...]
+    ) -> None:
         """Add values [..., *taps, N, *counts] of those windows to [..., N, *size], in a fixed order.
 
         It takes one axis at a time, so the steps are the sum of the taps and not their product.

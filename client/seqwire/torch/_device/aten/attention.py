@@ -49,7 +49,9 @@ def _attention(
     shares_heads: bool,
 ) -> Any:
     if min(q.dim(), k.dim(), v.dim()) < 2 + shares_heads:
-        raise RuntimeError(f"Expected query, key and value to have at least {2 + shares_heads} axes")
+        raise RuntimeError(
+            f"Expected query, key and value to have at least {2 + shares_heads} axes"
+        )
     fused = getattr(torch.ops.aten, _FUSED).default
     same = q.shape[: 2 - shares_heads] == k.shape[: 2 - shares_heads] and k.shape[:2] == v.shape[:2]
     if same and q.dim() == k.dim() == v.dim() == 4:
@@ -87,7 +89,9 @@ def _fused_backward(
     if dropout:
         uncacheable()
     key = np.array(seed.item()) if dropout else None
-    return ops.attention_backward(dy, q, k, v, log_sum_exp, mask, causal, scale, dropout, key, wanted[3])
+    return ops.attention_backward(
+        dy, q, k, v, log_sum_exp, mask, causal, scale, dropout, key, wanted[3]
+    )
 
 
 @lowers("_native_multi_head_attention")
@@ -126,7 +130,11 @@ def _multi_head(
 @lowers("_transformer_encoder_layer_fwd")
 def _encoder_layer(x: Tensor, features: int, heads: int, *rest: Any) -> Tensor:
     uses_gelu, normalises_first, eps = rest[4:7]
-    norms, linears, (mask, mask_type) = (rest[7:9], rest[9:11]), (rest[11:13], rest[13:15]), rest[15:]
+    norms, linears, (mask, mask_type) = (
+        (rest[7:9], rest[9:11]),
+        (rest[11:13], rest[13:15]),
+        rest[15:],
+    )
 
     def attend(x: Tensor) -> Tensor:
         given = x, x, x, features, heads, *rest[:4], mask, False, False, mask_type
@@ -134,7 +142,9 @@ def _encoder_layer(x: Tensor, features: int, heads: int, *rest: Any) -> Tensor:
 
     def feed_forward(x: Tensor) -> Tensor:
         hidden = functional.linear(x, *linears[0])
-        return functional.linear(functional.gelu(hidden) if uses_gelu else hidden.relu(), *linears[1])
+        return functional.linear(
+            functional.gelu(hidden) if uses_gelu else hidden.relu(), *linears[1]
+        )
 
     for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
         if normalises_first:

@@ -69,7 +69,9 @@ class _Neighbours:
         require_floats(x, "grid_sample")
         rank = x.dim() - 2
         if (grid.dim(), len(grid), grid.shape[-1], grid.dtype) != (x.dim(), len(x), rank, x.dtype):
-            raise RuntimeError(f"expected a {x.dtype} grid [{len(x)}, ..., {rank}] of {x.dim()} axes")
+            raise RuntimeError(
+                f"expected a {x.dtype} grid [{len(x)}, ..., {rank}] of {x.dim()} axes"
+            )
         coordinates, sizes = wide(grid).flatten(1, -2)[:, None].unbind(-1)[::-1], x.shape[2:]
         self.axes = [_taps(c, size, *options) for c, size in zip(coordinates, sizes, strict=True)]
         inside, offsets = [], []

@@ -45,7 +45,9 @@ def _nll_backward(dy: Tensor, x: Tensor, target: Tensor, weight: _Maybe, *option
 
 
 @lowers("smooth_l1_loss_backward")
-def _smooth_l1_backward(dy: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+def _smooth_l1_backward(
+    dy: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float
+) -> Tensor:
     difference = wide(x) - target
     slopes = (difference / beta).clamp(-1, 1) if beta else difference.sign()
     count = x.numel() if _REDUCTIONS[reduction] == _MEAN else 1
@@ -55,7 +57,9 @@ def _smooth_l1_backward(dy: Tensor, x: Tensor, target: Tensor, reduction: int, b
 @lowers("binary_cross_entropy")
 def _binary(x: Tensor, target: Tensor, weight: _Maybe, reduction: int) -> Tensor:
     p, target = wide(x), wide(target)
-    torch._assert_async(((p >= 0) & (p <= 1)).all(), "all elements of input should be between 0 and 1")
+    torch._assert_async(
+        ((p >= 0) & (p <= 1)).all(), "all elements of input should be between 0 and 1"
+    )
     losses = (target - 1) * (-p).log1p().clamp_min(-100) - target * p.log().clamp_min(-100)
     return _reduced(losses if weight is None else losses * weight, reduction, x.dtype)
 
@@ -82,7 +86,9 @@ def _shares(dy: Tensor, rows: Tensor, reduction: int) -> Tensor:
     return wide(dy).reshape(-1, 1) / count
 
 
-def _margins(x: Tensor, target: Tensor, margin: float, weight: _Maybe) -> tuple[Tensor, Tensor, Any]:
+def _margins(
+    x: Tensor, target: Tensor, margin: float, weight: _Maybe
+) -> tuple[Tensor, Tensor, Any]:
     """By how much each wrong class is within the margin, where the right one is, and its weight."""
     rows, target = _rows(x), target.reshape(-1, 1)
     if len(target) != len(rows):
@@ -126,7 +132,9 @@ def _multilabel(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tens
 
 
 @lowers("multilabel_margin_loss_backward")
-def _multilabel_backward(dy: Tensor, x: Tensor, target: Tensor, reduction: int, _: Tensor) -> Tensor:
+def _multilabel_backward(
+    dy: Tensor, x: Tensor, target: Tensor, reduction: int, _: Tensor
+) -> Tensor:
     excess, is_class = _label_margins(x, target)
     counts = excess.sign()
     slopes = counts.sum(1) - (counts.sum(2, keepdim=True) * is_class).sum(1)

@@ -21,15 +21,23 @@ def _shaped(name: str, x: _Maybe, *shape: int) -> _Maybe:
 
 
 def _gradients(
-    given: tuple[Any, ...], weight: _Maybe, shape: tuple[int, ...], wanted: list[bool], **flags: bool
+    given: tuple[Any, ...],
+    weight: _Maybe,
+    shape: tuple[int, ...],
+    wanted: list[bool],
+    **flags: bool,
 ) -> _Three:
     """`given` goes to `normalize_backward` before the weight, which takes that shape."""
     dy, x, axes, scale, mean = given
     if weight is None and any(wanted[1:]):
         weight = wide(scale).new_ones(shape)
     statistics = wide(scale), mean if mean is None else wide(mean)
-    found = ops.normalize_backward(dy, x, axes, *statistics, _shaped("weight", weight, *shape), **flags)
-    dx, dweight, dbias = (x if is_wanted else None for x, is_wanted in zip(found, wanted, strict=True))
+    found = ops.normalize_backward(
+        dy, x, axes, *statistics, _shaped("weight", weight, *shape), **flags
+    )
+    dx, dweight, dbias = (
+        x if is_wanted else None for x, is_wanted in zip(found, wanted, strict=True)
+    )
     return dx, dweight, dbias
 
 
@@ -49,7 +57,9 @@ class _Channels:
 
     def restored(self, y: Tensor) -> Tensor:
         batch, channels, *rest = self._like
-        return y.view(batch, *rest, channels).movedim(-1, 1) if self._are_last else y.view(self._like)
+        return (
+            y.view(batch, *rest, channels).movedim(-1, 1) if self._are_last else y.view(self._like)
+        )
 
 
 def _update(running: _Maybe, value: Tensor, momentum: float) -> None:
@@ -71,7 +81,12 @@ def _batch_norm(
     eps: float,
 ) -> _Three:
     own = _Channels(x)
-    named = {"weight": weight, "bias": bias, "running_mean": running_mean, "running_var": running_var}
+    named = {
+        "weight": weight,
+        "bias": bias,
+        "running_mean": running_mean,
+        "running_var": running_var,
+    }
     weight, bias, *running = (_shaped(name, each, *own.shape) for name, each in named.items())
     given = own.merged(x), own.axes, weight, bias, eps
     if not training:
@@ -126,7 +141,10 @@ def _batch_norm_backward(
 ) -> _Three:
     own = _Channels(x)
     if not training:
-        mean, scale = (each.to(torch.promote_types(x.dtype, torch.float32)) for each in (running_mean, running_var))
+        mean, scale = (
+            each.to(torch.promote_types(x.dtype, torch.float32))
+            for each in (running_mean, running_var)
+        )
         scale = (scale + eps).rsqrt()
     given = own.merged(dy), own.merged(x), own.axes, scale.view(own.shape), mean.view(own.shape)
     dx, *rest = _gradients(given, weight, own.shape, wanted, fixed=not training)
@@ -187,8 +205,14 @@ def _layer_norm_backward(
 ) -> _Three:
     count, width = (rows := _rows(x, shape)).shape
     statistics = _shaped("rstd", scale, count, 1), _shaped("mean", mean, count, 1)
-    dx, dweight, dbias = _gradients((_rows(dy, shape), rows, [1], *statistics), weight, (width,), wanted)
-    return _shaped("input", dx, *x.shape), _shaped("weight", dweight, *shape), _shaped("bias", dbias, *shape)
+    dx, dweight, dbias = _gradients(
+        (_rows(dy, shape), rows, [1], *statistics), weight, (width,), wanted
+    )
+    return (
+        _shaped("input", dx, *x.shape),
+        _shaped("weight", dweight, *shape),
+        _shaped("bias", dbias, *shape),
+    )
 
 
 @lowers("_fused_rms_norm")

@@ -88,7 +88,9 @@ def _lower_regular(rank: int) -> None:
     @lowers(f"avg_pool{rank}d_backward")
     def average_backward(dy: Tensor, x: Tensor, *options: Any) -> Tensor:
         windows = _windows(x, rank, *options[:3])
-        return _like(ops.average_pool_backward(dy, x.shape[-rank:], *windows, *options[3:]), x, rank)
+        return _like(
+            ops.average_pool_backward(dy, x.shape[-rank:], *windows, *options[3:]), x, rank
+        )
 
     @lowers(f"max_unpool{rank}d")
     def unpool(x: Tensor, indices: Tensor, size: _Ints, *_: _Ints) -> Tensor:
