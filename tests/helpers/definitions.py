@@ -74,7 +74,8 @@ class Operands:
         return self.session.tensor(values.T[::-1].repeat(2, 0), values.dtype.name)[::-2].T
 
     def assert_close(self, found, expected, dtype=None):
-        assert str(found.dtype) == (dtype := dtype or self.dtype)
+        dtype = dtype or self.dtype
+        assert str(found.dtype) == dtype
         assert_close(found, expected.detach(), TOLERANCE[dtype])
 
 

@@ -130,6 +130,7 @@ def test_an_infinity_reaches_only_its_neighbours(gpu):
     [
         ("window", lambda ops, x: ops.max_pool(x, [1, 1, 1, 1])),
         ("window", lambda ops, x: ops.average_pool(x, 0)),
+        ("divisor", lambda ops, x: ops.average_pool(x, 2, divisor=0)),
         ("x.shape", lambda ops, x: ops.max_pool(x, [1, 1, 1])),
         ("x.shape", lambda ops, x: ops.max_pool(x, 6)),
         ("x.shape", lambda ops, x: ops.average_pool(x[:, :0], 1, padding=1)),

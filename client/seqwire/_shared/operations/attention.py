@@ -1,8 +1,8 @@
 """Scaled dot-product attention. The scores exist only in pieces, each of whole rows.
 
 Queries are [batch, heads, queries, features]. Keys and values may have fewer heads, each of which
-then serves so many neighbouring heads of the queries. A mask broadcasts to the scores: a boolean one
-says which keys to attend to, and a floating one is added. A row with no key left gives zeros.
+then serves so many neighbouring heads of the queries. A mask broadcasts to the scores: a boolean
+one says which keys to attend to, and a floating one is added. A row with no key left gives zeros.
 """
 
 import math

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqwire._shared import checks
 from seqwire._shared.checks import Described, Shape, invalid
-from seqwire._shared.operations.parameters import Array, Flag, Floats, Parameter, Result
+from seqwire._shared.operations.parameters import Array, Flag, Floats, Integer, Parameter, Result
 from seqwire._shared.operations.pieces import piece_size, pieces, wide_bytes, wide_type, widened
 from seqwire._shared.operations.primitives import Primitives
 from seqwire._shared.operations.table import Arguments, operation
@@ -28,6 +28,8 @@ def _geometry(arguments: Arguments) -> tuple[Windows, Shape, Shape]:
 
 def _check(arguments: Arguments) -> list[Described]:
     windows, shape, counts = _geometry(arguments)
+    if arguments.get("divisor") == 0:
+        raise invalid("divisor", 0, "another integer, or none")
     pooled = checks.valid_shape("result.shape", (*shape[: -windows.rank], *counts))
     if (dy := arguments.get("dy")) is None:
         return [Described(pooled, arguments["x"].dtype)]
@@ -128,7 +130,7 @@ def max_pool_backward(
     dilation: PerAxis = None,
     ceil: Flag = False,
 ) -> None:
-    """The gradient for an x whose last axes are `size`. An index outside its window adds nothing."""
+    """The gradient for an x whose last axes are `size`. An index not in its window adds nothing."""
     windows, shape, counts = _geometry(locals())
     if not result.size:
         return
@@ -168,7 +170,7 @@ def average_pool(
     padding: PerAxis = None,
     ceil: Flag = False,
     counts_padding: Flag = True,
-    divisor: Integer = 0,
+    divisor: Integer = None,
 ) -> None:
     """Each window's mean, or its sum over a `divisor`. With `ceil`, a last one may stick out."""
     windows, _, counts = _geometry(locals())
@@ -192,7 +194,7 @@ def average_pool_backward(
     padding: PerAxis = None,
     ceil: Flag = False,
     counts_padding: Flag = True,
-    divisor: Integer = 0,
+    divisor: Integer = None,
 ) -> None:
     """The gradient for an x whose last axes are `size`."""
     windows, _, counts = _geometry(locals())

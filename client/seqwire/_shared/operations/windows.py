@@ -103,7 +103,7 @@ class Windows(NamedTuple):
     def add(
         self, device: Primitives, padded: Array, values: Array, which: tuple[slice, ...]
     ) -> None:
-        """Add values [..., *taps, N, *counts] of those windows to [..., N, *size], in a fixed order.
+        """Add those windows' values [..., *taps, N, *counts] to [..., N, *size], in a fixed order.
 
         It takes one axis at a time, so the steps are the sum of the taps and not their product.
         """

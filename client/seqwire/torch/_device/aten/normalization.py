@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from seqwire.torch._device.calls import ops
-from seqwire.torch._device.images import is_channels_last, laid_out, wide
+from seqwire.torch._device.images import is_channels_last, wide
 from seqwire.torch._device.lowerings import lowers
 
 _Maybe = Tensor | None
@@ -158,7 +158,7 @@ def _group_norm(x: Tensor, weight: _Maybe, bias: _Maybe, *sizes_and_eps: Any) ->
     own = groups, channels // groups, 1
     affine = _shaped("weight", weight, *own), _shaped("bias", bias, *own)
     y, mean, _, scale = ops.normalize(x.reshape(batch, *own[:2], rest), [2, 3], *affine, eps)
-    return laid_out(y.view(x.shape), x), mean.view(batch, groups), scale.view(batch, groups)
+    return y.view(x.shape), mean.view(batch, groups), scale.view(batch, groups)
 
 
 @lowers("native_group_norm_backward")
@@ -170,7 +170,7 @@ def _group_norm_backward(
     given = dy.reshape(shape), x.reshape(shape), [2, 3], scale.view(each), mean.view(each)
     dx, *others = _gradients(given, weight, (*shape[1:3], 1), wanted)
     dweight, dbias = (_shaped("weight", other, channels) for other in others)
-    return dx if dx is None else laid_out(dx.view(x.shape), x), dweight, dbias
+    return _shaped("input", dx, *x.shape), dweight, dbias
 
 
 def _rows(x: Tensor, shape: list[int], *affine: _Maybe) -> Tensor:

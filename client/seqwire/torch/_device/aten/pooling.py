@@ -81,8 +81,6 @@ def _lower_regular(rank: int) -> None:
 
     @lowers(f"avg_pool{rank}d")
     def average(x: Tensor, *options: Any) -> Tensor:
-        if options[-1] == 0:
-            raise RuntimeError("divisor must be not zero")
         return _like(ops.average_pool(x, *_windows(x, rank, *options[:3]), *options[3:]), x, rank)
 
     @lowers(f"avg_pool{rank}d_backward")
