@@ -28,8 +28,11 @@ def moved(values, device):
     return tree_map(move, values)
 
 
-def assert_same_results(found, expected, *, values=True, tolerance=None, slack=1):
-    """Nested results. The tolerance is by default that of each tensor's type, times `slack`."""
+def assert_same_results(found, expected, *, values=True, tolerance=None, slack=1, rounds=False):
+    """Nested results. The tolerance is by default that of each tensor's type, times `slack`.
+
+    With `rounds`, those expected in float64 are first rounded to the types that were found.
+    """
     found, expected = tree_leaves(found), tree_leaves(expected)
     assert len(found) == len(expected)
     for ours, theirs in zip(found, expected, strict=True):
@@ -38,6 +41,8 @@ def assert_same_results(found, expected, *, values=True, tolerance=None, slack=1
             assert not values or ours == theirs or (ours != ours and theirs != theirs)
             continue
         ours, theirs = ours.detach().cpu(), theirs.detach()
+        if rounds and theirs.dtype == torch.float64:
+            theirs = theirs.to(ours.dtype)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if values:
             own = (

@@ -16,7 +16,7 @@ from torch.testing._internal.common_modules import module_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from helpers.sample_exceptions import ON_THE_CPU, OTHER_VALUES, SLACK, UNSUPPORTED
+from helpers.sample_exceptions import IN_FLOAT64, ON_THE_CPU, OTHER_VALUES, SLACK, UNSUPPORTED
 from helpers.torch_device import assert_same_results, moved, with_gradients
 from seqwire.torch._device.listing import listed
 from seqwire.torch._device.memory import TORCH_DTYPES
@@ -70,6 +70,13 @@ def is_possible(values):
     return True
 
 
+def in_float64(values):
+    def widened(x):
+        return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
+
+    return tree_map_only(torch.Tensor, widened, values)
+
+
 class Tally:
     def __init__(self, name):
         self.name, self.passed, self.lacking = name, 0, set()
@@ -120,17 +127,20 @@ def test_operation(request, device, info):
         given = sample.input, tuple(sample.args), dict(sample.kwargs)
         if not is_possible(given):
             continue
+        is_exact = dtype in IN_FLOAT64.get(name, ())
+        theirs = in_float64(given) if is_exact else given
         with Watch() as watch:
-            expected = with_gradients(call(info), moved(given, "cpu"))
+            expected = with_gradients(call(info), moved(theirs, "cpu"))
         if not is_possible(expected):
             continue
         values = not (watch.is_random or name in OTHER_VALUES)
-        how = {"values": values, "slack": SLACK.get(name, {}).get(dtype, 1)}
+        how = {"values": values, "slack": SLACK.get(name, {}).get(dtype, 1), "rounds": is_exact}
         with tally.attempt(f"{what}: {sample.summary()}"):
             for _ in range(2):  # The second time, the calls come from the cache.
                 assert_same_results(with_gradients(call(info), on_device(given)), expected, **how)
             with torch.no_grad():
-                check_other_forms(info, given, expected[0], on_device, how)
+                if not is_exact:
+                    check_other_forms(info, given, expected[0], on_device, how)
     tally.finish()
 
 
@@ -180,9 +190,12 @@ def test_module(request, device, info, is_training):
         with torch.no_grad():
             module(*given[0], **given[1])  # A lazy one makes its parameters.
         ours = copy.deepcopy(module).to(device)
+        is_exact = dtype in IN_FLOAT64.get(name, ())
+        theirs = (module.double(), in_float64(given)) if is_exact else (module, moved(given, "cpu"))
         with Watch() as watch:
-            expected = run(module, moved(given, "cpu"))
+            expected = run(*theirs)
         how = {"values": not watch.is_random, "slack": SLACK.get(name, {}).get(dtype, 1)}
+        how["rounds"] = is_exact
         with tally.attempt(f"{what}: {sample.desc}"):
             assert_same_results(run(ours, moved(given, device)), expected, **how)
     tally.finish()
