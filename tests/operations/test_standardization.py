@@ -85,7 +85,7 @@ def test_there_are_no_gradients_for_a_weight_that_is_left_out(gpu):
         ("axes", lambda ops, x: ops.normalize(x, [])),
         ("axes", lambda ops, x: ops.normalize(x, [1, -1])),
         ("axes", lambda ops, x: ops.normalize(x, 2)),
-        ("eps", lambda ops, x: ops.normalize(x, 1, eps=-1)),
+        ("eps", lambda ops, x: ops.normalize(x, 1, eps=np.nan)),
         ("weight.shape", lambda ops, x: ops.normalize(x, 1, x.T)),
         ("fixed_mean.shape", lambda ops, x: ops.normalize(x, 1, fixed_mean=x)),
         ("scale.shape", lambda ops, x: ops.normalize_backward(x, x, 1, x[:1])),

@@ -1,0 +1,26 @@
+import torch
+
+_HALVES = torch.float16, torch.bfloat16
+
+
+def _functional(names):
+    return [f"nn.functional.{name}" for name in names.split()]
+
+
+# Only the CPU has these for integers. CUDA refuses them too.
+UNSUPPORTED = dict.fromkeys(
+    _functional("""
+        conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d avg_pool1d
+        avg_pool2d avg_pool3d max_pool2d max_pool3d local_response_norm interpolate.bilinear
+        interpolate.bicubic upsample_bilinear
+    """)
+    + ["max_pool2d_with_indices_backward", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"],
+    "takes floating types",
+)
+
+IN_FLOAT64 = {
+    # The CPU rounds the saved statistics to 16 bits. The device, like CUDA, gives float32.
+    **dict.fromkeys(["native_batch_norm", "_native_batch_norm_legit"], _HALVES),
+    **dict.fromkeys(["_batch_norm_with_update", "native_group_norm"], _HALVES),
+    "native_layer_norm": _HALVES,
+}

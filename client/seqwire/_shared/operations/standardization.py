@@ -102,7 +102,8 @@ def _statistics(x: Typed, axes: Shape) -> Described:
 
 def _check(arguments: Arguments) -> list[Described]:
     x, statistics = arguments["x"], _statistics(arguments["x"], arguments["axes"])
-    checks.number("eps", arguments["eps"])
+    if not math.isfinite(arguments["eps"]):
+        raise invalid("eps", arguments["eps"], "a finite number")
     _check_operands(arguments, x.shape, "weight", "bias")
     _check_operands(arguments, statistics.shape, "fixed_mean", "fixed_variance")
     return [Described(x.shape, x.dtype), *[statistics] * 3]

@@ -9,6 +9,7 @@ from torch import Tensor
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.images import is_channels_last, wide
 from seqwire.torch._device.lowerings import lowers
+from seqwire.torch._device.state import uncacheable
 
 _Maybe = Tensor | None
 _Three = tuple[Any, Any, Any]
@@ -102,6 +103,14 @@ def _batch_norm(
         correction = own.count / (own.count - 1) if own.count > 1 else math.nan
         _update(running_var, variance.flatten() * correction, momentum)
     return own.restored(y), mean.flatten(), scale.flatten()
+
+
+@lowers("_native_batch_norm_legit.out")
+def _batch_norm_into(*given: Any, **outs: Tensor) -> Any:
+    """The other forms follow only from an operation that writes nothing."""
+    uncacheable()
+    pairs = zip(("out", "save_mean", "save_invstd"), _batch_norm(*given), strict=True)
+    return tuple(outs[name].resize_(each.shape).copy_(each) for name, each in pairs)
 
 
 @lowers("_native_batch_norm_legit.no_stats")
