@@ -27,6 +27,7 @@ from seqwire._shared.operations import (  # noqa: F401
     scans,
     scattering,
     sorting,
+    standardization,
     tensors,
     text,
     updates,
