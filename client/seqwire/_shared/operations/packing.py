@@ -86,7 +86,8 @@ def _places(lengths: NDArray[np.int64], frames: int, rows: int) -> NDArray[np.in
     alive = len(lengths) - np.bincount(lengths)[:-1].cumsum()
     ranks = np.arange(rows) - (alive.cumsum() - alive).repeat(alive)
     starts = np.arange(len(alive), dtype=np.int64) * len(lengths)
-    return starts.repeat(alive) + longest_first(lengths)[ranks]
+    places: NDArray[np.int64] = starts.repeat(alive) + longest_first(lengths)[ranks]
+    return places
 
 
 def _bits(x: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, Described, Shape, Typed, invalid
-from seqwire._shared.operations import activations, arithmetic, elementary, functions  # noqa: F401
+from seqwire._shared.operations import activations, arithmetic, elementary, functions
 from seqwire._shared.operations.formulas import FLOAT_FORMULAS, check_lines, elementwise
 from seqwire._shared.operations.parameters import (
     Array,

@@ -1,4 +1,4 @@
-"""The device guard that PyTorch asks for, and errors in the hooks of a backward pass.
+"""The device guard that PyTorch asks for, and autograd's engine.
 
 PyTorch asks the guard for its type from destructors too. After a hook has raised, it does so with
 the exception still pending, and a call that returns in that state would abort the process. So the
@@ -9,6 +9,8 @@ import ctypes
 from typing import Any
 
 import torch
+
+from seqwire.torch._device.state import DEVICE_TYPE
 
 _TYPE = torch._C._autograd.DeviceType.PrivateUse1
 # It has no effect, but ctypes raises any pending exception after a function of Python's own API.
@@ -28,9 +30,13 @@ class Guard(torch._C._acc.DeviceGuard):
 
 
 class _Engine(torch._C._ImperativeEngine):
+    has_thread = True  # For this device.
+
     def run_backward(self, *given: Any, **options: Any) -> Any:
+        threads = self.has_thread and torch._C._is_multithreading_enabled()
         try:
-            return super().run_backward(*given, **options)
+            with torch.autograd.set_multithreading_enabled(threads):
+                return super().run_backward(*given, **options)
         except SystemError:  # It has failed, and has no exception to show for it.
             if not _taken:
                 raise
@@ -40,5 +46,15 @@ class _Engine(torch._C._ImperativeEngine):
             _taken.clear()
 
 
-def register() -> None:
+def start_autograd() -> None:
+    """PyTorch starts its devices' threads once, in a process's first backward pass. If that has
+    been, this device has none, and backward passes must stay on the thread that calls them."""
     torch.autograd.Variable._execution_engine = _Engine()
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            leaf = torch.empty(0, device=DEVICE_TYPE, requires_grad=True)
+            torch.autograd.grad(leaf.view(0), leaf, leaf.detach())
+    except RuntimeError as error:
+        if "device_ready_queues_" not in str(error):
+            raise
+        _Engine.has_thread = False

@@ -10,6 +10,8 @@ from seqwire.torch._device.failures import translated
 from seqwire.torch._device.generator import GENERATOR
 from seqwire.torch._device.state import STATE
 
+_initialized = True  # Without this, checkpointing would not save the random state.
+
 
 def is_available() -> bool:
     return True

@@ -73,7 +73,7 @@ class Pass:
                 layer.rnn._set_random_state(seed)
             given = native(x), lengths, *map(_native, (h, c)), training, frames
             *outputs, run = layer.rnn._call("rnn_forward", *given)
-        self.outputs = [each if each is None else from_native(each) for each in outputs]
+        self.outputs: list[Any] = [each if each is None else from_native(each) for each in outputs]
         self._run: Held = run
 
     def backward(

@@ -17,8 +17,8 @@ def register() -> None:
         _BEFORE_PYTORCHS, lambda s: "cpu" if s.device.type == DEVICE_TYPE else None, lambda *_: None
     )
     torch.UntypedStorage.__new__ = staticmethod(_new_storage)  # type: ignore[method-assign]
-    torch.UntypedStorage._write_file = _write_file  # type: ignore[method-assign, assignment]
-    torch.UntypedStorage._set_from_file = _set_from_file  # type: ignore[method-assign, assignment]
+    torch.UntypedStorage._write_file = _write_file  # type: ignore[method-assign]
+    torch.UntypedStorage._set_from_file = _set_from_file  # type: ignore[method-assign]
 
 
 def _new_storage(cls: Any, *sizes: Any, **options: Any) -> Any:

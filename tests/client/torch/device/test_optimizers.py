@@ -88,7 +88,7 @@ def test_the_rate_may_be_on_the_device(device, form):
 
 
 @pytest.mark.parametrize("options", [{}, {"fused": True}], ids=["default", "fused"])
-def test_a_step_takes_few_calls_no_wait_and_no_new_trace(device, options):
+def test_a_step_takes_few_calls_no_wait_and_no_new_trace(device, gpu, options):
     def cost(count):
         weights = [nn.Parameter(torch.ones(n + 1, device=device)) for n in range(count)]
         optimizer = optim.AdamW(weights, **options)
@@ -103,14 +103,13 @@ def test_a_step_takes_few_calls_no_wait_and_no_new_trace(device, options):
 
         step()
         # Traces tell handles apart by their length, which is now the same for long.
-        while next(gpu_link.handle_numbers) < 2**14:
+        while next(gpu._link.handle_numbers) < 2**14:
             pass
         step()
         traces, costs = {*kernels._CACHE.recent}, {commands_and_waits(step) for _ in range(5)}
         assert kernels._CACHE.recent.keys() == traces
         return costs
 
-    gpu_link = kernels.STATE.link
     [(commands, waits)] = cost(3) | cost(40)
     assert commands < 50
     assert waits == 0
@@ -138,10 +137,9 @@ MIXTURES = {
 }
 
 
-@pytest.mark.parametrize("mixture", MIXTURES)
 @pytest.mark.parametrize("operation", LISTED, ids=str)
-def test_operations_on_lists(device, operation, mixture):
-    def argument(number, schema):
+def test_operations_on_lists(device, operation):
+    def argument(number, schema, mixture):
         if (kind := str(schema.type)) == "List[Tensor]":
             pairs = zip(tensors(number), MIXTURES[mixture], strict=True)
             return [x.to(dtype).t() if x.dim() == 2 else x.to(dtype) for x, dtype in pairs]
@@ -152,8 +150,11 @@ def test_operations_on_lists(device, operation, mixture):
             kind
         )
 
-    def run(place):
-        given = {each.name: argument(n, each) for n, each in enumerate(operation._schema.arguments)}
+    def run(place, mixture):
+        given = {
+            each.name: argument(n, each, mixture)
+            for n, each in enumerate(operation._schema.arguments)
+        }
         given = {
             name: value if name == "scalars" else moved(value, place)
             for name, value in given.items()
@@ -161,8 +162,8 @@ def test_operations_on_lists(device, operation, mixture):
         }
         return operation(**given), given["self"]
 
-    for _ in range(2):
-        assert_same_results(run(device), run("cpu"))
+    for mixture in [*MIXTURES] * 2:
+        assert_same_results(run(device, mixture), run("cpu", mixture))
 
 
 def test_lists_of_integers_and_gradients(device):

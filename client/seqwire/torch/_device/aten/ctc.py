@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from seqwire._ctc.descriptor import Ctc
-from seqwire._shared.operations.ctc import check_labels, read_lengths, read_targets
 from seqwire._shared.checks import Described
+from seqwire._shared.operations.ctc import check_labels, read_lengths, read_targets
 from seqwire.torch._autograd import Gradients
 from seqwire.torch._device import memory
 from seqwire.torch._device.backward import backward_of

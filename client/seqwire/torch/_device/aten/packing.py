@@ -40,7 +40,7 @@ class _Pad(torch.autograd.Function):
 
 def _conjugate(counts: _Counts) -> _Counts:
     """How many exceed 0, 1, 2 and so on. It turns lengths into batch sizes, and those back."""
-    return (len(counts) - np.bincount(counts)[:-1].cumsum()).astype(np.int64)
+    return np.asarray(len(counts) - np.bincount(counts)[:-1].cumsum(), np.int64)
 
 
 def _counts(name: str, given: Tensor) -> _Counts:
