@@ -78,6 +78,7 @@ def _operand(
         kind = "sparse" if isinstance(value, StructuredMatrix) else "tensor"
     match kind:
         case "tensor" | "operand":
+            dtype = None if parameter.own_type else dtype
             return argument(link, name, value, dtypes[0] if len(dtypes) == 1 else dtype)
         case "tensors":
             if not np.iterable(value):

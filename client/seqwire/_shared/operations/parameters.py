@@ -47,7 +47,7 @@ class Parameter(NamedTuple):
             "texts": a list of strings;
             "object": something else that the server holds; or one of `ATTRIBUTES`.
         axes: None for any shape.
-        dtypes: those that an operand may have, or the texts that an attribute may be.
+        dtypes: those that an operand may have, or the texts that an attribute may be, if not any.
         numbers: whether a `Number` may stand for the tensor (a float or an int).
         as_value: whether the definition gets the server's `Value` for a tensor, in the place of
             its array. It may then share memory with what the call writes.
@@ -88,9 +88,11 @@ class Parameter(NamedTuple):
                 return checks.flag(name, value)
             case "integers":
                 return checks.as_sizes(name, value)
+        if not self.dtypes and isinstance(value, str):
+            return value
         if name == "dtype":
             return checks.dtype_name(value, self.dtypes)
-        return checks.choice(name, value, self.dtypes)
+        return checks.choice(name, value, self.dtypes or ["any text"])
 
     def check(self, name: str, value: Any, dtype: str, sizes: Sizes) -> str:
         """Check an operand against the call's type and sizes so far, and return that type."""
