@@ -52,7 +52,7 @@ def load(name):
     """A private copy of a module of the CUDA backend, whose kernels are emulated. Each launch
     orders its threads anew."""
     cupy = SimpleNamespace(RawModule=_module, empty=_poisoned)
-    compiler = _import("compiler", {"cupy": cupy})
+    compiler = _import("compiler", {"cupy": cupy, "cupy_backends.cuda.libs": mock.Mock()})
     return _import(name, {"cupy": cupy, f"{_PACKAGE}.compiler": compiler})
 
 
