@@ -68,10 +68,10 @@ def _zeros(shape: Sequence[int], dtype: Any, *_: Any) -> torch.Tensor:
 
 @lowers("arange.start_out")
 def _arange(start: Any, end: Any, step: Any, *, out: torch.Tensor) -> torch.Tensor:
+    if out.dtype == torch.int64:
+        start, end, step = (int(x) if math.isfinite(x) else x for x in (start, end, step))
     if not (step and math.isfinite(start) and math.isfinite(end) and (end - start) * step >= 0):
         raise RuntimeError(f"cannot go from {start} to {end} in steps of {step}")
-    if out.dtype == torch.int64:
-        start, end, step = (int(x) if int(x) == x else x for x in (start, end, step))
     count = (
         -((start - end) // step)
         if type(start + end + step) is int
