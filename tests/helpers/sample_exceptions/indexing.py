@@ -1,2 +1,2 @@
-# PyTorch leaves open which of equal elements these name. test_sorting.py has none that are equal.
-OTHER_VALUES = {"topk", "kthvalue"}
+# PyTorch leaves open which of equal elements these name. test_indexing.py has the other cases.
+OTHER_VALUES = {"sort", "argsort", "topk", "kthvalue"}

@@ -23,6 +23,8 @@ from seqwire._shared.operations.parameters import Array, Flag, Integer, Mask, Pa
 from seqwire._shared.operations.primitives import Primitives
 from seqwire._shared.operations.table import operation
 
+_MAX_MESSAGE = 500  # Characters.
+
 
 def _read(result: Array, x: Array, axis: int, arrays: list[Array]) -> None:
     if result.size:
@@ -106,7 +108,11 @@ def nonzero(device: Primitives, result: Array, mask: Mask, count: Integer) -> No
 
 
 @operation(results={}, scratch=lambda condition: math.prod(condition.shape), replayable=False)
-def require(device: Primitives, condition: Mask) -> None:
-    """Fail unless every element is true. The next read raises that, so the client need not wait."""
+def require(
+    device: Primitives,
+    condition: Mask,
+    expected: Annotated[str, Parameter("text")] = "true for all",
+) -> None:
+    """Fail unless every element is true. The next read raises that, with what was `expected`."""
     if condition.size and not device.to_host(condition.all().reshape(1))[0]:
-        raise invalid("condition", "false for some element", "true for all")
+        raise invalid("condition", "false for some element", expected[:_MAX_MESSAGE])

@@ -79,7 +79,7 @@ def _normal(x: Tensor, mean: float, std: float, source: _Source) -> Tensor:
 @lowers("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor")
 def _normal_around(mean: Any, std: Any, source: _Source) -> Tensor:
     if memory.is_here(std):
-        ops.require(std >= 0)
+        ops.require(std >= 0, "all elements of std >= 0.0")
     else:
         _require(std >= 0, f"std >= 0.0, but found std {std}")
     like = torch.broadcast_tensors(*(each for each in (mean, std) if isinstance(each, Tensor)))[0]
@@ -122,7 +122,7 @@ def _cauchy(x: Tensor, median: float, sigma: float, source: _Source) -> Tensor:
 def _bernoulli(x: Tensor, p: Any, source: _Source) -> Tensor:
     if isinstance(p, Tensor):
         p = p.to(x.device)
-        ops.require((p >= 0) & (p <= 1))
+        ops.require((p >= 0) & (p <= 1), "all elements of p to be in [0, 1]")
     else:
         _require(0 <= p <= 1, f"p to be in [0, 1], but got {p}")
     return x.copy_(_draw(x.shape, getattr(p, "dtype", x.dtype), source) < p)
@@ -183,7 +183,8 @@ def _multinomial(weights: Tensor, count: int, replacement: bool, source: _Source
     _require(replacement or count <= weights.shape[-1], "at most a sample for each category")
     weights = weights.double()
     least, most = weights.aminmax(dim=-1)
-    ops.require((least >= 0) & (most > 0) & (most < math.inf))
+    expected = "probabilities without inf, nan or an element < 0, and with a sum > 0"
+    ops.require((least >= 0) & (most > 0) & (most < math.inf), expected)
     if replacement and count > 1:
         ends = weights.cumsum(-1)
         places = _draw((*weights.shape[:-1], count), torch.float64, source) * ends[..., -1:]

@@ -14,7 +14,7 @@ from seqwire.torch._device.promotion import floating
 _Type = torch.dtype | None
 
 decomposed("norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dtype norm.ScalarOpt_dim_dtype dist")
-decomposed("var.dim renorm")
+decomposed("var.dim renorm allclose")
 
 
 def _total(name: str, whole: str, by_dim: str) -> None:
@@ -87,6 +87,8 @@ def _aminmax(x: Tensor, dim: int | None, keepdim: bool) -> Any:
 
 
 def _truth(name: str, extreme: str, if_empty: str) -> None:
+    """An extreme of no elements is refused, while their sum is 0 and their product 1."""
+
     @lowers(f"{name} {name}.dim {name}.dims _is_{name}_true")
     def lowering(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Any:
         axes = [] if dims == [] else axes_of(x, dims)
@@ -121,9 +123,8 @@ _spread("std")
 
 @lowers("linalg_vector_norm")
 def _norm(x: Tensor, order: Any, dims: Dims, keepdim: bool, dtype: _Type) -> Any:
-    if not x.is_floating_point() or torch.promote_types(x.dtype, dtype or x.dtype) != (
-        dtype := dtype or x.dtype
-    ):
+    dtype = dtype or x.dtype
+    if not x.is_floating_point() or torch.promote_types(x.dtype, dtype) != dtype:
         raise RuntimeError(f"linalg.vector_norm: cannot take the norm of {x.dtype} as {dtype}")
     if order == 0:
         return ops.sum(x.bool(), axes_of(x, dims), keepdim).to(dtype)
@@ -149,10 +150,7 @@ def _trace(x: Tensor) -> Tensor:
 
 
 @lowers("_assert_async _assert_async.msg")
-def _assert(x: Tensor, message: str = "") -> None:
+def _assert(x: Tensor, message: str = "a nonzero value") -> None:
     if x.numel() != 1:
         raise RuntimeError(f"Boolean value of Tensor with {x.numel()} values is ambiguous")
-    ops.require(x.bool())
-
-
-decomposed("allclose")
+    ops.require(x.bool(), message)

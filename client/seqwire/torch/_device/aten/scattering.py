@@ -182,7 +182,7 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     ranks, source = _ranks(mask), _values(x, source).flatten()
     if not len(source):
-        ops.require(~mask)
+        ops.require(~mask, "no more true elements in the mask than the source has elements")
         return x
     return torch.where(mask, ops.take(source, [ranks]), x)
 

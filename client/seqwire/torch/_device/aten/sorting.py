@@ -168,5 +168,6 @@ def _repeat_interleave(repeats: Tensor, total: int | None) -> Any:
     if repeats.dim() != 1 or repeats.dtype not in (torch.int64, torch.int32):
         raise RuntimeError("repeat_interleave takes a vector of int32 or int64 as its repeats")
     total = max(int(repeats.sum()), 0) if total is None else total
-    ops.require((repeats >= 0).all() & (repeats.sum() == total))
+    expected = "repeats that are not negative, and add up to any output_size"
+    ops.require((repeats >= 0).all() & (repeats.sum() == total), expected)
     return ops.search_sorted(repeats.cumsum(0), ops.arange(total), True).to(repeats.dtype)

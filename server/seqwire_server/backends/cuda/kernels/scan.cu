@@ -9,7 +9,7 @@
 // Needs:   dense data of float, double or i64, and null or sorted keys[length].
 // Limit:   latency: a thread's GROUP steps depend on each other.
 // Oracle:  operations/scans.py.
-#include "formula.cuh"
+#include "common.cuh"
 
 constexpr int GROUP = 64;
 enum Combine { SUM, PROD, MAX, MIN, LOGSUMEXP };
@@ -17,8 +17,8 @@ enum Combine { SUM, PROD, MAX, MIN, LOGSUMEXP };
 INLINE Store combined(i64 combine, Store a, Store b) {
   if (combine == SUM) return a + b;
   if (combine == PROD) return a * b;
-  if (combine == MIN) return smaller(a, b);
-  const Store high = larger(a, b);
+  if (combine == MIN) return a < b || a != a ? a : b;
+  const Store high = a > b || a != a ? a : b;
   if (combine == MAX) return high;
   const double gap = a == b ? 0 : fabs(double(a) - double(b));  // Equal infinities have none.
   return Store(high + log1p(exp(-gap)));
