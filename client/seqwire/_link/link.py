@@ -118,8 +118,9 @@ class Link(_OnServer):
         return self._pipeline.last_id
 
     @property
-    def failures(self) -> int:
-        return self._pipeline.failures
+    def skipped(self) -> list[range]:
+        """For each failure so far, the ids of the commands that failed or were skipped."""
+        return self._pipeline.skipped
 
     def take_failed_id(self) -> int | None:
         """That of the command whose failure has been raised since this was last called, if any."""

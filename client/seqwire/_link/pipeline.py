@@ -61,7 +61,7 @@ class Pipeline:
     def __init__(self, outbox: Outbox) -> None:
         self.round_trips = 0
         self.failed_id: int | None = None  # Of the command whose failure was last raised.
-        self.failures = 0  # Raised so far. After each, any recent command may have been skipped.
+        self.skipped: list[range] = []  # For each failure that was raised, the ids that it cost.
         self._outbox = outbox
         self._lock = outbox.lock
         self._ids = itertools.count(1)
@@ -194,7 +194,7 @@ class Pipeline:
             self.failed_id = failure.command_id
             if self._unacknowledged is failure:
                 self._unacknowledged = None
-                self.failures += 1
+                self.skipped.append(range(failure.command_id, self.last_id + 1))
                 acknowledge = Command(acknowledge=Acknowledge(command_id=failure.command_id))
                 self._outbox.put(acknowledge.SerializeToString(), 0)
             for caller in (self._local.caller, asker):

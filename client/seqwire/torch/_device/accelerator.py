@@ -1,4 +1,4 @@
-"""What `torch.accelerator` and pinned memory would ask of a C++ backend."""
+"""What `torch.accelerator` would ask of a C++ backend."""
 
 from typing import Any, NoReturn
 
@@ -7,7 +7,7 @@ import torch
 from seqwire.torch._device import module
 
 
-def register(library: torch.library.Library) -> None:
+def register() -> None:
     replacements = {
         "synchronizeDevice": module.synchronize,
         "isAllocatorInitialized": module.is_initialized,
@@ -22,7 +22,6 @@ def register(library: torch.library.Library) -> None:
         setattr(torch._C, f"_accelerator_{name}", function)
     for holder in (torch.accelerator, torch.accelerator.memory):
         vars(holder).update(max_memory_allocated=_peak, max_memory_reserved=_peak)
-    library.impl("_pin_memory", _pin_memory, "CPU")
 
 
 def _statistics(device: int) -> dict[str, Any]:
@@ -36,8 +35,3 @@ def _reset(device: int) -> None:
 
 def _peak(device: object = None, /) -> NoReturn:
     raise NotImplementedError("the server keeps no peak of a session's memory")
-
-
-def _pin_memory(tensor: torch.Tensor, device: object = None) -> torch.Tensor:
-    """Uploads go through a socket, for which pinning does nothing."""
-    return tensor.clone()

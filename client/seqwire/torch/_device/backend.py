@@ -12,6 +12,8 @@ from seqwire.torch._device import (
     guard,
     kernels,
     module,
+    optimizer_state,
+    pinning,
     storages,
 )
 from seqwire.torch._device.state import DEVICE_TYPE
@@ -25,7 +27,9 @@ def register() -> list[torch.library.Library]:
     libraries = [torch.library.Library(namespace, "IMPL") for namespace in ("aten", "_")]
     kernels.register(*libraries)
     autocast.register(*libraries)
-    accelerator.register(libraries[0])
+    accelerator.register()
+    pinning.register(libraries[0])
+    optimizer_state.register()
     storages.register()
     guard.start_autograd()
     return libraries + distributed.register()

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map
 
+from seqwire.torch._device import pinning
 from seqwire.torch._device.memory import is_here
 from seqwire.torch._device.state import DEVICE_TYPE
 
@@ -39,6 +40,7 @@ def register() -> list[torch.library.Library]:
 
 
 def _collective(operation: OpOverload, writes: bool, /, *given: Any, **options: Any) -> Any:
+    pinning.allow_in_new_tensors()  # For DistributedDataParallel's `find_unused_parameters`.
     names = [each.name for each in operation._schema.arguments]
     _extend_to_the_cpu(dist.ProcessGroup.unbox(given[names.index("process_group")]))
     with torch.no_grad():

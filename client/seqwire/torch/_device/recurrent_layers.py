@@ -39,13 +39,17 @@ class Layer:
         with torch.inference_mode(False):  # It may outlive that mode.
             self.weights = [*map(from_native, self.rnn._state.values())]
             self.gradients = [*map(from_native, self.rnn._gradients.values())]
-        self.loads = 0
+        self._loads = 0
 
-    def load(self, weights: Sequence[Tensor]) -> int:
-        """Return a number that `loads` keeps until others are loaded."""
+    @property
+    def contents(self) -> tuple[int, int]:
+        """It changes when weights are loaded, and when a load may have been skipped."""
+        return self._loads, len(self.rnn._link.skipped)
+
+    def load(self, weights: Sequence[Tensor]) -> tuple[int, int]:
         torch._foreach_copy_(self.weights, list(weights))
-        self.loads += 1
-        return self.loads
+        self._loads += 1
+        return self.contents
 
 
 class Pass:
@@ -68,7 +72,7 @@ class Pass:
         frames = None if lengths is None else int(lengths[0])
         with _lock:
             self._layer = layer = _layer_for(settings, weights)
-            self._load = layer.load(weights)
+            self._contents = layer.load(weights)
             if seed is not None:
                 layer.rnn._set_random_state(seed)
             given = native(x), lengths, *map(_native, (h, c)), training, frames
@@ -82,8 +86,8 @@ class Pass:
         """The gradients for x, with its padding, for h and c, and for the weights."""
         layer = self._layer
         with _lock:
-            if layer.loads != self._load:
-                self._load = layer.load(weights)
+            if layer.contents != self._contents:
+                self._contents = layer.load(weights)
             if for_weights:
                 torch._foreach_zero_(layer.gradients)
             given = self._run, *map(_native, upstream), retain, True
@@ -101,7 +105,7 @@ def _native(tensor: Tensor | None) -> Any:
 
 def _layer_for(settings: RnnSettings, weights: Sequence[Tensor]) -> Layer:
     # After a failure, the command that was to make a layer may have been skipped.
-    key = STATE.serial, STATE.link.failures, *vars(settings).values()
+    key = STATE.serial, len(STATE.link.skipped), *vars(settings).values()
     if (layer := _layers.get(key)) is None:
         _forget_all_but(key[:2])
         layer = _layers[key] = Layer(settings)

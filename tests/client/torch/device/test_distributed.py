@@ -37,9 +37,13 @@ dist.all_gather_object(objects := [None, None], {"rank": rank})
 assert objects == [{"rank": 0}, {"rank": 1}]
 dist.barrier()
 
-for options in [{}, {"gradient_as_bucket_view": True, "device_ids": [0]}]:
+viewing = {"gradient_as_bucket_view": True, "device_ids": [0]}
+for options in [{}, viewing, {"find_unused_parameters": True}]:
     torch.manual_seed(rank)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 2).to(device), **options)
+    layer = torch.nn.Linear(3, 2)
+    if "find_unused_parameters" in options:
+        layer.unused = torch.nn.Parameter(torch.ones(2))
+    model = torch.nn.parallel.DistributedDataParallel(layer.to(device), **options)
     torch.manual_seed(0)
     alone, batch = torch.nn.Linear(3, 2), torch.randn(2, 5, 3)
     for _ in range(3):

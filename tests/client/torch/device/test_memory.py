@@ -69,9 +69,20 @@ class Greedy(torch.autograd.Function):
         return dy * torch.ones(ctx.size, device=dy.device)[0], None
 
 
+OPTIMISERS = {
+    "momentum": lambda weights: torch.optim.SGD(weights, 0.1, momentum=0.9),
+    "adam": lambda weights: torch.optim.Adam(weights, 0.1),
+    "fused": lambda weights: torch.optim.Adam(weights, 0.1, fused=True),
+}
+
+
 @pytest.mark.parametrize("when", ["forward", "backward"])
-@pytest.mark.parametrize("failing", [0, 2], ids=["first step", "later step"])
-def test_training_goes_on_after_a_step_has_run_out(small, failing, when):
+@pytest.mark.parametrize(
+    ("kind", "failing"),
+    # The plain Adam counts its steps on the client, so it would count a later one that failed.
+    [("momentum", 0), ("adam", 0), ("fused", 0), ("momentum", 2), ("fused", 2)],
+)
+def test_training_goes_on_after_a_step_has_run_out(small, kind, failing, when):
     def trained(place):
         torch.manual_seed(0)
         rnn, head = nn.LSTM(4, 4).double().to(place), nn.Linear(4, 1).double().to(place)
@@ -79,7 +90,7 @@ def test_training_goes_on_after_a_step_has_run_out(small, failing, when):
             [*rnn.parameters(), *head.parameters()],
             torch.randn(5, 2, 4).double().to(place),
         )
-        optimizer = torch.optim.SGD(weights, 0.1)
+        optimizer = OPTIMISERS[kind](weights)
 
         def step(forward=1, backward=1):
             optimizer.zero_grad()

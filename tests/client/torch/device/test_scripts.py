@@ -79,6 +79,7 @@ def test_a_data_loader_feeds_the_device(device, workers, pins):
     loader = DataLoader(TensorDataset(rows), 5, shuffle=True, num_workers=workers, pin_memory=pins)
     for _ in range(2):
         for (batch,) in loader:
+            assert batch.is_pinned() == pins
             total += batch.to(device, non_blocking=True).sum(0)
     assert total.tolist() == (2 * rows.sum(0)).tolist()
 
