@@ -46,7 +46,7 @@ def test_bad_arguments(gpu):
 
 @pytest.fixture(scope="module")
 def emulated():
-    kernel, device = emulator.load("compiler").kernel, CpuPrimitives()
+    kernel, device = emulator.load("rows").kernel, CpuPrimitives()  # It imports the compiler's.
     device.launch = lambda file, name, like, blocks, threads, *arguments: kernel(
         file, name, like.dtype
     )((blocks,), (threads,), arguments)

@@ -13,6 +13,7 @@ from seqwire._shared.operations.formulas import as_lines, in_parts
 from seqwire._shared.operations.parameters import Array, Parameter
 from seqwire._shared.operations.primitives import Primitives
 
+_MAX_ON_HOST = 1 << 16  # Elements. A small tensor may be broadcast to many more.
 _INDEX = Parameter("tensor", None, INTEGERS, own_type=True, as_value=True)
 Index: TypeAlias = Annotated[Any, _INDEX]
 IndexList: TypeAlias = Annotated[list[Any], _INDEX._replace(kind="tensors")]
@@ -95,9 +96,10 @@ def _check(device: Primitives, name: str, index: Any, size: int, from_end: bool)
 def _extremes(device: Primitives, index: Any) -> tuple[int, int]:
     """The host keeps a copy of a small tensor, so it waits for that at most once."""
     array = index.array
-    if index.storage is None or index.storage.is_mirrored():
+    if index.storage is None or (index.storage.is_mirrored() and array.size <= _MAX_ON_HOST):
         values = index.host()
     else:
+        array = array[(*(slice(None if step else 1) for step in array.strides), ...)]  # No repeats.
         lines, both = as_lines(array, None), device.xp.empty((2, 1), np.int64)
         for out, formula in (both[:1], reductions.min), (both[1:], reductions.max):
             device.lines(formula, out, in_parts(device, formula, lines))

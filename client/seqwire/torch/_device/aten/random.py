@@ -22,11 +22,11 @@ _EVEN_BITS = 28  # A float64 picks one of 2**28 integers with a bias under 2**-2
 decomposed("""
     rand rand.generator rand_like randn randn.generator randn_like randint randint.generator
     randint.low randint.low_generator randint_like randint_like.low_dtype randperm
-    randperm.generator normal.float_float rrelu_with_noise_backward
+    randperm.generator normal.float_float
 """)
 
 
-def _key(source: _Source) -> np.ndarray:
+def key_of(source: _Source) -> np.ndarray:
     if source is None:
         return np.array(GENERATOR.draw())
     uncacheable()
@@ -37,7 +37,9 @@ def _draw(
     shape: Sequence[int], dtype: torch.dtype, source: _Source, distribution: str = "uniform"
 ) -> Any:
     """In float32, unless the type is float64."""
-    return ops.random(shape, _key(source), distribution, torch.promote_types(dtype, torch.float32))
+    return ops.random(
+        shape, key_of(source), distribution, torch.promote_types(dtype, torch.float32)
+    )
 
 
 def _floats_like(x: Tensor, source: _Source, distribution: str = "uniform") -> Any:
@@ -62,7 +64,7 @@ def _below(limit: float, dtype: torch.dtype) -> float:
 
 
 @lowers("uniform_")
-def _uniform(x: Tensor, low: float, high: float, source: _Source) -> Tensor:
+def fill_uniformly(x: Tensor, low: float, high: float, source: _Source) -> Tensor:
     _require(0 <= high - low < math.inf, f"a finite range [from, to), but got [{low}, {high})")
     values = _scaled(_floats_like(x, source), low, high - low)
     if low < high and ((low, high) != (0, 1) or x.itemsize == 2):  # It could round up to `high`.
@@ -192,30 +194,3 @@ def _multinomial(weights: Tensor, count: int, replacement: bool, source: _Source
     # The first arrivals of Poisson processes with those rates.
     speeds = weights / _exponential(_floats_like(weights, source))
     return speeds.argmax(-1, True) if count == 1 else speeds.topk(count).indices
-
-
-@lowers("rrelu_with_noise")
-def _rrelu(x: Tensor, noise: Tensor, low: Any, high: Any, training: bool, source: _Source) -> Any:
-    if not training:
-        return pointwise("leaky_relu", x, (low + high) / 2)
-    return x * _uniform(noise, low, high, source).masked_fill_(x > 0, 1)
-
-
-@lowers("rrelu_with_noise_")
-def _rrelu_in_place(x: Tensor, *rest: Any) -> Tensor:
-    return x.copy_(_rrelu(x, *rest))
-
-
-@lowers("native_dropout")
-def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    if train is False:
-        return x, torch.ones_like(x, dtype=torch.bool)
-    order = memory.axis_order(x)
-    y, mask = ops.dropout(x.permute(order), _key(None), p)
-    back = [order.index(axis) for axis in range(x.dim())]
-    return y.permute(back), mask.permute(back)
-
-
-@lowers("native_dropout_backward")
-def _dropout_backward(dy: Tensor, mask: Tensor, scale: float) -> Tensor:
-    return pointwise("dropout_backward", dy, mask, scale)

@@ -1,4 +1,4 @@
-"""Writing by indexes and masks."""
+"""Writing and accumulating by indexes along one axis."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,56 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqwire._shared.checks import broadcasts_to
 from seqwire.torch._device import memory
+from seqwire.torch._device.aten.assignment import as_values
 from seqwire.torch._device.aten.creation import constant
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.dimensions import axis_of, with_axis
-from seqwire.torch._device.lowerings import composite, decomposed, lowers
-from seqwire.torch._device.selections import Indexes, as_where, by_indexes, by_vector, integers
+from seqwire.torch._device.lowerings import lowers
+from seqwire.torch._device.selections import by_vector, integers
 
 _Out = Tensor | None
 _Write = Callable[[Tensor, Tensor, str], None]  # Takes a target, values and the table's `combine`.
 _COMBINES = {"sum": "sum", "mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
 
-decomposed("index_put _unsafe_index_put _unsafe_masked_index_put_accumulate")
-
 
 def _target(x: Tensor, out: _Out) -> Tensor:
     return x if out is x else x.clone()
-
-
-def _values(x: Tensor, values: Any) -> Tensor:
-    """A number, or a tensor on the CPU without axes, is converted."""
-    if not isinstance(values, Tensor) or (values.is_cpu and not values.dim()):
-        return constant(values, x.dtype)
-    if values.dtype != x.dtype:
-        raise RuntimeError(f"the source and destination dtypes differ: {values.dtype}, {x.dtype}")
-    return values
-
-
-@composite("index_put_")
-def _assign(x: Tensor, indexes: Indexes, values: Tensor, accumulate: bool) -> Any:
-    """PyTorch's gradient for the values would select by the mask, and so wait for its count."""
-    if values.requires_grad and not accumulate and (both := as_where(x, indexes, values)):
-        return x.copy_(torch.where(*both, x))
-    return torch.ops.aten._index_put_impl_(x, indexes, values, accumulate)
-
-
-@lowers("_index_put_impl_")
-def _index_put(x: Tensor, indexes: Indexes, values: Tensor, accumulate: bool, _: bool) -> Tensor:
-    values = _values(x, values)
-    if both := as_where(x, indexes, values):
-        ops.where(both[0], x + both[1] if accumulate else both[1], x, out=x)
-        return x
-    view, tensors, axis = selection = by_indexes(x, indexes)
-    if not broadcasts_to(values.shape, shape := selection.shape):
-        raise RuntimeError(
-            f"shape mismatch: value tensor of shape {list(values.shape)} cannot be broadcast to "
-            f"indexing result of shape {list(shape)}"
-        )
-    ops.put(view, tensors, values, axis, "sum" if accumulate else "replace", from_end=True)
-    return x
 
 
 def _by_vector(dim: int, index: Tensor, from_end: bool = False) -> _Write:
@@ -70,7 +35,7 @@ def _by_vector(dim: int, index: Tensor, from_end: bool = False) -> _Write:
 def _slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     if with_axis(source).shape != (shape := by_vector(x, dim, index).shape):
         raise RuntimeError(f"expected a source of shape {list(shape)}, not {list(source.shape)}")
-    return _values(x, source)
+    return as_values(x, source)
 
 
 def _by_element(dim: int, index: Tensor) -> _Write:
@@ -89,14 +54,14 @@ def _by_element(dim: int, index: Tensor) -> _Write:
 
 
 def _written(write: _Write, x: Tensor, values: Any, combine: str, out: _Out) -> Tensor:
-    write(target := _target(x, out), _values(x, values), combine)
+    write(target := _target(x, out), as_values(x, values), combine)
     return target
 
 
 def _reduced(write: _Write, x: Tensor, values: Tensor, reduce: str, with_self: bool) -> Tensor:
     if reduce not in _COMBINES:
         raise RuntimeError(f"reduce must be one of {', '.join(_COMBINES)}, not {reduce}")
-    values, dtype = _values(x, values), x.dtype
+    values, dtype = as_values(x, values), x.dtype
     if reduce == "mean" and x.is_floating_point():  # A sum in 16 bits could overflow.
         x, values = (each.to(torch.promote_types(dtype, torch.float32)) for each in (x, values))
     result = x.clone()
@@ -165,34 +130,9 @@ def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, *how: An
 @lowers("put")
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     flat = x.clone(memory_format=torch.contiguous_format).view(-1)
-    values, combine = _values(x, source).reshape(index.shape), "sum" if accumulate else "replace"
+    values, combine = as_values(x, source).reshape(index.shape), "sum" if accumulate else "replace"
     ops.put(flat, [integers(index)], values, 0, combine, from_end=True)
     return flat.view(x.shape)
-
-
-def _ranks(mask: Tensor) -> Tensor:
-    """How many true elements come before each one that is true."""
-    if mask.dtype != torch.bool:
-        raise RuntimeError(f"masked_scatter only supports boolean masks, not {mask.dtype}")
-    return (mask.flatten().cumsum(0).view(mask.shape) - 1).clamp_min(0)
-
-
-@lowers("masked_scatter")
-def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)
-    ranks, source = _ranks(mask), _values(x, source).flatten()
-    if not len(source):
-        ops.require(~mask, "no more true elements in the mask than the source has elements")
-        return x
-    return torch.where(mask, ops.take(source, [ranks]), x)
-
-
-@lowers("masked_scatter_backward")
-def _masked_scatter_backward(dy: Tensor, mask: Tensor, shape: Sequence[int]) -> Tensor:
-    mask, size = mask.expand(dy.shape), math.prod(shape)
-    flat = dy.new_zeros(size + 1)  # The last element takes what the mask leaves out.
-    ops.put(flat, [_ranks(mask).where(mask, size)], dy)
-    return flat[:size].view(shape)
 
 
 @lowers("unfold_backward")
