@@ -22,5 +22,12 @@ IN_FLOAT64 = {
     # The CPU rounds the saved statistics to 16 bits. The device, like CUDA, gives float32.
     **dict.fromkeys(["native_batch_norm", "_native_batch_norm_legit"], _HALVES),
     **dict.fromkeys(["_batch_norm_with_update", "native_group_norm"], _HALVES),
-    "native_layer_norm": _HALVES,
+    **dict.fromkeys(_functional("batch_norm group_norm"), _HALVES),
+    # For a row of one element, the CPU's gradient in float32 is also 4e-5 where it should be 0.
+    **dict.fromkeys(["native_layer_norm", *_functional("layer_norm")], (*_HALVES, torch.float32)),
+    # The CPU works out the coordinates in 16 bits.
+    **dict.fromkeys(["grid_sampler_2d", "grid_sampler_3d", *_functional("grid_sample")], _HALVES),
 }
+
+# For a row of two elements, the gradient's terms nearly cancel. The CPU too is off by 3.5e-7.
+SLACK = {"native_layer_norm": {torch.float32: 4}}
