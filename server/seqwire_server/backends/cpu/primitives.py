@@ -20,7 +20,7 @@ from seqwire._shared.operations.primitives import (
 from seqwire_server.backends import randomness
 
 _PIECE = 1 << 14  # Elements. A formula's temporaries for so many stay in the cache.
-_BLOCK = 1 << 19  # Lines are taken in blocks of about so many, which bounds those of a reduction.
+_BLOCK = 1 << 16  # Lines are taken in blocks of about so many, for the same reason.
 
 
 class CpuPrimitives(Primitives):
