@@ -13,8 +13,8 @@ _Maybe = Tensor | None
 _REDUCTIONS = _NONE, _MEAN, _SUM = "none", "mean", "sum"  # PyTorch gives the position.
 
 decomposed("""
-    mse_loss mse_loss_backward huber_loss huber_loss_backward smooth_l1_loss
-    binary_cross_entropy_backward soft_margin_loss soft_margin_loss_backward
+    mse_loss mse_loss_backward huber_loss smooth_l1_loss binary_cross_entropy_backward
+    soft_margin_loss soft_margin_loss_backward
 """)
 
 
@@ -44,14 +44,20 @@ def _nll_backward(dy: Tensor, x: Tensor, target: Tensor, weight: _Maybe, *option
     return ops.nll_loss_backward(dy, target, classes, weight, name, ignored).view(x.shape)
 
 
+def _chained(dy: Tensor, slopes: Tensor, reduction: int, dtype: torch.dtype) -> Tensor:
+    return (slopes * dy / (slopes.numel() if _REDUCTIONS[reduction] == _MEAN else 1)).to(dtype)
+
+
 @lowers("smooth_l1_loss_backward")
-def _smooth_l1_backward(
-    dy: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float
-) -> Tensor:
+def _smooth_l1_backward(dy: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Any:
     difference = wide(x) - target
     slopes = (difference / beta).clamp(-1, 1) if beta else difference.sign()
-    count = x.numel() if _REDUCTIONS[reduction] == _MEAN else 1
-    return (slopes * dy / count).to(x.dtype)
+    return _chained(dy, slopes, reduction, x.dtype)
+
+
+@lowers("huber_loss_backward")  # In 16 bits, PyTorch's decomposition writes to a copy of `out`.
+def _huber_backward(dy: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float) -> Any:
+    return _chained(dy, (wide(x) - target).clamp(-delta, delta), reduction, x.dtype)
 
 
 @lowers("binary_cross_entropy")
