@@ -49,8 +49,8 @@ def table_call(s, name=None):
     for _ in range(1 if results else s.pick(1, 1, 3)):  # A repeat skips the checks.
         s.run(call={"operation": operation.name, "arguments": arguments, "results": results})
     made = results and scalars.get(next(iter(operation.results.values())).only_if, True)
-    if arguments[-1]["name"] == "out":
-        s.read(arguments[-1]["tensor"]["handle"])
+    if (last := arguments[-1])["name"] == "out":
+        s.read((last.get("tensor") or last["tensors"]["operands"][0])["handle"])
     else:
         s.read(results[0] if made else arguments[0]["tensor"]["handle"])
 
