@@ -47,7 +47,7 @@ class _Problem:
         self.scale = 1 / math.sqrt(max(arguments["q"].shape[3], 1)) if scale is None else scale
         self.q = widened(device, q) * self.scale
         self.k, self.v = (self._for_every_head(widened(device, each)) for each in (k, v))
-        self.mask = mask if mask is None else mask[(None,) * (4 - mask.ndim) + (...,)]
+        self.mask: Array = mask if mask is None else mask[(None,) * (4 - mask.ndim) + (...,)]
         self.is_causal, self.dropout = arguments["causal"], arguments["dropout"]
         self.key = int(arguments["key"].host()) if self.dropout else 0
         self.parts = pieces(device, self.q.shape[:3], sum(self.k.shape[2:]) + self.v.shape[3])
@@ -207,7 +207,7 @@ def attention_backward(
         return
     problem, xp, dy = _Problem(locals()), device.xp, widened(device, dy)
     keys, values = xp.zeros_like(problem.k), xp.zeros_like(problem.v)
-    masks = xp.zeros(problem.mask.shape, wide_type(q)) if mask_gradient else None
+    masks: Array = xp.zeros(problem.mask.shape, wide_type(q)) if mask_gradient else None
     for part in problem.parts:
         weights, heads = problem.scores(part), part[:2]
         # Beside a very low mask, the log-sum-exp has lost the sum to rounding.

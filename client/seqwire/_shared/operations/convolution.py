@@ -4,8 +4,8 @@ Tensors are [batch, channels, *size], and the weight is [outputs, inputs / group
 """
 
 import math
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Annotated, NamedTuple, TypeAlias
 
 from seqwire._shared import checks
 from seqwire._shared.checks import Described, Shape, invalid
@@ -23,6 +23,7 @@ from seqwire._shared.operations.table import Arguments, operation
 from seqwire._shared.operations.windows import PerAxis, Windows, per_axis
 
 Precision: TypeAlias = Annotated[str, choice("exact", "fast")]
+_Definition: TypeAlias = Callable[..., None]
 
 
 class _Problem(NamedTuple):
@@ -36,7 +37,7 @@ class _Problem(NamedTuple):
 
     @property
     def cost(self) -> int:
-        return self.weight[1] * self.windows.cost + self.weight[0] // self.groups
+        return self.weight[1] * self.windows.cost(self.y[2:]) + self.weight[0] // self.groups
 
     @property
     def is_empty(self) -> bool:
@@ -102,7 +103,7 @@ def _spread(windows: Windows, counts: Shape, arguments: Arguments) -> Shape:
     return size
 
 
-def _entry(made: str) -> Any:
+def _entry(made: str) -> Callable[[_Definition], _Definition]:
     """For the operation that computes that one of a `_Problem`'s tensors."""
 
     def rule(arguments: Arguments) -> list[Described]:
@@ -115,8 +116,11 @@ def _entry(made: str) -> Any:
 
     def scratch(arguments: Arguments) -> int:
         problem = windows, groups, x, weight, y = _problem(arguments, made == "x")
+        if problem.is_empty:
+            return 0
         piece = piece_size((groups, y[0], *y[2:]), problem.cost)
-        whole = math.prod(windows.padded_shape(x, y[2:])), 3 * math.prod(weight)
+        row = problem.cost * math.prod(y[3:]) * (made == "x")
+        whole = math.prod(windows.padded_shape(x, y[2:])), 3 * math.prod(weight), 2 * row
         return wide_bytes(arguments["x"], *whole, 3 * piece, math.prod(y) * (made != "y"))
 
     return operation(rule=rule, scratch=scratch, replayable=False)

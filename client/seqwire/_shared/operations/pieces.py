@@ -1,6 +1,5 @@
 """For definitions that compute in float32 or float64, and take a large temporary in pieces."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -18,12 +17,14 @@ _ON_THE_CPU, _ON_A_GPU = 1 << 21, 1 << 24
 
 def pieces(device: Primitives, shape: Shape, cost: int) -> Iterator[tuple[slice, ...]]:
     """Cover a shape in row-major order, where each of its elements needs `cost` in a temporary."""
-    room, slices = (_ON_THE_CPU if device.xp is np else _ON_A_GPU) // max(cost, 1), []
-    for size in reversed(shape):
-        count = -(-size // max(room, 1))
-        slices.append([slice(size * n // count, size * (n + 1) // count) for n in range(count)])
-        room //= max(size, 1)
-    return itertools.product(*reversed(slices))
+    room = (_ON_THE_CPU if device.xp is np else _ON_A_GPU) // max(cost, 1)
+    counts = [
+        -(-size // max(room // max(math.prod(shape[n + 1 :]), 1), 1))
+        for n, size in enumerate(shape)
+    ]
+    for number in range(math.prod(counts)):
+        axes = zip(shape, counts, map(int, np.unravel_index(number, counts)), strict=True)
+        yield tuple(slice(size * n // count, size * (n + 1) // count) for size, count, n in axes)
 
 
 def piece_size(shape: Shape, cost: int) -> int:

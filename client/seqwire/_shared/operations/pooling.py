@@ -45,7 +45,8 @@ def _scratch(arguments: Arguments) -> int:
     padded, pooled = windows.padded_shape(shape, counts), (*shape[: -windows.rank], *counts)
     tables = 8 * math.prod(padded[-windows.rank :])
     like = arguments["dy" if "dy" in arguments else "x"]
-    piece = piece_size(pooled, windows.cost + 2)
+    piece = piece_size(pooled, cost := windows.cost(counts) + 2)
+    piece += cost * math.prod(counts[1:]) * ("dy" in arguments)
     return wide_bytes(like, math.prod(padded), 3 * math.prod(pooled), tables, 4 * piece)
 
 
@@ -74,7 +75,7 @@ def _summed(
     """`values` gives the taps [*taps, planes, *counts] of the windows in some slices."""
     planes = _planes(result, windows)
     sums = device.xp.zeros(windows.padded_shape(planes.shape, counts), wide_type(result))
-    for part in pieces(device, (len(planes), *counts), windows.cost + 2):
+    for part in pieces(device, (len(planes), *counts), windows.cost(counts) + 2):
         windows.add(device, sums[part[0]], values(part), part[1:])
     device.xp.copyto(planes, windows.inside(sums, planes.shape), "unsafe")
 
@@ -108,7 +109,7 @@ def max_pool(
     taps = _taps(device, windows, x, counts, -math.inf)
     countdown = _countdown(device, windows, size, counts)
     result, indexes = _planes(result, windows), _planes(indexes, windows)
-    for part in pieces(device, result.shape, windows.cost + 2):
+    for part in pieces(device, result.shape, windows.cost(counts) + 2):
         values = widened(device, taps[(..., *part)])
         largest = values.max(axes)
         is_largest = (values == largest) | (values != values)
@@ -178,7 +179,7 @@ def average_pool(
         return
     divisors = _divisors(locals())
     taps, result = _taps(device, windows, x, counts, 0), _planes(result, windows)
-    for part in pieces(device, result.shape, windows.cost + 2):
+    for part in pieces(device, result.shape, windows.cost(counts) + 2):
         sums = widened(device, taps[(..., *part)]).sum(tuple(range(windows.rank)), np.float64)
         device.xp.copyto(result[part], sums / divisors[part[1:]], "unsafe")
 

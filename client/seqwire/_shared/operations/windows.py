@@ -50,10 +50,11 @@ class Windows(NamedTuple):
     def spans(self) -> Shape:
         return tuple((k - 1) * d + 1 for k, d in zip(self.taps, self.dilation, strict=True))
 
-    @property
-    def cost(self) -> int:
-        """The most elements for each window in a temporary of `add`."""
-        return self.taps[0] * math.prod(map(max, self.spans[1:], self.stride[1:]))
+    def cost(self, counts: Shape) -> int:
+        """The most elements for each window in a temporary of `add`, which for part of a row of
+        windows may be as large as for all of it."""
+        shares = (-(-reach // n) for reach, n in zip(self.reach(counts), counts, strict=True))
+        return self.taps[0] * math.prod([*map(max, self.taps, shares)][1:])
 
     def counts(self, name: str, size: Shape, ceil: bool = False) -> Shape:
         """With `ceil`, a last window that sticks out counts, unless it starts in the padding."""

@@ -137,7 +137,7 @@ def _encoder_layer(x: Tensor, features: int, heads: int, *rest: Any) -> Tensor:
     )
 
     def attend(x: Tensor) -> Tensor:
-        given = x, x, x, features, heads, *rest[:4], mask, False, False, mask_type
+        given: Any = (x, x, x, features, heads, *rest[:4], mask, False, False, mask_type)
         return _multi_head(*given)[0]
 
     def feed_forward(x: Tensor) -> Tensor:

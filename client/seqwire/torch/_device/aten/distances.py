@@ -33,7 +33,7 @@ def _cdist_backward(dy: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor | None
     sizes, norms = differences.abs(), _norms(differences, p)[..., None]
     rates = sizes == norms if p == math.inf else (sizes / norms) ** (p - 1)
     slopes = (differences.sign() * rates).where((sizes != 0) & (p != 0), 0)
-    return (slopes * dy[..., None]).sum(-2).to(a.dtype)
+    return torch.sum(slopes * dy[..., None], -2).to(a.dtype)
 
 
 def _pairs(x: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def _pairs(x: Tensor) -> Tensor:
 
 @lowers("_pdist_forward")
 def _pdist(x: Tensor, p: float) -> Tensor:
-    return _cdist(x, x, p).flatten()[_pairs(x)]
+    return _cdist(x, x, p).flatten().index_select(0, _pairs(x))
 
 
 @lowers("_pdist_backward")
