@@ -3,6 +3,8 @@
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from seqwire.torch._device.state import STATE
+
 # Of each element, and of the largest in its tensor. Both sides round, in different orders.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -28,8 +30,11 @@ def moved(values, device):
     return tree_map(move, values)
 
 
-def assert_same_results(found, expected, *, values=True, tolerance=None, slack=1):
-    """Nested results. The tolerance is by default that of each tensor's type, times `slack`."""
+def assert_same_results(found, expected, *, values=True, tolerance=None, slack=1, rounds=False):
+    """Nested results. The tolerance is by default that of each tensor's type, times `slack`.
+
+    With `rounds`, those expected in float64 are first rounded to the types that were found.
+    """
     found, expected = tree_leaves(found), tree_leaves(expected)
     assert len(found) == len(expected)
     for ours, theirs in zip(found, expected, strict=True):
@@ -38,6 +43,8 @@ def assert_same_results(found, expected, *, values=True, tolerance=None, slack=1
             assert not values or ours == theirs or (ours != ours and theirs != theirs)
             continue
         ours, theirs = ours.detach().cpu(), theirs.detach()
+        if rounds and theirs.dtype == torch.float64:
+            theirs = theirs.to(ours.dtype)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if values:
             own = (
@@ -68,3 +75,11 @@ def assert_like_the_cpu(device, function, *arguments, **options):
     expected = with_gradients(function, moved(arguments, "cpu"))
     for _ in range(2):
         assert_same_results(with_gradients(function, moved(arguments, device)), expected, **options)
+
+
+def commands_and_waits(function, *arguments):
+    """How many commands it sends to the server, and how many of those ask for a reply."""
+    link = STATE.link
+    commands, waits = link.last_id, link.traffic.round_trips
+    function(*arguments)
+    return link.last_id - commands, link.traffic.round_trips - waits
