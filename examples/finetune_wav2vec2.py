@@ -54,7 +54,10 @@ def main() -> None:
     set_seed(0)
     processor = Wav2Vec2Processor.from_pretrained(options.model)
     model = Wav2Vec2ForCTC.from_pretrained(
-        options.model, ctc_loss_reduction="mean", ctc_zero_infinity=True
+        options.model,
+        ctc_loss_reduction="mean",
+        ctc_zero_infinity=True,
+        use_kernels=False,  # The hub's kernels are for devices in this process.
     ).to(device)
     model.freeze_feature_encoder()
     rate = processor.feature_extractor.sampling_rate

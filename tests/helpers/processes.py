@@ -36,9 +36,9 @@ def python(*arguments, env=None, stderr=None, prefix=()):
             process.kill()
 
 
-def run_python(*arguments, env=None):
+def run_python(*arguments, env=None, timeout=PATIENCE_SECONDS):
     with python(*arguments, env=env, stderr=subprocess.PIPE) as process:
-        stdout, stderr = process.communicate(timeout=PATIENCE_SECONDS)
+        stdout, stderr = process.communicate(timeout=timeout)
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
 
