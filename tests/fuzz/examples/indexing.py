@@ -25,6 +25,7 @@ EXAMPLES = {
         "condition": s.constant([True, True], "bool", written=True),
         "expected": "no fault",
     },
+    "scan": lambda s, dtype: {"combine": s.pick("sum", "max", *["logsumexp"] * ("float" in dtype))},
     "sort": lambda s, _: {"count": s.pick(None, 1)},
     "random": lambda s, _: {
         "shape": [s.size(), 2],

@@ -74,6 +74,8 @@ def _repeat_interleave(repeats: Tensor, total: int | None) -> Any:
 
 @lowers("histc")
 def _histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
+    if x.is_floating_point() and x.itemsize == 2:
+        raise NotImplementedError("histc takes no 16-bit floats")
     if bins <= 0 or not 0 <= high - low < math.inf:
         raise RuntimeError(f"torch.histc: cannot cut [{low}, {high}] into {bins} bins")
     values = x.flatten().to(torch.promote_types(x.dtype, torch.float32))
