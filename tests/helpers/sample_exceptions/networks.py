@@ -13,10 +13,15 @@ UNSUPPORTED = dict.fromkeys(
         conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d avg_pool1d
         avg_pool2d avg_pool3d max_pool2d max_pool3d local_response_norm interpolate.bilinear
         interpolate.bicubic upsample_bilinear
-    """)
-    + ["max_pool2d_with_indices_backward", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"],
+    """),
     "takes floating types",
 )
+for _name in (
+    "max_pool2d_with_indices_backward",
+    "_upsample_bilinear2d_aa",
+    "_upsample_bicubic2d_aa",
+):
+    UNSUPPORTED[_name] = "takes floating types"
 
 IN_FLOAT64 = {
     # The CPU rounds the saved statistics to 16 bits. The device, like CUDA, gives float32.
@@ -29,5 +34,9 @@ IN_FLOAT64 = {
     **dict.fromkeys(["grid_sampler_2d", "grid_sampler_3d", *_functional("grid_sample")], _HALVES),
 }
 
-# For a row of two elements, the gradient's terms nearly cancel. The CPU too is off by 3.5e-7.
-SLACK = {"native_layer_norm": {torch.float32: 4}}
+SLACK = {
+    # For a row of two elements, the gradient's terms nearly cancel. The CPU too is off by 3.5e-7.
+    "native_layer_norm": {torch.float32: 4},
+    # Its softmax is saturated in some samples, and the CPU is off by 2.6 times the tolerance.
+    "nn.MultiheadAttention": {torch.float32: 4},
+}

@@ -98,7 +98,7 @@ def test_a_bad_class_raises_and_the_device_goes_on(device):
 
 def test_binary_cross_entropy_refuses_logits(device):
     x = torch.tensor([0.5, 2], device=device)
-    with pytest.raises(RuntimeError, match="binary_cross_entropy.*is false"):
+    with pytest.raises(RuntimeError, match=r"binary_cross_entropy.*is false"):
         functional.binary_cross_entropy(x, torch.ones_like(x)).item()
 
 
