@@ -30,7 +30,8 @@ def table_call(s, name=None):
         if argument in example:
             if (value := example[argument]) is None:
                 continue
-            value = {parameter.kind: {"values": value} if parameter.kind == "integers" else value}
+            kind = "tensor" if parameter.kind == "counts" else parameter.kind
+            value = {kind: {"values": value} if kind == "integers" else value}
         elif parameter.default is not REQUIRED and s.flag():
             continue
         elif parameter.kind in ATTRIBUTES:
