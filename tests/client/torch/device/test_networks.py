@@ -128,3 +128,19 @@ def test_a_model_is_about_as_accurate_as_on_the_cpu(device, make, dtype):
     results = flat(device, dtype), flat("cpu", dtype), flat("cpu", torch.float64)
     for ours, theirs, exact in zip(*results, strict=True):
         assert (ours - exact).norm() <= 2 * (theirs - exact).norm()
+
+
+def test_a_gradient_has_a_gradient(device):
+    layers = (
+        nn.Conv2d(2, 4, 3, 2),
+        nn.BatchNorm2d(4),
+        nn.Tanh(),
+        nn.GroupNorm(2, 4),
+        nn.MaxPool2d(2),
+    )
+    model, found = nn.Sequential(*layers, nn.LayerNorm(3), nn.Softmax(1)).double(), []
+    given = torch.randn(3, 2, 13, 13).double()
+    for own, x in zip(twins(model, device), (given, given.to(device)), strict=True):
+        [slope] = torch.autograd.grad(own(x.requires_grad_()).square().sum(), x, create_graph=True)
+        found.append(torch.autograd.grad(slope.square().sum(), [x, own[0].weight, own[1].weight]))
+    assert_same_results(*found[::-1])

@@ -39,7 +39,7 @@ def _cdist_backward(dy: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor | None
 def _pairs(x: Tensor) -> Tensor:
     """The flat places above the diagonal of a matrix of the distances between x's rows."""
     rows, columns = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    return rows * len(x) + columns
+    return torch.add(columns, rows, alpha=len(x))
 
 
 @lowers("_pdist_forward")
