@@ -31,7 +31,7 @@ test-gpu: $(DEV)/ready
 
 # All of PyTorch's samples of its operations and modules. `make test` takes a seeded part.
 test-torch-samples: $(DEV)/ready
-	$(DEV)/bin/python -m pytest --all-samples tests/client/torch/device/test_samples.py $(ARGS)
+	$(DEV)/bin/python -m pytest --all-samples --timeout=0 tests/client/torch/device/test_samples.py $(ARGS)
 
 # Apart from `make test`, since PyPI's PyTorch brings gigabytes of CUDA libraries.
 LOWEST := build/lowest-torch

@@ -33,7 +33,7 @@ def table(rows):
         ("shape", lambda s: s.gpu.zeros((1,) * 9)),
         ("shape", lambda s: s.gpu.zeros(2.5)),
         ("shape", lambda s: s.gpu.zeros(np.array(2.5))),
-        ("dtype", lambda s: s.gpu.zeros(2, "int8")),
+        ("dtype", lambda s: s.gpu.zeros(2, "uint16")),
         ("array", lambda s: s.gpu.tensor([[1], [2, 3]])),
         ("array.dtype", lambda s: s.gpu.tensor([object()])),
         ("array.dtype", lambda s: s.gpu.tensor([1j])),

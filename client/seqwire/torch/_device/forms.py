@@ -72,6 +72,11 @@ def others(operation: OpOverload, form: Form, function: Any) -> Iterator[tuple[O
             yield each, functools.partial(_in_place, form, takes_out)
 
 
+def functional_siblings(operation: OpOverload) -> list[OpOverload]:
+    name = operation.overloadpacket.__name__.removesuffix("_")
+    return [each for each in _overloads(name) if not each._schema.is_mutable]
+
+
 def _in_place(form: Form, takes_out: bool, self: torch.Tensor, *given: Any, **options: Any) -> Any:
     result = form(self, *given, **options, **({"out": self} if takes_out else {}))
     if result.shape != self.shape:

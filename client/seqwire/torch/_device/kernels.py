@@ -73,12 +73,18 @@ def _listed() -> dict[OpOverload, Kernel]:
 
 @functools.cache
 def _unlisted(operation: OpOverload) -> Kernel:
+    """Some of PyTorch's decompositions write to a converted copy of their `out`, so a form that
+    writes follows from the functional one where it can."""
+    for source in forms.functional_siblings(operation):
+        if source in decomposition_table:
+            derived = dict(forms.others(source, _decomposition(source), None))
+            if operation in derived:
+                return _cached(operation, derived[operation], None)
     if operation not in decomposition_table or operation.is_view:
         return _cached(operation, functools.partial(_lacks, operation), None)
     form = _decomposition(operation)
-    return _cached(
-        operation, form if operation._schema.is_mutable else forms.functional(form), None
-    )
+    is_mutable = operation._schema.is_mutable
+    return _cached(operation, form if is_mutable else forms.functional(form), None)
 
 
 def _is_composite(operation: OpOverload) -> bool:
