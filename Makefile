@@ -41,7 +41,7 @@ test-lowest-torch: $(DEV)/ready
 	$(DEV)/bin/uv venv --quiet --python $(DEV)/bin/python $(LOWEST)
 	$(DEV)/bin/uv pip install --quiet --python $(LOWEST) --only-binary :all: --resolution lowest-direct \
 		--requirements pyproject.toml --extra server --extra torch
-	$(DEV)/bin/uv pip install --quiet --python $(LOWEST) hypothesis pytest pytest-timeout
+	$(DEV)/bin/uv pip install --quiet --python $(LOWEST) expecttest hypothesis pytest pytest-timeout transformers
 	PYTHONPATH=client:server $(LOWEST)/bin/python -m pytest tests/client/torch $(ARGS)
 
 bench: $(DEV)/ready

@@ -32,6 +32,7 @@ def test_the_readme_learns_its_labels(server):
         ("operations", ["2"]),
         ("programs", ["12.0", "0.0", "36.0"]),
         ("asyncio", ["[0.0, 3.0, 6.0]"]),
+        ("pytorch-device", ["[8, 5, 12, 12, 15]"]),
         ("pytorch", ["True", "[8, 5, 12, 12, 15]"]),
     ],
 )
