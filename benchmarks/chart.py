@@ -22,7 +22,7 @@ def draw(times: dict[str, dict[str, list[float]]], device: str) -> None:
     figure = Figure(figsize=(9, 2.5), layout="constrained")
     figure.suptitle(f"Milliseconds for a BiLSTM-CTC training step on one {device}", fontsize=11)
     labels, colours = zip(*BARS.values(), strict=True)
-    panels = figure.subplots(1, len(times), sharey=True)
+    panels = figure.subplots(1, len(times), sharey=True, squeeze=False)[0]
     for panel, (shape, measured) in zip(panels, times.items(), strict=True):
         bars = panel.barh(labels, [measured[who][late] for who, late in BARS], color=colours)
         panel.bar_label(bars, fmt="%.1f", padding=3)

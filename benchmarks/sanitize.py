@@ -20,6 +20,7 @@ from seqwire._shared.settings.optimizers import AdamSettings, Group
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire._shared.settings.text import DecoderSettings, ScoreSettings, SearchSettings
 from seqwire._shared.text.ngrams import Ngrams
+from seqwire.errors import InvalidArgumentError
 from seqwire.text import Alphabet
 from seqwire_server.backends import Slot, ctc, open_backend
 from seqwire_server.backends.feedforward import Dropout, Embedding, Linear
@@ -169,10 +170,16 @@ def operations() -> None:
             floating = all(p.kind == "tensor" and dtype in p.dtypes for p in needed.values())
             if not (entry.is_plain and floating and entry.replayable is True):
                 continue
-            shapes = {n: shape[-1:] if each.axes == "N" else shape for n, each in entry.operands}
-            _, made = entry.check(entry.defaults | {n: Described(shapes[n], dtype) for n in shapes})
+            taken = {n: each for n, each in entry.operands if n in needed or each.axes == "N"}
+            shapes = {n: shape[-1:] if each.axes == "N" else shape for n, each in taken.items()}
+            try:
+                described = {n: Described(shapes[n], dtype) for n in shapes}
+                _, made = entry.check(entry.defaults | described)
+            except InvalidArgumentError:  # It takes other shapes. The fuzzer has examples of those.
+                continue
             given = entry.defaults | {n: normal(dtype, *shapes[n][::-1]).T for n in shapes}
-            given |= {n: backend.empty(*each) for n, each in zip(entry.results, made, strict=True)}
+            results = zip(entry.results, made, strict=True)
+            given |= {n: each and backend.empty(*each) for n, each in results}
             (entry.cuda or entry.definition)(given | {"device": backend.primitives})
         cupy.cuda.get_current_stream().synchronize()
         print("operations", dtype, flush=True)

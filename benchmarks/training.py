@@ -36,6 +36,9 @@ ROUNDS = 3
 
 
 class Ours:
+    """Its loss is the sum, which is `scale` times the peers' mean. With many classes, the mean's
+    gradients are too small for float16."""
+
     def __init__(self, gpu: seqwire.Session, task: Task, like: Network, dtype: str) -> None:
         self._dtype, sizes = dtype, (like.head.in_features, task.classes)
         self._rnn = seqwire.Rnn(gpu, "lstm", dtype=dtype, **task.shape.options)
@@ -43,7 +46,9 @@ class Ours:
         for layer, module in [(self._rnn, like.rnn), (self._head, like.head)]:
             layer.load_state_dict(module.state_dict())
         self._ctc = seqwire.Ctc(gpu)
-        self._adam = seqwire.Adam([self._rnn, self._head], max_grad_norm=5.0)
+        scale = self.scale = task.shape.batch * task.labels
+        layers = [self._rnn, self._head]
+        self._adam = seqwire.Adam(layers, eps=1e-8 * scale, max_grad_norm=5.0 * scale)
 
     def take(self, batches: list[Batch], place: Callable = np.asarray) -> "Ours":
         self._batches = itertools.cycle(
@@ -55,7 +60,7 @@ class Ours:
         x, lengths, labels = next(self._batches)
         encoded = self._rnn.forward(x, lengths, training=True)
         scores = self._head.forward(encoded.y, training=True)
-        result = self._ctc.loss(scores.y, labels, lengths, reduction="mean")
+        result = self._ctc.loss(scores.y, labels, lengths, reduction="sum")
         encoded.backward(scores.backward(result.grad).x)
         self._adam.step()
         return result.loss
@@ -110,7 +115,8 @@ def measure(gpu: seqwire.Session, name: str) -> dict[str, list[float]]:
     for dtype in ("float16", "float32"):
         ours = Ours(gpu, task, network, dtype).take(fixed)
         for loss in losses:
-            require(f"{name}'s loss in {dtype}", abs(ours.step().item() / loss - 1), 1e-2)
+            found = ours.step().item() / ours.scale
+            require(f"{name}'s loss in {dtype}", abs(found / loss - 1), 1e-2)
         times[dtype] = ours_ms(gpu, ours.take(batches))
     return times | {"tuned": theirs_ms(tuned), "eager": theirs_ms(eager)}
 

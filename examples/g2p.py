@@ -38,12 +38,13 @@ class Recipe(NamedTuple):
     epochs: int
     batch: int
     peak_lr: float
+    weight_decay: float
     dtype: str  # Of the activations.
 
 
 RECIPES = {
-    "cpu": Recipe(128, 1, 0.0, 2, 128, 1e-2, "float32"),
-    "cuda": Recipe(512, 3, 0.3, 30, 512, 3e-3, "bfloat16"),
+    "cpu": Recipe(128, 1, 0.0, 2, 128, 1e-2, 0.05, "float32"),
+    "cuda": Recipe(384, 3, 0.2, 20, 512, 5e-3, 0.1, "bfloat16"),
 }
 
 
@@ -69,7 +70,7 @@ class Model:
         self.ctc = seqwire.Ctc(gpu, zero_infinity=True)  # "www" has more phones than frames.
         self.adam = seqwire.Adam(
             [self.embedding, self.rnn, self.head],
-            weight_decay=0.05, decoupled=True, max_grad_norm=1.0,
+            weight_decay=recipe.weight_decay, decoupled=True, max_grad_norm=1.0,
         )  # fmt: skip
 
     def parts(self) -> dict[str, seqwire.Layer | seqwire.Optimizer]:

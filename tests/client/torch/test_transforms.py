@@ -162,7 +162,7 @@ def drop_in(gpu, name):
     return Model(twins(gpu, name)[0], lambda rnn, x: rnn(x)[0])
 
 
-NAMES = pytest.mark.parametrize("name", seqwire.torch.__all__)
+NAMES = pytest.mark.parametrize("name", [n for n in seqwire.torch.__all__ if n != "device"])
 
 
 @pytest.mark.parametrize("recorder", ["trace", "export", "make_fx"])

@@ -59,6 +59,7 @@ def test_training_holds_no_more_as_it_goes_and_nothing_once_closed(gpu, server):
         run.backward(ctc.loss(run.y, [[1]]).grad)
         adam.step()
     del run
+    gpu.sync()
     assert eventually(lambda: get_info(server.address).server.server_bytes == at_rest)  # No graphs.
     assert held(gpu) == at_rest
     rnn.close()
