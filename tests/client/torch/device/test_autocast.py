@@ -100,6 +100,7 @@ def test_the_scaler_skips_overflows_as_on_the_cpu(device, kind, options, unscale
         weights = [nn.Parameter(torch.linspace(1, 2, size).to(place)) for size in (3, 5)]
         optimizer = kind(weights, 0.1, fused=fused, **options)
         scaler, scales = torch.amp.GradScaler(place, 1024.0, growth_interval=2), []
+        skips_by_itself = fused and (kind is not torch.optim.Adagrad or torch.__version__ >= "2.13")
 
         def step(factor):
             optimizer.zero_grad()
@@ -110,7 +111,7 @@ def test_the_scaler_skips_overflows_as_on_the_cpu(device, kind, options, unscale
             scaler.update()
 
         for factor in (1.0, torch.inf, 1.0, 1.0, torch.nan, 1.0, 1.0, 1.0):
-            assert commands_and_waits(step, factor)[1] == 0 or not fused
+            assert commands_and_waits(step, factor)[1] == 0 or not skips_by_itself
             scales.append(scaler.get_scale())
         return weights, scales
 

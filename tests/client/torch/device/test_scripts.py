@@ -52,7 +52,7 @@ def test_checkpointing_repeats_dropout_and_saves_memory(device, reentrant, autoc
     expected, most = run(block)
     found, least = run(lambda x: checkpoint(block, x, use_reentrant=reentrant))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    assert least < most - 20 * x.nbytes
+    assert least < most - 20 * x.numel() * (2 if autocasts else 4)  # A GPU saves 16-bit rows.
 
 
 def test_ties_and_an_earlier_optimiser_outlive_the_move(device):
