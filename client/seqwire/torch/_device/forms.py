@@ -9,7 +9,6 @@ import torch
 from torch._ops import OpOverload
 
 from seqwire.torch._device import memory
-from seqwire.torch._device.state import uncacheable
 
 Form = Callable[..., Any]  # It takes what PyTorch gives a kernel.
 
@@ -108,7 +107,6 @@ def _store(out: Any, result: Any) -> Any:
             f"result type {result.dtype} can't be cast to the desired output type {out.dtype}"
         )
     if out.shape != result.shape:
-        uncacheable()
         out.resize_(result.shape)
     return out.copy_(result)
 

@@ -12,6 +12,7 @@ from seqwire.errors import SeqwireError
 from seqwire.torch._device import aten, forms  # noqa: F401
 from seqwire.torch._device.failures import translated
 from seqwire.torch._device.lowerings import COMPOSITES, DECOMPOSED, LOWERINGS
+from seqwire.torch._device.memory import layout_of
 from seqwire.torch._device.missing import LacksError, run_missing
 from seqwire.torch._device.state import STATE, THREAD
 from seqwire.torch._device.traces import Cache, Operands, Recording, Trace
@@ -143,8 +144,10 @@ def _cached(operation: OpOverload, form: Kernel, setting: _Setting) -> Kernel:
             trace = key and (_CACHE.recent.get(key) or _CACHE.revive(key))
             if trace and (result := trace.run(operands)) is not NotImplemented:
                 return result
+            layouts = key and [*map(layout_of, operands.tensors)]
             result, recording = _record(operation, form, given, options)
-            if key and recording.is_cacheable:
+            # A trace repeats only the calls, so it would not resize an `out`.
+            if key and recording.is_cacheable and layouts == [*map(layout_of, operands.tensors)]:
                 _CACHE.add(key, Trace(operands, recording.calls, result))
             return result
         except SeqwireError as error:

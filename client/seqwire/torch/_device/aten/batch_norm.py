@@ -10,7 +10,6 @@ from seqwire.torch._device.aten.normalization import gradients, shaped
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.images import is_channels_last
 from seqwire.torch._device.lowerings import lowers
-from seqwire.torch._device.state import uncacheable
 
 _Maybe = Tensor | None
 _Three = tuple[Any, Any, Any]
@@ -82,7 +81,6 @@ def _batch_norm(
 @lowers("_native_batch_norm_legit.out")
 def _batch_norm_into(*given: Any, **outs: Tensor) -> Any:
     """The other forms follow only from an operation that writes nothing."""
-    uncacheable()
     pairs = zip(("out", "save_mean", "save_invstd"), _batch_norm(*given), strict=True)
     return tuple(outs[name].resize_(each.shape).copy_(each) for name, each in pairs)
 

@@ -1,0 +1,25 @@
+"""A call that comes from the cache does all that the first one did."""
+
+import functools
+
+import pytest
+import torch
+
+from helpers.torch_device import assert_same_results
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        functools.partial(torch.arange, 5),
+        functools.partial(torch.linspace, 0, 1, 3),
+        functools.partial(torch.eye, 2),
+        lambda out: torch.neg(out.new_ones(3), out=out),
+    ],
+    ids=["arange", "linspace", "eye", "neg"],
+)
+def test_an_out_that_has_room_is_resized_each_time(device, make):
+    for _ in range(3):
+        out = torch.zeros(8, device=device).resize_(0)
+        make(out=out)
+        assert_same_results(out, make(out=torch.empty(0)))
