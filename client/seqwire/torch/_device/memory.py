@@ -67,7 +67,7 @@ def allocation_of(tensor: torch.Tensor) -> Allocation:
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:
-    return Layout(int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+    return Layout(int(tensor.storage_offset()), tuple(tensor.size()), tensor.stride())
 
 
 def storage_of(allocation: Allocation) -> torch.UntypedStorage:

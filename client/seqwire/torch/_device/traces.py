@@ -52,7 +52,7 @@ class Operands:
                 self.is_cacheable = False
             elif allocation := getattr(value.untyped_storage(), "allocation", None):
                 slot = slots.setdefault(allocation, len(slots))
-                key += allocation.form, slot, value.dtype, value.shape, value.stride()
+                key += allocation.form, slot, value.dtype, value.size(), value.stride()
                 key.append(value.storage_offset())
                 self.tensors.append(value)
                 self.is_cacheable &= allocation.form is not None

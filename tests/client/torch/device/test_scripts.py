@@ -216,3 +216,14 @@ def test_the_fallback_warns_once_for_each_kind(device, gpu, monkeypatch):
     assert len(caught) == 2
     assert "cholesky" in str(caught[0].message)
     assert "airy_ai" in str(caught[1].message)
+
+
+def test_lazy_modules_move_before_they_have_shapes(device):
+    def make():
+        return nn.Sequential(nn.LazyConv1d(3, 2), nn.LazyBatchNorm1d())
+
+    ours, theirs = make().to(device).double().cpu().to(device), make().double()
+    x = torch.randn(2, 4, 5, dtype=torch.float64)
+    ours(x.to(device))
+    theirs.load_state_dict(ours.state_dict())
+    assert_same_results([ours(x.to(device)), ours.state_dict()], [theirs(x), theirs.state_dict()])

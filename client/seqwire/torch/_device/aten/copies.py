@@ -71,9 +71,9 @@ def _to_copy(
     if device is not None and device.type == DEVICE_TYPE:
         check_device(device)
     memory_format = memory_format or torch.preserve_format
-    return _copy(
-        torch.empty_like(self, dtype=dtype, device=device, memory_format=memory_format), self
-    )
+    result = torch.empty_like(self, dtype=dtype, device=device, memory_format=memory_format)
+    # A lazy module's parameter is empty, and refuses to give its `shape`.
+    return result if torch.nn.parameter.is_lazy(self) else _copy(result, self)
 
 
 @lowers("clone")
