@@ -183,3 +183,13 @@ def test_each_result_is_a_tensor_of_its_own(device):
     del first
     second.requires_grad_().square().sum().backward()
     assert (second.tolist(), second.grad.tolist(), third.tolist()) == ([-1, -1], [-2, -2], [-1, -1])
+
+
+def test_a_step_before_the_backward_pass_is_noticed(device):
+    weight = nn.Parameter(torch.ones(2, device=device))
+    weight.grad, loss = torch.ones_like(weight), weight.square().sum()
+    torch.optim.SGD([weight], 0.1, foreach=True).step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():  # These have no versions.
+        torch._foreach_mul_([torch.ones(2, device=device)], 2)

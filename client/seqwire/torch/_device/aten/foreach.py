@@ -66,8 +66,10 @@ def _kernel(translate: _Translation, operation: OpOverload, apply: _Kernel) -> _
             operands = [x if x is first else _operand(x, first) for x in call[1:]]
             if all(x is not None for x in operands):
                 result = apply(call[0], first if in_place else None, operands)
+                if result is not None and in_place:  # PyTorch leaves this to a list's kernel.
+                    return torch.autograd.graph.increment_version(first)
                 if result is not None:
-                    return None if in_place else lists.cut(result, [x.shape for x in first])
+                    return lists.cut(result, [x.shape for x in first])
         return _one_by_one(operation, given)
 
     return kernel
