@@ -69,6 +69,7 @@ def for_each(
 def cut(vector: Tensor, shapes: Sequence[Sequence[int]]) -> list[Tensor]:
     """Its consecutive parts. They are no views, so each has its own version and history."""
     storage, dtype = vector.untyped_storage(), vector.dtype
+    storage.has_parts = True  # type: ignore[attr-defined]
     dense = {shape: memory.contiguous(shape) for shape in {*map(tuple, shapes)}}
     layouts = [dense[tuple(shape)] for shape in shapes]
     starts = itertools.accumulate((each.size for each in layouts), initial=0)

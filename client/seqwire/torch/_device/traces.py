@@ -53,7 +53,7 @@ class Operands:
             elif allocation := getattr(value.untyped_storage(), "allocation", None):
                 slot = slots.setdefault(allocation, len(slots))
                 key += allocation.form, slot, value.dtype, value.size(), value.stride()
-                key.append(value.storage_offset())
+                key += value.storage_offset(), value.is_neg()
                 self.tensors.append(value)
                 self.is_cacheable &= allocation.form is not None
             elif value.dim():

@@ -23,3 +23,15 @@ def test_an_out_that_has_room_is_resized_each_time(device, make):
         out = torch.zeros(8, device=device).resize_(0)
         make(out=out)
         assert_same_results(out, make(out=torch.empty(0)))
+
+
+def test_a_result_of_a_list_can_grow_without_its_neighbour(device):
+    first, second = torch._foreach_add([torch.zeros(2, device=device) for _ in range(2)], 1)
+    torch.arange(3.0, out=first)
+    assert (first.tolist(), second.tolist()) == ([0, 1, 2], [1, 1])
+
+
+def test_a_negated_view_is_refused(device):
+    (x := torch.ones(2, device=device)) + 1
+    with pytest.raises(NotImplementedError, match="negated views"):
+        torch._neg_view(x) + 1

@@ -1,6 +1,7 @@
 """Views and changes of layout. They send nothing."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,8 @@ def _resize(self: torch.Tensor, shape: Sequence[int], memory_format: Any = None)
     if memory_format is None and tuple(shape) == self.shape:
         return self
     strides = torch.empty(shape, device="meta", memory_format=memory_format).stride()
+    if math.prod(shape) > self.numel() and hasattr(self.untyped_storage(), "has_parts"):
+        _set_like(self, self.clone())  # It would grow into the next part. See `lists.cut`.
     return _set(self, self.untyped_storage(), int(self.storage_offset()), shape, strides)
 
 
