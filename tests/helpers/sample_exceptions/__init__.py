@@ -2,7 +2,7 @@
 
 Each module may have any of these, with the reason for each entry:
 
-    OTHER_VALUES: names for which no device can give the CPU's values.
+    OTHER_VALUES: names, or names with a type, for which no device can give the CPU's values.
     ON_THE_CPU: functions that put back on the CPU what PyTorch wants there. Each takes and gives
         the first argument, the rest, and the keywords.
     UNSUPPORTED: a stated limit of a listed operation, as words of its error.

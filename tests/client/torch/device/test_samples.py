@@ -87,10 +87,10 @@ class Tally:
             yield
             self.passed += 1
         except NotImplementedError as error:
-            named = re.search(r"lacks (aten\.\w+\.\w+)|has no (torch\.\w+)", str(error))
+            named = re.search(r"lacks (aten\.\w+)|has no (torch\.\w+)", str(error))
             allowed = UNSUPPORTED.get(self.name)
             if not (allowed and allowed in str(error)) and (
-                not named or named[1] in map(str, listed())
+                not named or named[1] in {str(each.overloadpacket) for each in listed()}
             ):
                 error.add_note(what)
                 raise
@@ -133,18 +133,18 @@ def test_operation(request, device, info):
             expected = with_gradients(call(info), moved(theirs, "cpu"))
         if not is_possible(expected):
             continue
-        values = not (watch.is_random or name in OTHER_VALUES)
+        values = not (watch.is_random or name in OTHER_VALUES or (name, dtype) in OTHER_VALUES)
         how = {"values": values, "slack": SLACK.get(name, {}).get(dtype, 1), "rounds": is_exact}
         with tally.attempt(f"{what}: {sample.summary()}"):
             for _ in range(2):  # The second time, the calls come from the cache.
                 assert_same_results(with_gradients(call(info), on_device(given)), expected, **how)
             with torch.no_grad():
                 if not is_exact:
-                    check_other_forms(info, given, expected[0], on_device, how)
+                    check_other_forms(info, sample, given, expected[0], on_device, how)
     tally.finish()
 
 
-def check_other_forms(info, given, expected, on_device, how):
+def check_other_forms(info, sample, given, expected, on_device, how):
     """The in-place form and the one with `out`, where the CPU takes them."""
 
     def in_place(first, rest, options):
@@ -155,7 +155,9 @@ def check_other_forms(info, given, expected, on_device, how):
         info(first, *rest, **options, out=tuple(out) if isinstance(out, tuple) else out)
         return out
 
-    forms = [lambda given, _: in_place(*given)] * bool(info.inplace_variant)
+    forms = [lambda given, _: in_place(*given)] * bool(
+        info.inplace_variant and not sample.broadcasts_input
+    )
     forms += [lambda given, device: with_out(*given, device)] * info.supports_out
     for form in forms:
         try:
@@ -198,4 +200,5 @@ def test_module(request, device, info, is_training):
         how["rounds"] = is_exact
         with tally.attempt(f"{what}: {sample.desc}"):
             assert_same_results(run(ours, moved(given, device)), expected, **how)
+    assert not tally.lacking  # The manual says that every module works.
     tally.finish()

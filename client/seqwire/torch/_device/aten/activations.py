@@ -11,10 +11,10 @@ from seqwire.torch._device.promotion import pointwise
 _Out = Tensor | None
 
 decomposed("""
-    celu elu elu_backward glu glu_backward hardshrink hardshrink_backward hardsigmoid
+    celu elu elu_backward glu glu_backward hardshrink hardsigmoid
     hardsigmoid_backward hardswish hardswish_backward log_sigmoid_forward log_sigmoid_backward mish
     mish_backward _prelu_kernel _prelu_kernel_backward softplus softplus_backward softshrink
-    softshrink_backward threshold
+    threshold
 """)
 
 same_names("sigmoid sigmoid_backward tanh_backward silu silu_backward leaky_relu")
@@ -47,3 +47,8 @@ def _gelu(x: Tensor, approximate: str, *, out: _Out = None) -> Tensor:
 @lowers("gelu_backward")
 def _gelu_backward(dy: Tensor, x: Tensor, approximate: str) -> Tensor:
     return pointwise("gelu_backward", dy, x, approximate=approximate)
+
+
+@lowers("hardshrink_backward softshrink_backward")
+def _shrink_backward(dy: Tensor, x: Tensor, limit: Any) -> Tensor:
+    return dy.masked_fill(x.abs() <= limit, 0)

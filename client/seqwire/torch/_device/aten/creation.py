@@ -83,3 +83,16 @@ def _arange(start: Any, end: Any, step: Any, *, out: torch.Tensor) -> torch.Tens
     else:
         values = ops.add_scaled(int(start), ops.arange(count, dtype), int(step))
     return out.resize_(count).copy_(values)
+
+
+@lowers("linspace.out")
+def _linspace(start: Any, end: Any, steps: int, *, out: torch.Tensor) -> torch.Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    if steps < 0:
+        raise RuntimeError("number of steps must be non-negative")
+    if not out.is_floating_point():
+        start, end = int(start), int(end)
+    step, half = (end - start) / max(steps - 1, 1), max(steps // 2, 1)
+    n = torch.arange(steps, dtype=torch.float64, device=memory.DEVICE)
+    values = torch.where(n < half, start + step * n, end - step * (steps - 1 - n))
+    return (out if out.numel() == steps else out.resize_(steps)).copy_(values.view(out.shape))
