@@ -40,3 +40,11 @@ SLACK = {
     # Its softmax is saturated in some samples, and the CPU is off by 2.6 times the tolerance.
     "nn.MultiheadAttention": {torch.float32: 4},
 }
+
+# PyTorch's own code for these sums in float32 on the CPU, and in 16 bits on a device that it does
+# not know.
+OTHER_VALUES = {
+    (name, dtype)
+    for name in _functional("linear_cross_entropy.chunked linear_cross_entropy.chunked_none")
+    for dtype in _HALVES
+}
