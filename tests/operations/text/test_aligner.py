@@ -62,6 +62,24 @@ def test_ordinary_text_keeps_its_spelling(align, written, spoken, sizes, around)
     check_times(segment, joined(speech.times[1 + len(around)], sizes))
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        "<i>Hello world.</i>",
+        '<FONT color="#ffff00" size="12">Hello</FONT> world',
+        "<v Anna Smith>Hello<00:00:01.500><c.yellow> world</c>",
+        "{\\an8}Hello <br /> world",
+        "**Hello world**",
+    ],
+)
+def test_markup_is_not_read(align, written):
+    speech = speak([BEFORE, "hello world", AFTER])
+    _, segment, _ = align(speech.scores, [BEFORE, written, AFTER])
+    assert [word.text for word in segment.words] == written.split()
+    check_times(segment, speech.times[1])
+    assert segment.confidence == align(speech.scores, [BEFORE, "hello world", AFTER])[1].confidence
+
+
 def test_a_number_stops_at_the_pause_before_other_speech(align):
     speech = speak([OTHER, "twelve rooms cost only ninety", OTHER])
     [segment] = align(speech.scores, ["12 rooms cost only 90"])

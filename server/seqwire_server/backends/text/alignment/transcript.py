@@ -1,6 +1,8 @@
 """A transcript as words, and as the rows of an edit distance."""
 
 import functools
+import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from enum import IntEnum
@@ -30,6 +32,15 @@ class Kind(IntEnum):
 _SYMBOL_ROWS = chr(Kind.SYMBOL) + 4 * chr(Kind.LIKELY) + 7 * chr(Kind.SPARE)
 _UNKNOWN_ROWS = chr(Kind.UNKNOWN) + chr(Kind.SPARE)  # A ligature is two letters.
 
+_MARKUP = re.compile(
+    r"</?(?:[biusc]|br|em|strong|ruby|rt)(?:\.[\w.-]+)?(?: ?/)?>"  # Of SRT, WebVTT and HTML.
+    r"|</?(?:font|span|lang|v)(?:[ .][^<>]*)?>"
+    r"|<(?:\d+:)?\d\d:\d\d\.\d{3}>"  # A word's time in WebVTT.
+    r"|\{\\[^{}]*\}"  # SubStation's overrides, which SRT files have too.
+    r"|\*\*+(?![\d*])",  # Markdown's bold.
+    re.IGNORECASE,
+)
+
 
 class Transcript:
     """
@@ -46,9 +57,10 @@ class Transcript:
         spell = _speller(spellings, set(greedy_text))
         self.words = [[w for part in line.split() for w in _split(part)] for line in lines]
         spelled: list[str] = []
-        for line, words in zip(lines, self.words, strict=True):
+        for line, written in zip(lines, self.words, strict=True):
+            words = _without_markup(line, written)
             # Several symbols with nothing else, such as "* * *", divide a text and are not read.
-            is_read = len(line.strip()) == 1 or any(map(str.isalnum, line))
+            is_read = len(line.strip()) == 1 or any(map(str.isalnum, "".join(words)))
             rows = [spell(word) if is_read else "" for word in words]
             last = max((index for index, word in enumerate(rows) if word), default=0)
             spelled += (
@@ -61,6 +73,15 @@ class Transcript:
         self.kinds = np.minimum(self.rows, Kind.LETTER)
         self.row_words = np.append(0, np.arange(len(counts)).repeat(counts))
         self.word_lines = np.arange(len(lines)).repeat([len(words) for words in self.words])
+
+
+def _without_markup(line: str, words: list[str]) -> list[str]:
+    """The line's words, with a full stop, which is not read, for each character of a tag."""
+    masked, count = _MARKUP.subn(lambda tag: "." * len("".join(tag[0].split())), line)
+    if not count:
+        return words
+    joined, ends = "".join(masked.split()), itertools.accumulate(map(len, words), initial=0)
+    return [joined[start:end] for start, end in itertools.pairwise(ends)]
 
 
 def _split(part: str) -> list[str]:
