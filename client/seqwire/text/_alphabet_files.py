@@ -42,6 +42,7 @@ def read_listing(path: Path, language: str | None, classes: int | None, plain: b
         raise invalid(str(path), "empty", "a token on each line")
     if (blank := find(lines, BLANKS)) is None and path.name.lower().endswith("vocab.txt"):
         return _nemo(lines)
+    plain |= path.name.lower().endswith("tokens.txt")  # As torchaudio's, whose blank is "-".
     if blank is None and not plain and _mostly([len(line) == 1 for line in lines]):
         space = [] if classes == len(lines) + 1 else [" "]
         return Listing(["<blank>", *lines, *space], 0, None, "none")  # As PaddleOCR has it.

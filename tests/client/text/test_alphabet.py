@@ -160,6 +160,8 @@ def test_sentencepiece_spells_what_it_encodes(tmp_path, symbols, blank):
         ({"tokens.txt": "<blk> 0\na\nb 2\n"}, {}, "line 2 is 'a'"),
         ({"tokens.txt": b"<blk> 0\n\xe9 1\n"}, {}, "line 2 is not UTF-8"),
         ({"tokens.txt": "\n"}, {}, "empty"),
+        ({"tokens.txt": "-\n|\ne\nt\n"}, {}, "blank.*not named"),
+        ({"tokens.txt": "|\ne\nt\n"}, {"classes": 4}, "blank.*not named"),
         ({"dict.txt": "a\nb\n"}, {"classes": 9}, "classes is 9; expected 4"),
         ({"model.nemo": ""}, {}, "tar xf"),
     ],
