@@ -13,6 +13,7 @@ _PATTERNS = (
     *("*vocab.txt", "*dict*.txt", "*keys*.txt"),
 )
 _NUMBERED = re.compile(r"(.*)[ \t]([0-9]{1,18})[ \t]*")
+_SCORED = re.compile(r"([^\t]+)\t(0|-[0-9.]+(?:e[-+]?[0-9]+)?)")
 _DISAMBIGUATION = re.compile(r"#[0-9]+")
 
 
@@ -33,6 +34,10 @@ def read_listing(path: Path, language: str | None, classes: int | None, plain: b
     if suffix == ".nemo":
         raise invalid(str(path), "an archive", "the folder that `tar xf` unpacks it into")
     lines = re.split(r"\r\n?|\n", read_text(path))  # Other line separators may be tokens.
+    scored = [_SCORED.fullmatch(line) for line in lines if line]
+    if len(scored) > 1 and all(scored):  # SentencePiece's .vocab has log-probabilities, not ids.
+        tokens = [match[1] for match in scored if match]
+        return Listing(tokens, find(tokens, BLANKS, len(tokens)), None, "\u2581")
     if _mostly([bool(_NUMBERED.fullmatch(line)) for line in lines if line.strip()]):
         return _numbered(path, lines)
     lines = [line if line == " " else line.strip(" \t") for line in lines]

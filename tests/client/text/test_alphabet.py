@@ -123,6 +123,12 @@ def test_files_and_their_folders(tmp_path, files, options, blank, expected):
         assert (alphabet.blank, pieces(alphabet)) == (blank, expected)
 
 
+@pytest.mark.parametrize("score", ["-0", "-3.25", "-1e-05"])
+def test_sentencepieces_list_has_scores_beside_its_tokens(tmp_path, score):
+    alphabet = load(tmp_path, {"tokenizer.vocab": f"<unk>\t0\r\n{MARK}a\t{score}\r\nb\t-7\r\n"})
+    assert (alphabet.blank, pieces(alphabet)) == (3, ", a,b,")
+
+
 @pytest.mark.parametrize(("symbols", "blank"), [([], 280), (["<blk>"], 3)])
 def test_sentencepiece_spells_what_it_encodes(tmp_path, symbols, blank):
     model = io.BytesIO()
