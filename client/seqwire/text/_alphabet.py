@@ -1,6 +1,7 @@
 """A model's classes, and the text that they spell."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Set
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ from seqwire._shared import checks
 from seqwire._shared.checks import invalid
 from seqwire._shared.text.alphabet import MAX_CLASSES, AlphabetSettings
 from seqwire.text._alphabet_files import read_listing
+from seqwire.text._listing import BLANKS, find
 from seqwire.text._pieces import SPELLINGS, find_marks, spell
 
 
@@ -37,6 +39,7 @@ class Alphabet:
         special: Collection[str] = (),
     ) -> None:
         names = _listed(tokens)
+        is_named = isinstance(blank, str)
         if isinstance(blank, str):
             if blank not in names:
                 raise invalid("blank", repr(blank), "one of the tokens, or a class number")
@@ -52,6 +55,8 @@ class Alphabet:
             delimiter = None
         silent = set(special)
         pieces = [spell(name, marks, delimiter, silent) for name in names]
+        if blank == 0 and not is_named and (pieces[0] or names[0].lower() in ("<unk>", "[unk]")):
+            _warn_of_another_blank(names)
         pieces[blank] = b""
         self._settings = AlphabetSettings(tuple(names), tuple(pieces), blank)
 
@@ -107,6 +112,15 @@ class Alphabet:
 
     def __repr__(self) -> str:
         return repr(self._settings)
+
+
+def _warn_of_another_blank(names: list[str]) -> None:
+    if other := find(names, [*BLANKS, "<pad>", "[PAD]", ""]):
+        warnings.warn(
+            f"the blank is class 0, {names[0]!r}, but {names[other]!r} looks like one. "
+            f"Give blank={names[other]!r}, or blank={names[0]!r} if that is meant",
+            stacklevel=4,  # The caller of `Alphabet`.
+        )
 
 
 def _listed(tokens: Iterable[str]) -> list[str]:

@@ -59,6 +59,18 @@ def test_pieces(tokens, options, expected):
     assert pieces(Alphabet(tokens, **options)) == expected
 
 
+@pytest.mark.parametrize("tokens", [["a", "|", "[PAD]"], ["<unk>", "a", "<blk>"], [" ", "a", ""]])
+def test_a_blank_that_is_not_first_is_pointed_out(tokens, recwarn):
+    Alphabet(tokens, blank=tokens[0])
+    Alphabet(tokens, blank=-1)
+    Alphabet(["<s>", "<pad>", "a"])  # In fairseq, <s> is the blank.
+    assert not recwarn
+    Alphabet(tokens)
+    [warning] = recwarn
+    assert f"Give blank={tokens[2]!r}" in str(warning.message)
+    assert warning.filename == __file__
+
+
 def test_attributes():
     alphabet = Alphabet(["a", "b"], blank=2)
     assert (alphabet.tokens, alphabet.blank, len(alphabet)) == (("a", "b", "<blank>"), 2, 3)
