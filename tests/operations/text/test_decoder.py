@@ -251,6 +251,11 @@ class TestHotWords:
         decoder = text.Decoder(gpu, text.Alphabet(LETTERS), hotword_weight=5)
         assert decoder.decode(self.x, hotwords=[*others, "pound kéy"]).text == "POUND KEY"
 
+    @pytest.mark.parametrize("written", ["\ufeffkey\r\n", "ke\u00ady", "k\u200cey\u200e"])
+    def test_invisible_characters_do_not_count(self, gpu, written):
+        decoder, x = text.Decoder(gpu, text.Alphabet(LETTERS)), spoken(LETTERS, *"KEY")
+        assert decoder.decode(x, hotwords=[written]) == decoder.decode(x, hotwords=["key"])
+
     def test_one_that_cannot_be_spelled_is_reported(self, gpu):
         with pytest.warns(UserWarning, match="1 of the hot words, such as 'R2D2'") as caught:
             text.Decoder(gpu, text.Alphabet(LETTERS)).decode(self.x, hotwords=["key", "R2D2"])

@@ -18,8 +18,8 @@ def single_spaced(lines: str) -> str:
 
 
 class Lookup:
-    """Letter case and punctuation do not count, nor do accents and apostrophes that the alphabet
-    lacks."""
+    """Letter case and punctuation do not count, nor do accents, apostrophes and invisible
+    characters that the alphabet lacks."""
 
     def __init__(self, alphabet: AlphabetSettings) -> None:
         try:
@@ -65,9 +65,12 @@ class Lookup:
         return not (self._has_bytes or character in self._characters)
 
     def _is_ignored(self, character: str) -> bool:
-        if (kind := unicodedata.category(character)[0]) == "M" or character == "'":
+        kind = unicodedata.category(character)
+        if character in "\0\ufeff":
+            return True
+        if kind[0] == "M" or kind == "Cf" or character == "'":
             return self._lacks(character)
-        return kind == "P" or character == "\0"
+        return kind[0] == "P"
 
 
 def _distinct(text: str) -> set[str]:
