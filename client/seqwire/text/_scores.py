@@ -101,6 +101,8 @@ def _checked(settings: ScoreSettings, name: str, value: Any, batched: bool) -> T
         first = x.values.reshape(-1, x.shape[-1])[:8]
         if first.min() >= 0 and np.allclose(first.sum(axis=1, dtype=float), 1, atol=1e-2):
             warnings.warn('these scores look like probabilities. If so, give input="probs"')  # noqa: B028
+        elif settings.input == "log_probs" and 0.01 < first.max() < np.inf:
+            warnings.warn('log-probabilities are at most 0. For logits, give input="logits"')  # noqa: B028
     return x
 
 

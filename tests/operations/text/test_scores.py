@@ -56,6 +56,11 @@ def test_a_batch_gives_what_each_array_gives_alone(gpu, padded, form):
     assert [*map(summary, decoder.decode(*FORMS[form](gpu, padded)))] == expected
 
 
+def test_logits_given_as_log_probabilities_are_pointed_out(gpu, padded):
+    with pytest.warns(UserWarning, match='input="logits"'):
+        text.Aligner(gpu, ALPHABET, input="log_probs").align(padded[0], ["a"])
+
+
 def test_time_major_scores_and_one_padded_array(gpu, padded):
     decoder = text.Decoder(gpu, ALPHABET)
     expected = decoder.decode(ragged(padded))
