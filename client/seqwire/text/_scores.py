@@ -5,6 +5,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqwire._link import Link
 from seqwire._link.waiting import Steps
@@ -46,9 +47,10 @@ def as_batch(
             raise invalid("lengths", "not the lengths of the arrays in scores", "those, or none")
         return Batch(_end_to_end(link, parts), own, False)
     x = _resident(link, _checked(settings, "scores", scores, True))
+    if not isinstance(lengths, Tensor | None):
+        lengths = _in_frames(numeric("lengths", lengths), x.shape[-2 if batch_first else 0])
     if x.ndim == 2:
-        counts = lengths if isinstance(lengths, Tensor | None) else numeric("lengths", lengths)
-        return Batch(x[None], None if counts is None else counts.reshape(-1), True)
+        return Batch(x[None], None if lengths is None else lengths.reshape(-1), True)
     return Batch(x if batch_first else x.permute(1, 0, 2), lengths, False)
 
 
@@ -69,6 +71,14 @@ def read_segments(link: Link, held: Held) -> Steps[list[Segment]]:
 
     data = yield from link.call(Command(read_segments=pb.ReadSegments(handle=held._id)), collect)
     return list(map(decode_segment, pb.Segments.FromString(data).segments))
+
+
+def _in_frames(lengths: NDArray[Any], frames: int) -> NDArray[Any]:
+    """SpeechBrain's lengths are shares of the longest, and 1.0 would pass for one frame."""
+    if lengths.dtype.kind == "f" and lengths.size and lengths.max() <= 1 < frames:
+        expected = f"numbers of frames, such as (lengths * {frames}).round()"
+        raise invalid("lengths", "fractions of at most 1", expected)
+    return lengths
 
 
 def _is_list_of_arrays(scores: Any) -> bool:

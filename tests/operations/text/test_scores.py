@@ -9,6 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from helpers.compare import refused
 from seqwire import aio, text
+from seqwire.errors import InvalidArgumentError
 
 ALPHABET = text.Alphabet("_|abc")
 LENGTHS = [30, 7, 1, 19]
@@ -59,6 +60,12 @@ def test_a_batch_gives_what_each_array_gives_alone(gpu, padded, form):
 def test_logits_given_as_log_probabilities_are_pointed_out(gpu, padded):
     with pytest.warns(UserWarning, match='input="logits"'):
         text.Aligner(gpu, ALPHABET, input="log_probs").align(padded[0], ["a"])
+
+
+@pytest.mark.parametrize("lengths", [[1.0, 1.0], [1.0, 0.5]])
+def test_lengths_are_not_shares_of_the_longest(gpu, lengths):
+    with pytest.raises(InvalidArgumentError, match=r"numbers of frames, such as \(lengths \* 6\)"):
+        text.Decoder(gpu, ALPHABET).decode(np.zeros((2, 6, 5)), torch.tensor(lengths))
 
 
 def test_time_major_scores_and_one_padded_array(gpu, padded):
