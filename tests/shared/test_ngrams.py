@@ -105,6 +105,7 @@ def test_minus_infinity_and_an_empty_order(read):
     [
         (ARPA, b"", "no \\data\\ line"),
         (ARPA, b"mmap lm http://kheafield.com/code format version 5\n\0", "the ARPA file that"),
+        (ARPA, b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\\data", b"iARPA\n\\data", "compile-lm"),
         (b"2=2", b"3=2", "line 3: the text is 'ngram 3=2'"),
         (b"1=3", b"1=0", "count of 1-grams"),

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,6 +104,8 @@ def _checked_list(
 
 
 def _checked(settings: ScoreSettings, name: str, value: Any, batched: bool) -> Tensor | HostArray:
+    if isinstance(value, Mapping):  # As a Hugging Face model returns.
+        raise invalid(name, f"a {type(value).__name__}", "an array, such as an output's `.logits`")
     x = value if isinstance(value, Tensor) else HostArray(name, value, "float")
     if not batched and len(x.shape) == 3 and x.shape[0] == 1:  # A model's output for one input.
         return _checked(settings, name, value[0], False)

@@ -68,6 +68,11 @@ def test_lengths_are_not_shares_of_the_longest(gpu, lengths):
         text.Decoder(gpu, ALPHABET).decode(np.zeros((2, 6, 5)), torch.tensor(lengths))
 
 
+def test_a_models_whole_output_is_not_its_scores(gpu, padded):
+    with pytest.raises(InvalidArgumentError, match=r"scores is a dict.*\.logits"):
+        text.Decoder(gpu, ALPHABET).decode({"logits": padded[:1]})
+
+
 def test_time_major_scores_and_one_padded_array(gpu, padded):
     decoder = text.Decoder(gpu, ALPHABET)
     expected = decoder.decode(ragged(padded))

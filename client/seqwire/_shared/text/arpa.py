@@ -25,6 +25,7 @@ _OTHER_FORMATS = {  # By how a file begins: what it is, and what to bring instea
         "in one of IRSTLM's own formats",
         "an ARPA file, which `compile-lm --text=yes` writes from an unquantised model",
     ),
+    (b"version https://",): ("a Git LFS pointer", "the file that `git lfs pull` fetches"),
     (b"SRILM_BINARY",): ("an SRILM binary", "an ARPA file, which `ngram -write-lm` writes"),
     (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"): (
         "compressed, but not with gzip",
