@@ -70,6 +70,8 @@ def test_ordinary_text_keeps_its_spelling(align, written, spoken, sizes, around)
         "<v Anna Smith>Hello<00:00:01.500><c.yellow> world</c>",
         "{\\an8}Hello <br /> world",
         "**Hello world**",
+        ">>Hello world™",
+        "♪Hello world♪",
     ],
 )
 def test_markup_is_not_read(align, written):

@@ -37,6 +37,8 @@ _MARKUP = re.compile(
     r"|</?(?:font|span|lang|v)(?:[ .][^<>]*)?>"
     r"|<(?:\d+:)?\d\d:\d\d\.\d{3}>"  # A word's time in WebVTT.
     r"|\{\\[^{}]*\}"  # SubStation's overrides, which SRT files have too.
+    r"|>>+|[\u2669-\u266c]"  # A new speaker, and song, in captions.
+    r"|[®™]"
     r"|\*\*+(?![\d*])",  # Markdown's bold.
     re.IGNORECASE,
 )
