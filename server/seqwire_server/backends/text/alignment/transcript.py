@@ -39,7 +39,7 @@ _MARKUP = re.compile(
     r"|\{\\[^{}]*\}"  # SubStation's overrides, which SRT files have too.
     r"|>>+|[\u2669-\u266c]"  # A new speaker, and song, in captions.
     r"|[®™]"
-    r"|\*\*+(?![\d*])",  # Markdown's bold.
+    r"|(?<!\*)\*\*++(?!\d)",  # Markdown's bold.
     re.IGNORECASE,
 )
 
