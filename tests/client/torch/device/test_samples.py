@@ -9,6 +9,7 @@ import copy
 import random
 import re
 
+import hypothesis
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -21,13 +22,14 @@ from helpers.torch_device import assert_same_results, moved, with_gradients
 from seqwire.torch._device.listing import listed
 from seqwire.torch._device.memory import TORCH_DTYPES
 
-# Importing the samples has frozen the flags of `torch.backends`, which other tests set.
+# For the other tests, undo what importing the samples has done to Hypothesis and `torch.backends`.
+hypothesis.settings.load_profile("repeatable")
 torch.backends.disable_global_flags.__globals__["__allow_nonbracketed_mutation_flag"] = True
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 OPERATIONS = [each for each in op_db if not each.name.startswith("jiterator")]  # For CUDA alone.
-PART = 2  # Samples in float32, and in one other type, without --all-samples.
+PART = 1  # Samples in float32, and in one other type, without --all-samples.
 
 
 class Watch(TorchDispatchMode):
