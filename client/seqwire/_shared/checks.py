@@ -174,7 +174,12 @@ def broadcast(name: str, shape: Shape, other: Shape) -> Shape:
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(shape[::-1], target[::-1], strict=False)
-    return len(shape) <= len(target) and all(own in (1, to) for own, to in pairs)
+    return shape == target or (len(shape) <= len(target) and all(n in (1, to) for n, to in pairs))
+
+
+def expands_to(name: str, tensor: Typed, target: Shape) -> None:
+    if not broadcasts_to(tensor.shape, target):
+        raise invalid(f"{name}.shape", tensor.shape, f"one that broadcasts to {target}")
 
 
 def is_beyond(numbers: NDArray[np.int64], high: int) -> bool:

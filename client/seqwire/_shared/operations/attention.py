@@ -22,7 +22,7 @@ from seqwire._shared.operations.pieces import (
     widened,
 )
 from seqwire._shared.operations.primitives import Noise, Primitives
-from seqwire._shared.operations.random import Key
+from seqwire._shared.operations.random import Key, kept_scale
 from seqwire._shared.operations.table import Arguments, operation
 
 Queries: TypeAlias = Annotated[Array, floats("BHLE")]
@@ -92,7 +92,7 @@ class _Problem:
         first = int(np.ravel_multi_index([each.start for each in part], self.q.shape[:3]))
         noise = Noise("uniform", (self.key + first * like.shape[3] * _NOISE_STEP) % 2**64)
         factors, p = self.device.xp.empty(like.shape, like.dtype), self.dropout
-        self.device.map(_kept, factors.reshape(1, -1), noise, p, 1 / (1 - p) if p < 1 else 0.0)
+        self.device.map(_kept, factors.reshape(1, -1), noise, p, kept_scale(p))
         return factors
 
 
@@ -100,8 +100,8 @@ def _check(arguments: Arguments) -> None:
     q, k, mask = arguments["q"].shape, arguments["k"].shape, arguments["mask"]
     if k[1] != q[1] and not (k[1] and q[1] % k[1] == 0):
         raise invalid("k.shape", k, f"a number of heads that divides the {q[1]} of q")
-    if mask is not None and not checks.broadcasts_to(mask.shape, scores := (*q[:3], k[2])):
-        raise invalid("mask.shape", mask.shape, f"one that broadcasts to {scores}")
+    if mask is not None:
+        checks.expands_to("mask", mask, (*q[:3], k[2]))
     if checks.number("dropout", arguments["dropout"], 1, closed=True) and arguments["key"] is None:
         raise invalid("key", "missing", "one integer, from which to draw the dropout")
 

@@ -37,9 +37,10 @@ def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
         parameters = own | {name: own[name]._replace(numbers=True) for name in typed}
 
         def rule(arguments: Arguments) -> list[Described | None]:
-            shape: Shape = ()
-            for name in tensors:
-                shape = checks.broadcast(f"{name}.shape", arguments[name].shape, shape)
+            shape = arguments[tensors[0]].shape
+            for name in tensors[1:]:
+                if (given := arguments[name].shape) != shape:
+                    shape = checks.broadcast(f"{name}.shape", given, shape)
             common = _common_type(arguments, typed)
             return into(arguments["out"], Described(shape, dtype or common))
 

@@ -12,7 +12,7 @@ from seqwire._shared.checks import Described, Typed, invalid
 from seqwire._shared.operations.parameters import Array, Counts, Integer, Tensor
 from seqwire._shared.operations.primitives import Primitives
 from seqwire._shared.operations.table import operation
-from seqwire._shared.settings.rnn import longest_first
+from seqwire._shared.settings.rnn import batch_sizes, longest_first
 
 _INDEX_BYTES = 48  # For each row, sequence and frame, while their places are worked out.
 
@@ -83,7 +83,7 @@ def _places(lengths: NDArray[np.int64], frames: int, rows: int) -> NDArray[np.in
     checks.within("lengths", lengths, frames, "the number of frames")
     if (total := sum(lengths.tolist())) != rows:
         raise invalid("sum(lengths)", total, f"{rows}, the number of rows")
-    alive = len(lengths) - np.bincount(lengths)[:-1].cumsum()
+    alive = batch_sizes(lengths)
     ranks = np.arange(rows) - (alive.cumsum() - alive).repeat(alive)
     starts = np.arange(len(alive), dtype=np.int64) * len(lengths)
     places: NDArray[np.int64] = starts.repeat(alive) + longest_first(lengths)[ranks]

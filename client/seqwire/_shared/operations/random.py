@@ -62,7 +62,7 @@ def _dropout_scratch(x: Typed) -> int:
     return 8 * math.prod(x.shape)
 
 
-def _scale(p: float) -> float:
+def kept_scale(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
@@ -70,7 +70,7 @@ def _dropout_on_cuda(
     device: Primitives, y: Array, mask: Array, x: Array, key: Any, p: float
 ) -> None:
     if x.size:
-        given = x.size, int(key.host()), p, _scale(p), device.xp.ascontiguousarray(x), y, mask
+        given = x.size, int(key.host()), p, kept_scale(p), device.xp.ascontiguousarray(x), y, mask
         device.launch("dropout.cu", "dropout", x, -(-x.size // 1024), 256, *given)
 
 
@@ -87,7 +87,7 @@ def dropout(
     """y = x * mask / (1 - p), where the mask is whether `random` in float32 is at least p."""
     _draw(device, noise := np.empty(x.shape, np.float32), "uniform", key)
     np.greater_equal(noise, np.float32(p), out=mask)
-    device.elementwise(dropout_backward, y, x, mask, _scale(p))
+    device.elementwise(dropout_backward, y, x, mask, kept_scale(p))
 
 
 @elementwise()

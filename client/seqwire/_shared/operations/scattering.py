@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from seqwire._shared import checks
-from seqwire._shared.checks import Shape, Typed, invalid
+from seqwire._shared.checks import Shape, Typed
 from seqwire._shared.operations import arithmetic
 from seqwire._shared.operations.indexes import (
     Index,
@@ -83,11 +83,6 @@ def _places(device: Primitives, axis: int, keys: Array, sizes: Shape) -> tuple[A
     return *[slice(None)] * axis, *indexes
 
 
-def _check_values(values: Typed, shape: Shape) -> None:
-    if not checks.broadcasts_to(values.shape, shape):
-        raise invalid("values.shape", values.shape, f"one that broadcasts to {shape}")
-
-
 def _scratch(target: Typed, shape: Shape, indexes: list[Typed], axes: int) -> int:
     """Two copies of the values and two of the terms, and the keys with what sorts them."""
     count = math.prod(np.broadcast_shapes(*(index.shape for index in indexes)))
@@ -135,8 +130,8 @@ def _on_cuda(write: Any, index: str) -> Any:
 
 @operation(
     writes="target",
-    rule=lambda target, indexes, values, axis: _check_values(
-        values, selected_shape("target", target, indexes, axis)
+    rule=lambda target, indexes, values, axis: checks.expands_to(
+        "values", values, selected_shape("target", target, indexes, axis)
     ),
     scratch=lambda target, indexes, axis: _scratch(
         target, selected_shape("target", target, indexes, axis), indexes, len(indexes)
@@ -159,8 +154,8 @@ def put(
 
 @operation(
     writes="target",
-    rule=lambda target, index, values, axis: _check_values(
-        values, shape_along("target", target, index, axis)
+    rule=lambda target, index, values, axis: checks.expands_to(
+        "values", values, shape_along("target", target, index, axis)
     ),
     scratch=lambda target, index: _scratch(target, index.shape, [index], len(index.shape)),
     replayable=False,

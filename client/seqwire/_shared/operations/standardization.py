@@ -86,8 +86,8 @@ def _beside(x: Array, other: Array, otherwise: float) -> Any:
 
 def _check_operands(arguments: Arguments, shape: Shape, *names: str) -> None:
     for name in names:
-        if (each := arguments[name]) is not None and not checks.broadcasts_to(each.shape, shape):
-            raise invalid(f"{name}.shape", each.shape, f"one that broadcasts to {shape}")
+        if (each := arguments[name]) is not None:
+            checks.expands_to(name, each, shape)
 
 
 def _statistics(x: Typed, axes: Shape) -> Described:

@@ -38,8 +38,7 @@ def zeros(
 
 
 def _filled(shape: Shape, value: Typed, dtype: str) -> list[Described]:
-    if not checks.broadcasts_to(value.shape, checks.valid_shape("shape", shape)):
-        raise invalid("value.shape", value.shape, f"one that broadcasts to {shape}")
+    checks.expands_to("value", value, checks.valid_shape("shape", shape))
     return [Described(shape, dtype)]
 
 
@@ -56,8 +55,7 @@ def full(
 
 
 def _check_copy(target: Typed, source: Typed) -> None:
-    if not checks.broadcasts_to(source.shape, target.shape):
-        raise invalid("source.shape", source.shape, f"one that broadcasts to {target.shape}")
+    checks.expands_to("source", source, target.shape)
 
 
 @operation(
@@ -132,8 +130,8 @@ def _product(a: Typed, b: Typed, bias: Typed | None = None) -> list[Described]:
         raise invalid("b.shape", b.shape, f"leading axes that broadcast with {a.shape[:-2]}")
     batch = checks.broadcast("b.shape", b.shape[:-2], a.shape[:-2])
     shape = checks.valid_shape("result.shape", batch + a.shape[-2:-1] + columns)
-    if bias is not None and not checks.broadcasts_to(bias.shape, shape):
-        raise invalid("bias.shape", bias.shape, f"one that broadcasts to {shape}")
+    if bias is not None:
+        checks.expands_to("bias", bias, shape)
     return [Described(shape, a.dtype)]
 
 

@@ -7,9 +7,10 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from seqwire._shared import checks
-from seqwire._shared.checks import FLOATS, Described, Shape, Typed, invalid
+from seqwire._shared.checks import FLOATS, Described, Typed, invalid
 from seqwire._shared.operations import activations, arithmetic, elementary, functions
 from seqwire._shared.operations.formulas import FLOAT_FORMULAS, check_lines, elementwise
+from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import (
     Array,
     Floats,
@@ -39,12 +40,8 @@ def add_over_root(a: Floats, b: Floats, c: Floats, scale: Floats, eps: Floats) -
     return a + scale * (b / (np.sqrt(c) + eps))
 
 
-def _same(x: Array) -> Array:
-    return x
-
-
 # Those of the modules named above, whichever others have been imported.
-FORMULAS = {"copy": _same} | {
+FORMULAS = {"copy": identity} | {
     name: formula
     for name, formula in sorted(FLOAT_FORMULAS.items())
     if formula.__module__
@@ -71,7 +68,7 @@ def _check_for_each(arguments: Arguments) -> list[Described | None]:
         checks.integer(f"len({name})", len(parts), len(first), len(first))
         own = parts[0].dtype if function == "copy" else dtype
         for place, (part, like) in enumerate(zip(parts, first, strict=True)):
-            if part.dtype != own or not _fits(part.shape, like.shape):
+            if part.dtype != own or not checks.broadcasts_to(part.shape, like.shape):
                 checks.matches(f"{name}[{place}]", part, like.shape, own)
     for place, each in enumerate(numbers):
         shape = (len(first),) if each.shape else ()
@@ -80,10 +77,6 @@ def _check_for_each(arguments: Arguments) -> list[Described | None]:
         return [None]
     size = sum(math.prod(part.shape) for part in first)
     return [Described(checks.valid_shape("result.shape", (size,)), dtype)]
-
-
-def _fits(shape: Shape, target: Shape) -> bool:
-    return shape == target or checks.broadcasts_to(shape, target)
 
 
 @operation(results={"result": Result()}, writes="out", rule=_check_for_each)

@@ -13,6 +13,11 @@ BIASES = {"double": ("bias_ih", "bias_hh"), "single": ("bias_ih",), "none": ()}
 MAX_LAYERS = 256
 
 
+def batch_sizes(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How many sequences have each frame. Given those numbers, it gives the sorted lengths back."""
+    return np.asarray(len(lengths) - np.add.accumulate(np.bincount(lengths)[:-1]), np.int64)
+
+
 def longest_first(lengths: NDArray[np.int64]) -> NDArray[np.intp]:
     """The order of the sequences within a frame of a packed batch."""
     return (-lengths).argsort(kind="stable")

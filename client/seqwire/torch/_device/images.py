@@ -30,8 +30,3 @@ def laid_out(result: Tensor, *like: Tensor) -> Tensor:
 def require_floats(x: Tensor, what: str) -> None:
     if not x.is_floating_point():
         raise NotImplementedError(f"on {DEVICE_TYPE}, {what} takes floating types, not {x.dtype}")
-
-
-def wide(x: Tensor) -> Tensor:
-    """For several steps, between which nothing may be rounded to 16 bits."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))

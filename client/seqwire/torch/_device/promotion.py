@@ -29,6 +29,11 @@ def floating(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
 
+def wide(x: torch.Tensor) -> torch.Tensor:
+    """For several steps, between which nothing may be rounded to 16 bits."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def working_type(dtype: torch.dtype) -> torch.dtype:
     """The server has no arithmetic for booleans and narrow integers."""
     return dtype if memory.dtype_name(dtype) in NUMBERS else torch.int32

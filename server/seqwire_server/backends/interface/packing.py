@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._shared.operations.parameters import Array
-from seqwire._shared.settings.rnn import longest_first
+from seqwire._shared.settings.rnn import batch_sizes, longest_first
 
 
 class Packing:
@@ -34,7 +34,7 @@ class Packing:
         self.axes = (self.batch, frames) if batch_first else (frames, self.batch)
         self.order = longest_first(lengths)
         self.lengths = lengths[self.order]
-        alive = self.batch - np.add.accumulate(np.bincount(lengths)[:-1])
+        alive = batch_sizes(lengths)
         self.longest = len(alive)
         self.starts = np.zeros(self.longest + 1, np.int64)
         np.add.accumulate(alive, out=self.starts[1:])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.lowerings import lowers
+from seqwire.torch._device.promotion import wide
 
 
 def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,7 +79,7 @@ def _histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
         raise NotImplementedError("histc takes no 16-bit floats")
     if bins <= 0 or not 0 <= high - low < math.inf:
         raise RuntimeError(f"torch.histc: cannot cut [{low}, {high}] into {bins} bins")
-    values = x.flatten().to(torch.promote_types(x.dtype, torch.float32))
+    values = wide(x.flatten())
     start, end = values.new_full((), low), values.new_full((), high)
     if low == high and len(values):
         start, end = values.aminmax()

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from seqwire.torch._device.images import wide
 from seqwire.torch._device.lowerings import decomposed, lowers
+from seqwire.torch._device.promotion import wide
 
 decomposed("_euclidean_dist")
 

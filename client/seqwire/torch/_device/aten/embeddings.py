@@ -8,6 +8,7 @@ from torch import Tensor
 
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.lowerings import lowers
+from seqwire.torch._device.promotion import wide
 from seqwire.torch._device.selections import integers
 
 _SUM, _MEAN, _MAX = range(3)
@@ -43,16 +44,12 @@ def _embedding_backward(
 
 
 def _divided(rows: Tensor, counts: Tensor) -> Tensor:
-    return (_wide(rows) / counts.clamp_min(1)[:, None]).to(rows.dtype)
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return (wide(rows) / counts.clamp_min(1)[:, None]).to(rows.dtype)
 
 
 @lowers("embedding_renorm_")
 def _renorm(weight: Tensor, indexes: Tensor, limit: float, order: float) -> Tensor:
-    rows = _wide(ops.take(weight, [indexes := integers(indexes)], from_end=True))
+    rows = wide(ops.take(weight, [indexes := integers(indexes)], from_end=True))
     norms = torch.linalg.vector_norm(rows, order, -1, True)
     rows = rows.where(norms <= limit, rows * (limit / (norms + 1e-7)))
     ops.put(weight, [indexes], rows.to(weight.dtype), from_end=True)
@@ -76,7 +73,7 @@ def _bags(
     positions = ops.arange(len(indexes))
     bags = ops.search_sorted(integers(offsets).long(), positions, right=True) - 1
     bags = bags.where(indexes != padding, count) if count else torch.zeros_like(bags)
-    rows, sizes = _wide(_embedding(weight, indexes)), _counts(bags, count + 1)
+    rows, sizes = wide(_embedding(weight, indexes)), _counts(bags, count + 1)
     if mode != _MAX:
         rows = rows if scales is None else rows * scales.reshape(-1, 1)
         result, sources = _sums(rows, bags, count + 1), sizes[:0]
@@ -113,7 +110,7 @@ def _bags_backward(
         raise NotImplementedError("the seqwire device has no torch.sparse_coo, for sparse=True")
     if mode == _MAX:
         return dy.new_zeros(count + 1, dy.shape[1]).scatter_add_(0, sources, dy)[:count]
-    rows = _of_each_index(_divided(_wide(dy), sizes[:-1]) if mode == _MEAN else _wide(dy), bags)
+    rows = _of_each_index(_divided(wide(dy), sizes[:-1]) if mode == _MEAN else wide(dy), bags)
     rows = rows if scales is None else rows * scales.reshape(-1, 1)
     return _embedding_backward(rows, indexes.flatten(), count, padding, by_frequency).to(dy.dtype)
 
@@ -122,5 +119,5 @@ def _bags_backward(
 def _scales_backward(
     dy: Tensor, weight: Tensor, indexes: Tensor, offsets: Tensor, bags: Tensor, *_: Any
 ) -> Any:
-    products = _wide(_of_each_index(dy, bags)) * _embedding(weight, indexes.flatten())
+    products = wide(_of_each_index(dy, bags)) * _embedding(weight, indexes.flatten())
     return products.sum(1).to(dy.dtype)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from seqwire.torch._device.images import require_floats, wide
+from seqwire.torch._device.images import require_floats
 from seqwire.torch._device.lowerings import decomposed, lowers
+from seqwire.torch._device.promotion import wide
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from seqwire.torch._device.calls import ops
-from seqwire.torch._device.images import wide
 from seqwire.torch._device.lowerings import decomposed, lowers
+from seqwire.torch._device.promotion import wide
 
 _Maybe = Tensor | None
 _REDUCTIONS = _NONE, _MEAN, _SUM = "none", "mean", "sum"  # PyTorch gives the position.

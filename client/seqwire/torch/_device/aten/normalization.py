@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from seqwire.torch._device.calls import ops
-from seqwire.torch._device.images import wide
 from seqwire.torch._device.lowerings import lowers
+from seqwire.torch._device.promotion import wide
 
 _Maybe = Tensor | None
 _Three = tuple[Any, Any, Any]

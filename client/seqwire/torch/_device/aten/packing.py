@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqwire._shared.settings import rnn
 from seqwire.torch._device.aten.creation import constant
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.lowerings import composite
@@ -38,11 +39,6 @@ class _Pad(torch.autograd.Function):
         return _Pack.apply(upstream[0], ctx.lengths), None, None, None
 
 
-def _conjugate(counts: _Counts) -> _Counts:
-    """How many exceed 0, 1, 2 and so on. It turns lengths into batch sizes, and those back."""
-    return np.asarray(len(counts) - np.bincount(counts)[:-1].cumsum(), np.int64)
-
-
 def _counts(name: str, given: Tensor) -> _Counts:
     """It waits if they are on the device, since a shape depends on them."""
     if given.dim() != 1 or given.dtype != torch.int64:
@@ -58,7 +54,7 @@ def lengths_of(batch_sizes: Tensor, rows: Tensor) -> _Counts:
             "batch_sizes must be positive and in decreasing order, and sum to the data's "
             f"{len(rows)} rows"
         )
-    return _conjugate(sizes)
+    return rnn.batch_sizes(sizes)
 
 
 @composite("_pack_padded_sequence")
@@ -83,7 +79,7 @@ def _pack(x: Tensor, given: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
         )
     if lengths[0] > len(x):
         raise RuntimeError(f"Expected lengths of at most {len(x)} frames, but got {lengths[0]}")
-    return _Pack.apply(x, lengths), torch.from_numpy(_conjugate(lengths))
+    return _Pack.apply(x, lengths), torch.from_numpy(rnn.batch_sizes(lengths))
 
 
 @composite("_pad_packed_sequence")

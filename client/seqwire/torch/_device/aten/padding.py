@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from seqwire.torch._device.lowerings import lowers
+from seqwire.torch._device.promotion import wide
 
 
 def _sides(x: Tensor, padding: Sequence[int]) -> list[tuple[int, int, int]]:
@@ -64,7 +65,7 @@ def _padding_from_edges(name: str, reflects: bool) -> None:
 
     @lowers(" ".join(f"{name}_pad{rank}d_backward" for rank in "123"))
     def backward(dy: Tensor, x: Tensor, padding: Sequence[int]) -> Tensor:
-        dy = dy.to(torch.promote_types(dy.dtype, torch.float32))
+        dy = wide(dy)
         dy = _pad_with_constant(dy, [max(-amount, 0) for amount in padding], 0)
         for axis, before, after in _sides(x, padding):
             first, dy, last = dy.split([max(before, 0), x.shape[axis], max(after, 0)], axis)

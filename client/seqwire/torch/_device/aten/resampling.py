@@ -6,8 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from seqwire.torch._device.calls import ops
-from seqwire.torch._device.images import laid_out, require_floats, wide
+from seqwire.torch._device.images import laid_out, require_floats
 from seqwire.torch._device.lowerings import decomposed, lowers
+from seqwire.torch._device.promotion import wide
 
 decomposed("upsample_nearest2d.vec upsample_bilinear2d.vec")
 

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from seqwire.torch._device.aten.creation import check_device
-from seqwire.torch._device.images import wide
 from seqwire.torch._device.lowerings import lowers
-from seqwire.torch._device.promotion import floating
+from seqwire.torch._device.promotion import floating, wide
 from seqwire.torch._device.transfers import to_device
 
 _WINITZKI = 0.147  # With it, his formula for erfinv has two or three correct digits.
