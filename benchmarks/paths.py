@@ -35,6 +35,14 @@ def local_align(x: torch.Tensor, labels: torch.Tensor):
     return lambda: server_ctc.align(backend(), settings, here, targets)
 
 
+def checked_score(found: seqwire.Alignment, x: torch.Tensor, labels: torch.Tensor) -> float:
+    """Its path must spell the labels, and have that score."""
+    spelled = [span.label for span in found.spans] == labels.tolist()
+    along = x[np.arange(len(x)), found.path].double().sum().item()
+    require("an alignment", abs(along / found.score - 1) if spelled else np.inf, 1e-9)
+    return found.score
+
+
 def run_align(gpu: seqwire.Session) -> list[str]:
     header(
         "Forced alignment, ms",
@@ -52,9 +60,7 @@ def run_align(gpu: seqwire.Session) -> list[str]:
     started = time.perf_counter()
     [found] = seqwire.Ctc(gpu, input="log_probs", batch_first=True).align(x, labels)
     seconds = time.perf_counter() - started
-    spelled = [span.label for span in found.spans] == labels[0].tolist()
-    along = x[0, np.arange(frames), found.path].double().sum().item()
-    require("an hour", abs(along / found.score - 1) if spelled else np.inf, 1e-9)
+    checked_score(found, x[0], labels[0])
     print(f"\n{frames:,} frames and {count:,} labels: {seconds:.1f} s and {peak / 2**30:.2f} GiB")
     return missed + ["align an hour: memory"] * (peak > HOUR_BYTES)
 
@@ -70,9 +76,10 @@ def align(
     def theirs(x: torch.Tensor, labels: torch.Tensor) -> list[torch.Tensor]:
         return [forced_align(x[n : n + 1], labels[n : n + 1])[1] for n in range(batch)]
 
+    # At a tie in float32, torchaudio can take a worse path. So ours may score higher.
     expected = np.array([scores.double().sum() for scores in theirs(x, labels)])
-    found = np.array([each.score for each in ctc.align(resident, labels)])
-    require("align", np.abs(found / expected - 1).max(), 1e-5)
+    found = np.array([*map(checked_score, ctc.align(resident, labels), x, labels)])
+    require("align", (found / expected - 1).max(), 1e-5)
 
     wait = torch.cuda.synchronize
     places = (x, labels), (x.cuda(), labels.cuda())
