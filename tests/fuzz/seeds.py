@@ -6,11 +6,13 @@ import numpy as np
 
 from fuzz.calls import table_call
 from fuzz.script import SIZES
+from seqwire._shared import typed_commands
 from seqwire._shared.settings import layers
 from seqwire._shared.settings.optimizers import MOMENTS
 from seqwire._shared.settings.rnn import BIASES, GATES, RnnSettings
 from seqwire._shared.wire import ALGORITHMS, DTYPES, encode_settings
 from seqwire.v1 import ctc_pb2, layer_pb2, rnn_pb2
+from seqwire_server.plans.arguments import named_handles
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 
@@ -196,6 +198,36 @@ def program(s):
         s.add(run_program={"program": handle, "optimizer_settings": steps * s.flag()})
 
 
+def routine(s):
+    """Any call, and a chain of elementwise ones. It runs again on other operands."""
+    table_call(s)
+    _, last = s.commands.pop(), s.commands.pop()  # A read, and the call.
+    name = last.WhichOneof("operation")
+    calls = [typed_commands.to_call(name, getattr(last, name))]
+    named = [*dict.fromkeys(h for each in calls[0].arguments for h in named_handles(each) if h)]
+    if any(each.HasField("structured") for each in calls[0].arguments):
+        calls, named = [], []
+    shape, dtype, steps = [s.size(), s.size()], s.variant("float32", "float16"), [s.handle()]
+    for operation in s.variant(["exp", "negative"], ["tanh"]):
+        argument = {"name": "x", "tensor": {"handle": steps[-1]}}
+        steps.append(s.handle())
+        calls.append({"operation": operation, "arguments": [argument], "results": steps[-1:]})
+    names = {"operands": [*named, steps[0]], "results": steps[-1:]}
+    s.add(create_routine={"result": (handle := s.handle()), "calls": calls, **names})
+    for turn in range(3):
+        s.add(
+            zeros={
+                "result": (x := s.handle()),
+                "shape": shape[turn // 2 :],
+                "dtype": DTYPES.number(dtype),
+            }
+        )
+        s.add(
+            run_routine={"routine": handle, "operands": [*named, x], "results": [y := s.handle()]}
+        )
+        s.read(y)
+
+
 def housekeeping(s):
     s.add(seed={"seed": s.rng.getrandbits(64)})
     s.add(start_profile={})
@@ -220,6 +252,7 @@ SEEDS = {
     words: 2,
     optimizer: 1,
     program: 1,
+    routine: 2,
     housekeeping: 2,
 }
 

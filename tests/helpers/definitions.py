@@ -27,7 +27,8 @@ class Local:
     """Stands in for a session's `ops`, on NumPy arrays. Results start as rubbish."""
 
     def __init__(self, device=None):
-        self.ops, self._device = self, device or Bounded()
+        """With a device, operations run as on a GPU."""
+        self.ops, self._device, self._is_gpu = self, device or Bounded(), device is not None
 
     def tensor(self, values, dtype):
         return np.ascontiguousarray(values, numpy_dtype(dtype)).reshape(np.shape(values))
@@ -45,14 +46,15 @@ class Local:
             given[name] = array = np.asarray(value)
             described[name] = Described(array.shape, array.dtype.name)
             if parameter.as_value:
-                given[name] = SimpleNamespace(host=array.copy)
+                given[name] = SimpleNamespace(host=array.copy, array=array)
         given = operation.complete(given)
         _, made = operation.check(given | described)
         assert operation.scratch(given | described) >= 0
         results = [each and np.full(each.shape, 77, numpy_dtype(each.dtype)) for each in made]
         named = dict(zip(operation.results, results, strict=True))
         with np.errstate(all="ignore"):
-            operation.definition(given | named | {"device": self._device})
+            hook = (self._is_gpu and operation.cuda) or operation.definition
+            hook(given | named | {"device": self._device})
         return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -22,6 +22,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from seqwire_server.backends.cuda.sources import OPTIONS
+
 POISON = 0x7F  # Fresh memory's bytes: a huge number in every type.
 
 needs_compiler = pytest.mark.skipif(
@@ -54,6 +56,11 @@ def load(name):
     cupy = SimpleNamespace(RawModule=_module, empty=_poisoned)
     compiler = _import("compiler", {"cupy": cupy, "cupy_backends.cuda.libs": mock.Mock()})
     return _import(name, {"cupy": cupy, f"{_PACKAGE}.compiler": compiler})
+
+
+def function(code, name, blocks, threads):
+    """What launches a kernel on numbers, with an address for each array."""
+    return lambda *values: _launch(_compile(code, OPTIONS, name), (blocks,), (threads,), values)
 
 
 def _import(name, replaced):
@@ -97,7 +104,7 @@ def _launch(library, grid, block, arguments):
     (blocks,), (threads,) = grid, block
     assert blocks > 0
     assert threads in range(32, 1025, 32)
-    kinds = library.emulated_signature().decode().split()
+    kinds = library.emulated_signature().decode().split(" ")[:-1]
     values = [_argument(*pair) for pair in zip(kinds, arguments, strict=True)]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     line = library.emulated_launch(blocks, threads, addresses, next(_seeds))
@@ -109,6 +116,10 @@ def _argument(kind, value):
     if value is None:
         assert kind.endswith("*")
         return ctypes.c_void_p()
+    if type(value) is int and kind.endswith("*"):
+        return ctypes.c_void_p(value)
+    if not kind:  # A struct.
+        return (ctypes.c_char * value.nbytes).from_buffer_copy(value.tobytes())
     if isinstance(value, np.ndarray):
         assert kind in ("*", f"{value.dtype}*")
         assert value.flags.c_contiguous

@@ -6,7 +6,8 @@ import torch
 
 from helpers.compare import refused
 from helpers.definitions import FORMS, Local, Operands
-from helpers.planner import Planner
+from helpers.emulator import needs_compiler
+from helpers.planner import Emulated, Planner
 from seqwire._shared.checks import sum_dtype
 from seqwire._shared.operations import pieces
 
@@ -19,6 +20,8 @@ CASES = [
     pytest.param({"boolean": (5, 1)}, id="rows without a key"),
     pytest.param({"added": (4, 5, 6)}, id="bias"),
     pytest.param({"added": (2, 1, 1, 6), "shared": 1, "dropout": 0.3}, id="dropout"),
+    pytest.param({"keys": 70, "boolean": (70,), "shared": 2, "dropout": 0.3}, id="long"),
+    pytest.param({"keys": 8}, id="no padding"),
     pytest.param({"dropout": 1.0}, id="all dropped"),
     pytest.param({"keys": 0}, id="no keys"),
     pytest.param({"batch": 0}, id="no batch"),
@@ -77,9 +80,20 @@ def test_a_row_under_the_lowest_finite_mask_attends_to_all_keys_alike(gpu):
     np.testing.assert_array_equal(dv, np.full(k.shape, 0.25))
 
 
-def test_its_kernel_compiles():
-    x = np.ones((1, 2, 3, 4), np.float32)
-    Local(device := Planner()).attention(x, x, x, dropout=0.5, key=KEY)
+@needs_compiler
+@pytest.mark.parametrize("case", CASES)
+def test_the_kernels(monkeypatch, rng, case):
+    for piece in (20, 400):
+        monkeypatch.setattr(pieces, "_ON_THE_CPU", piece)
+        check(Operands(Local(Emulated()), rng, "float32", strided=True), **case)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_its_kernels_compile(rng, dtype):
+    local = Local(device := Planner())
+    x, _ = Operands(local, rng, dtype).draw(1, 2, 3, 3)
+    _, log_sum_exp = local.attention(x, x, x, x, dropout=0.5, key=KEY)
+    local.attention_backward(x, x, x, x, log_sum_exp)
     assert device.sources
     device.assert_all_compile(75)
 

@@ -7,6 +7,8 @@ from torch.nn import functional
 
 from helpers.compare import refused
 from helpers.definitions import FORMS, Local, Operands
+from helpers.emulator import needs_compiler
+from helpers.planner import Emulated, Planner
 from seqwire._shared.operations import pieces
 
 
@@ -32,8 +34,7 @@ def check(operands, x_shape, weight_shape, stride, before, after, dilation, grou
     operands.assert_close(found, dx + bias64.view(-1, *[1] * len(size)))
 
 
-@pytest.mark.parametrize(("dtype", "strided"), FORMS)
-@pytest.mark.parametrize(
+every_problem = pytest.mark.parametrize(
     "problem",
     [
         pytest.param([(2, 3, 50), (4, 3, 10), [5], [0], [0], [1], 1], id="strided"),
@@ -45,11 +46,34 @@ def check(operands, x_shape, weight_shape, stride, before, after, dilation, grou
             [(2, 4, 5, 7, 8), (6, 2, 2, 3, 2), [1, 2, 3], [0, 1, 2], [1, 0, 2], [2, 2, 1], 2],
             id="3d",
         ),
+        pytest.param([(3, 40, 300), (136, 40, 3), [2], [0], [0], [1], 1], id="several tiles"),
+        pytest.param([(2, 2, 700), (40, 2, 3), [1], [1], [1], [1], 1], id="a long sum"),
         pytest.param([(0, 3, 5), (4, 3, 2), [1], [0], [0], [1], 1], id="no batch"),
     ],
 )
+
+
+@pytest.mark.parametrize(("dtype", "strided"), FORMS)
+@every_problem
 def test_results(gpu, rng, problem, dtype, strided):
     check(Operands(gpu, rng, dtype, strided), *problem)
+
+
+@needs_compiler
+@every_problem
+def test_the_kernel(rng, problem):
+    check(Operands(Local(Emulated()), rng, "float32"), *problem)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "architecture"), [("float32", 90), ("bfloat16", 80), ("float16", 75), ("float64", 90)]
+)
+def test_its_kernels_compile(rng, dtype, architecture):
+    local = Local(device := Planner())
+    x, weight = (Operands(local, rng, dtype).draw(n, 8, 90)[0] for n in (2, 72))
+    y = local.convolution(x, weight[..., :9], precision="fast")
+    local.convolution_weight_backward(y, x, 9, precision="fast")
+    device.assert_all_compile(architecture)
 
 
 @pytest.mark.parametrize("piece", [1, 60, 2000])

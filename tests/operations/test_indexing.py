@@ -6,6 +6,7 @@ import pytest
 from helpers.compare import TOLERANCE, assert_close, refused
 from helpers.entries import drawn, exact, placed, run_as_on_a_gpu, values_of
 from seqwire._shared.checks import DTYPES
+from seqwire_server.backends.cpu.primitives import CpuPrimitives
 
 COMBINES = {
     "replace": lambda old, new: new,
@@ -170,7 +171,7 @@ def test_their_kernels_compile(rng, dtype):
 
         def elementwise(self, *given):
             super().elementwise(*given)
-            super(Planner, self).elementwise(*given)
+            CpuPrimitives().elementwise(*given)
 
     device, x, index = Computing(), drawn(rng, (4, 3), dtype), rng.integers(0, 3, (4, 3))
     for combine in [*COMBINES][1:]:

@@ -7,6 +7,8 @@ from torch.nn import functional
 
 from helpers.compare import refused
 from helpers.definitions import FORMS, Local, Operands
+from helpers.emulator import needs_compiler
+from helpers.planner import Emulated, Planner
 from seqwire._shared.operations import pieces
 
 every_form = pytest.mark.parametrize(("dtype", "strided"), FORMS)
@@ -47,14 +49,22 @@ def test_pooling(gpu, rng, problem, dtype, strided):
     check_pooling(Operands(gpu, rng, dtype, strided), *problem)
 
 
-@pytest.mark.parametrize("piece", [1, 60, 2000])
+@pytest.mark.parametrize("piece", [1, 60, 2000, pytest.param("kernels", marks=needs_compiler)])
 def test_any_geometry_in_any_pieces(monkeypatch, rng, piece):
-    monkeypatch.setattr(pieces, "_ON_THE_CPU", piece)
+    local = Local(Emulated()) if piece == "kernels" else Local()
+    monkeypatch.setattr(pieces, "_ON_THE_CPU", 2000 if piece == "kernels" else piece)
     for turn in range(30):
         window, stride, dilation = rng.integers(1, 4, (3, rank := rng.integers(1, 4)))
         size = (window - 1) * dilation + rng.integers(1, 5, rank)
         steps = (x.tolist() for x in (window, stride, rng.integers(window // 2 + 1), dilation))
-        check_pooling(Operands(Local(), rng), (2, 1, *size.tolist()), *steps, bool(turn % 2))
+        check_pooling(Operands(local, rng), (2, 1, *size.tolist()), *steps, bool(turn % 2))
+
+
+def test_the_kernels_compile(rng):
+    local = Local(device := Planner())
+    x, _ = Operands(local, rng, "bfloat16").draw(4, 4)
+    local.max_pool_backward(*local.max_pool(x, (2, 2)), (4, 4), (2, 2))
+    device.assert_all_compile(75)
 
 
 def test_the_first_maximum_or_nan_wins_and_the_padding_never(gpu):

@@ -7,8 +7,11 @@ import pytest
 import torch
 
 import seqwire
-from helpers.planner import Planner
+from helpers.emulator import needs_compiler
+from helpers.entries import run_as_on_a_gpu
+from helpers.planner import Emulated, Planner
 from seqwire._shared.operations import TABLE
+from seqwire._shared.operations.arithmetic import divide
 from seqwire_server.backends import NUMPY_DTYPES
 
 SHAPES = [(3, 5), (), (0, 2), (7,), (130, 200)]
@@ -120,6 +123,17 @@ def test_norms_keep_nan_and_infinity(gpu, order):
 def test_norms_refuse_other_orders(gpu, order):
     with pytest.raises(seqwire.InvalidArgumentError, match="order"):
         gpu.ops.norms([gpu.zeros(2)], order)
+
+
+@needs_compiler
+def test_the_kernel_takes_any_number_of_tensors(rng):
+    device, sizes = Emulated(), [*rng.integers(0, 3000, 100), 0, 2048, 2049]
+    parts = [rng.normal(size=(size, 1)) for size in sizes] + [rng.normal(size=(4, 6))[:, ::2]]
+    norms = run_as_on_a_gpu(device, "norms", parts=parts)[0]
+    np.testing.assert_allclose(norms, [np.linalg.norm(each) for each in parts], 1e-13)
+    expected = [each / norm for each, norm in zip(parts[:-1], norms, strict=False)]
+    device.each(divide, parts[:-1], parts[:-1], [np.array(norm) for norm in norms[:-1]])
+    np.testing.assert_array_equal(np.concatenate(parts[:-1]), np.concatenate(expected))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

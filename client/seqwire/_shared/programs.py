@@ -1,10 +1,16 @@
-"""What a program may hold."""
+"""What a program or a routine may hold."""
 
 from seqwire._shared.checks import unsupported
 from seqwire._shared.typed_commands import NAMES
 
 MAX_COMMANDS = 100_000
 MAX_BYTES = 64 << 20
+MAX_ROUTINE_CALLS = 1000
+
+
+def host_bytes(encoded_bytes: int, calls: int, tensors: int) -> int:
+    """About what the server needs to keep calls that name so many tensors in lists."""
+    return encoded_bytes + 2048 * calls + 256 * tensors
 
 
 def check_recordable(name: str | None) -> str:

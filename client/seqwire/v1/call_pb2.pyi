@@ -64,6 +64,28 @@ class Operands(_message.Message):
     operands: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Operand]
     def __init__(self, operands: _Optional[_Iterable[_Union[_tensor_pb2.Operand, _Mapping]]] = ...) -> None: ...
 
+class CreateRoutine(_message.Message):
+    __slots__ = ("result", "operands", "results", "calls")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    result: int
+    operands: _containers.RepeatedScalarFieldContainer[int]
+    results: _containers.RepeatedScalarFieldContainer[int]
+    calls: _containers.RepeatedCompositeFieldContainer[Call]
+    def __init__(self, result: _Optional[int] = ..., operands: _Optional[_Iterable[int]] = ..., results: _Optional[_Iterable[int]] = ..., calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ...) -> None: ...
+
+class RunRoutine(_message.Message):
+    __slots__ = ("routine", "operands", "results")
+    ROUTINE_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    routine: int
+    operands: _containers.RepeatedScalarFieldContainer[int]
+    results: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, routine: _Optional[int] = ..., operands: _Optional[_Iterable[int]] = ..., results: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class OperationInfo(_message.Message):
     __slots__ = ("name", "signature")
     NAME_FIELD_NUMBER: _ClassVar[int]

@@ -1,7 +1,7 @@
 """Random numbers that are the same on every backend.
 
 The generator is SplitMix64 (Steele, Lea and Flood, 2014), whose i-th number is a hash of
-key + i * STRIDE. So any thread can compute any element of a dropout mask, and a backward pass
+key + i * NOISE_STEP. So any thread can compute any element of a dropout mask, and a backward pass
 can make the mask again from its key alone. An element is kept if the upper 32 bits of its number
 reach `threshold(p)`.
 """
@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.operations.primitives import NOISE_STEP
 from seqwire._shared.settings import layers
 from seqwire._shared.settings.rnn import RnnSettings
 
-STRIDE = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
 
 
@@ -29,7 +29,7 @@ def scramble(bits: Any) -> Any:
 
 
 def numbers(key: int, count: int) -> NDArray[np.uint64]:
-    bits: NDArray[np.uint64] = scramble(np.arange(count, dtype=np.uint64) * STRIDE + key)
+    bits: NDArray[np.uint64] = scramble(np.arange(count, dtype=np.uint64) * NOISE_STEP + key)
     return bits
 
 
@@ -51,10 +51,6 @@ def threshold(p: float) -> int:
     return round(p * 2**32)
 
 
-def kept_scale(p: float) -> float:
-    return 1 / (1 - p) if p < 1 else 0.0
-
-
 class RandomSequence:
     """A source of 64-bit keys. `state` is all there is to save."""
 
@@ -66,7 +62,7 @@ class RandomSequence:
         return cls(secrets.randbits(64))
 
     def draw(self) -> int:
-        self.state = (self.state + STRIDE) & _MASK
+        self.state = (self.state + NOISE_STEP) & _MASK
         return int(scramble(self.state))
 
 

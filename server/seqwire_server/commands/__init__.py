@@ -9,6 +9,7 @@ from seqwire_server.commands import (  # noqa: F401
     layers,
     optimizers,
     programs,
+    routines,
     structures,
     text,
     transfers,

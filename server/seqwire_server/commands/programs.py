@@ -16,9 +16,6 @@ from seqwire_server.objects.tensors import Resource
 from seqwire_server.plans.arguments import named_handles, operation_of
 from seqwire_server.plans.plan import Plan
 
-_STEP_BYTES = 2048  # About what a call takes of the host's memory, beyond its command,
-_OPERAND_BYTES = 256  # and what each of a list's tensors adds.
-
 
 class Unmade(Resource):
     """Stands for a result in the session's table, until a run has made it."""
@@ -62,7 +59,7 @@ class Program(Resource):
             if handle in self._shown or handle in self._pinned:
                 raise invalid("result", f"handle {handle}", "one that this program has not used")
         listed = sum(len(a.tensors.operands) + len(a.references.matrices) for a in call.arguments)
-        size_bytes = len(encoded) + _STEP_BYTES + listed * _OPERAND_BYTES
+        size_bytes = programs.host_bytes(len(encoded), 1, listed)
         self._charges.append(session.memory.charge_program(size_bytes))
         self._pinned |= pinned
         for handle in results:

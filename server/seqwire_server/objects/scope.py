@@ -33,6 +33,12 @@ class Scope:
         self.repeats: dict[bytes, Any] = {}  # See plans/repeats.py.
         self.step: Any = None  # A session has one. See plans/steps.py.
 
+    def naming(self, handles: Handles) -> "Scope":
+        """The same, with other handles."""
+        scope = object.__new__(Scope)
+        vars(scope).update(vars(self), handles=handles)
+        return scope
+
     # Arguments
 
     def operand(self, name: str, message: Operand) -> Value:
@@ -51,10 +57,7 @@ class Scope:
     def resident(self, name: str, message: Operand) -> Resident:
         if not (handle := message.handle) and message.HasField("literal"):
             raise invalid(name, "a literal", "a tensor on the server")
-        storage = self.handles.get(name, handle, Storage)
-        if storage.missing_bytes:
-            got = f"an upload that lacks {storage.missing_bytes} bytes"
-            raise invalid(name, got, "a whole tensor", "FAILED_PRECONDITION")
+        storage = self.tensor(name, handle)
         if not message.HasField("view"):
             return Resident(self.backend, handle, storage)
         if known := storage.views.get(key := message.view.SerializeToString()):
@@ -66,6 +69,13 @@ class Scope:
         elif len(storage.views) < MAX_KNOWN_VIEWS and len(key) <= MAX_VIEW_BYTES:
             storage.views[key] = layout, None if storage.array is None else value.array
         return value
+
+    def tensor(self, name: str, handle: int) -> Storage:
+        storage = self.handles.get(name, handle, Storage)
+        if storage.missing_bytes:
+            got = f"an upload that lacks {storage.missing_bytes} bytes"
+            raise invalid(name, got, "a whole tensor", "FAILED_PRECONDITION")
+        return storage
 
     def target(self, name: str, message: Operand) -> Resident:
         """An operand that will be written to."""

@@ -61,6 +61,14 @@ class Storage(Resource):
     def place(self, array: Array, charge: object) -> None:
         self.array, self._charge = array, charge
 
+    def whole(self) -> Array:
+        """Its array, for which a training step's result may have to be launched or copied."""
+        if self.launch_step:
+            self.launch_step()
+        elif self.copy_out:
+            self.copy_out(self)
+        return self.array
+
     def note_reset(self) -> None:
         self.reset_version = self.version
 
@@ -101,13 +109,8 @@ class Resident:
 
     @property
     def array(self) -> Array:
-        if self._array is None:
-            if self.storage.launch_step:
-                self.storage.launch_step()
-            elif self.storage.copy_out:
-                self.storage.copy_out(self.storage)
-            if (whole := self.storage.array) is not None:
-                self._array = self._backend.view(whole, self._layout) if self._layout else whole
+        if self._array is None and (whole := self.storage.whole()) is not None:
+            self._array = self._backend.view(whole, self._layout) if self._layout else whole
         return self._array
 
     @property

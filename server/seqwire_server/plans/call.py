@@ -7,9 +7,10 @@ import numpy as np
 
 from seqwire._shared.checks import Described, invalid, nbytes
 from seqwire._shared.operations import Operation
-from seqwire._shared.operations.parameters import Elements, Parameter, References
+from seqwire._shared.operations.parameters import Elements, Number, Parameter, References
 from seqwire._shared.operations.table import Made
 from seqwire._shared.typed_commands import result_fields
+from seqwire.errors import SeqwireError
 from seqwire.v1 import call_pb2 as pb
 from seqwire_server.backends import Array
 from seqwire_server.objects.launches import Launch
@@ -17,7 +18,7 @@ from seqwire_server.objects.overlap import overlap
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resident, Resource, Storage
 from seqwire_server.plans import indexes
-from seqwire_server.plans.arguments import decode
+from seqwire_server.plans.arguments import decode, operation_of
 
 _INDEX_KINDS = ("indexes", "ranges", "elements", "references", "counts")
 
@@ -41,6 +42,24 @@ class Call:
         self.written: list[Resident] = target or []
         if target and type(target) is not list:
             self.written = getattr(target, "matrices", [target])
+
+    @classmethod
+    def checked(cls, scope: Scope, message: pb.Call, operation: Operation | None = None) -> "Call":
+        """With its results' handles checked too."""
+        operation = operation or operation_of(message)
+        try:
+            call = cls(scope, operation, message)
+            call.check_results(message.results)
+        except SeqwireError as error:
+            error.operation = operation.label
+            raise
+        return call
+
+    def operands(self) -> list[Any]:
+        """Those that were given, with each tensor of a list on its own, and without numbers."""
+        given = (self.arguments[name] for name, _ in self.operation.operands)
+        listed = (each if type(each) is list else [each] for each in given if each is not None)
+        return [value for each in listed for value in each if type(value) is not Number]
 
     def check_results(self, handles: Sequence[int]) -> None:
         """Those that it will use must be new. That of an object may be 0."""

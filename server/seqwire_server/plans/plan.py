@@ -96,13 +96,7 @@ class Plan:
         return self._handles.find(handle)
 
     def _check(self, message: pb.Call) -> tuple[_Step, list[int]]:
-        operation = operation_of(message)
-        try:
-            call = Call(self._scope, operation, message)
-            call.check_results(message.results)
-        except SeqwireError as error:
-            error.operation = operation.label
-            raise
+        operation = (call := Call.checked(self._scope, message)).operation
         for handle, made in (results := [*zip(message.results, call.made, strict=True)]):
             if handle and made:
                 stand_in = _Expected(made) if isinstance(made, Made) else Storage(*made)

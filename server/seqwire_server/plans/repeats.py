@@ -6,8 +6,8 @@ launches, and the server goes straight to those.
 """
 
 import weakref
-from collections.abc import Callable
 
+from seqwire._shared.operations.primitives import Repeat
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resident, Storage
 from seqwire_server.plans.call import Call
@@ -16,20 +16,20 @@ MAX_REPEATS = 4096  # In a session.
 MAX_CALL_BYTES = 512
 
 # The tensors by handle, with the written one last, and the launches. No tensor is kept alive.
-Repeat = tuple[list[tuple[int, weakref.ref[Storage]]], list[Callable[[], None]]]
+_Known = tuple[list[tuple[int, weakref.ref[Storage]]], Repeat]
 
 
 def repeat(scope: Scope, encoded: bytes) -> bool:
     """Do a known call again, unless a handle has been freed or names another tensor now."""
-    known: Repeat | None = scope.repeats.get(encoded)
+    known: _Known | None = scope.repeats.get(encoded)
     if known is None:
         return False
-    find = scope.handles.find
+    find, arrays = scope.handles.find, []
     for handle, reference in known[0]:
         if (storage := reference()) is None or find(handle) is not storage:
             return False
-    for launch in known[1]:
-        launch()
+        arrays.append(storage.array)
+    known[1](arrays)
     storage.version += 1  # type: ignore[union-attr]
     return True
 
@@ -45,14 +45,10 @@ def run_and_remember(scope: Scope, call: Call, encoded: bytes) -> None:
             repeats = False
     if not repeats or len(encoded) > MAX_CALL_BYTES:
         call.run()
-    elif launches := scope.backend.primitives.repeatable(
-        call.run, [t.array for t in tensors.values()]
-    ):
+        return
+    written = call.written[0].handle
+    tensors[written] = tensors.pop(written)
+    if launches := scope.backend.primitives.record(call.run, [x.whole() for x in tensors.values()]):
         if len(scope.repeats) == MAX_REPEATS:
             scope.repeats.clear()
-        written = call.written[0].handle
-        tensors[written] = tensors.pop(written)
-        scope.repeats[encoded] = (
-            [(h, weakref.ref(storage)) for h, storage in tensors.items()],
-            launches,
-        )
+        scope.repeats[encoded] = [(h, weakref.ref(x)) for h, x in tensors.items()], launches

@@ -11,6 +11,7 @@ from seqwire_server.backends import Backend
 from seqwire_server.commands import Answer, Handler
 from seqwire_server.commands.calls import label
 from seqwire_server.objects.scope import Scope
+from seqwire_server.plans.routine import Routine
 
 _MAX_UNREAD = 4096  # Pairs of marks. Beyond that, the server waits for the oldest.
 
@@ -25,7 +26,8 @@ class Profiler:
 
     def watch(self, name: str, handler: Handler) -> Handler:
         def watched(scope: Scope, message: Any, *tail: memoryview) -> Iterator[Answer | None]:
-            shown = label(name, message)
+            routine = scope.handles.find(message.routine) if name == "run_routine" else None
+            shown = routine.label if isinstance(routine, Routine) else label(name, message)
             row = self._rows.setdefault(shown, OperationProfile(operation=shown))
             row.calls += 1
             row.sent_bytes += message.ByteSize() + sum(map(len, tail))

@@ -12,6 +12,7 @@ import numpy as np
 
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, Described, invalid
+from seqwire._shared.operations import attention_on_cuda as on_cuda
 from seqwire._shared.operations.parameters import Array, Flag, Parameter, Real, Result, floats
 from seqwire._shared.operations.pieces import (
     piece_size,
@@ -21,17 +22,15 @@ from seqwire._shared.operations.pieces import (
     wide_type,
     widened,
 )
-from seqwire._shared.operations.primitives import Noise, Primitives
+from seqwire._shared.operations.primitives import NOISE_STEP, Noise, Primitives
 from seqwire._shared.operations.random import Key, kept_scale
-from seqwire._shared.operations.table import Arguments, operation
+from seqwire._shared.operations.table import TABLE, Arguments, Hook, operation
 
 Queries: TypeAlias = Annotated[Array, floats("BHLE")]
 Keys: TypeAlias = Annotated[Array, floats("BGSE")]
 Values: TypeAlias = Annotated[Array, floats("BGSV")]
 AnyMask: TypeAlias = Annotated[Array, Parameter("tensor", None, (*FLOATS, "bool"), own_type=True)]
 _Part = tuple[slice, ...]
-
-_NOISE_STEP = 0x9E3779B97F4A7C15  # A key that is so much larger skips one number of the `Noise`.
 
 
 def _kept(noise: Array, p: Array, scale: Array) -> Array:
@@ -43,8 +42,8 @@ class _Problem:
 
     def __init__(self, arguments: Arguments) -> None:
         self.device = device = arguments["device"]
-        q, k, v, mask, scale = map(arguments.get, ("q", "k", "v", "mask", "scale"))
-        self.scale = 1 / math.sqrt(max(arguments["q"].shape[3], 1)) if scale is None else scale
+        q, k, v, mask = map(arguments.get, ("q", "k", "v", "mask"))
+        self.scale = on_cuda.scale_of(arguments)
         self.q = widened(device, q) * self.scale
         self.k, self.v = (self._for_every_head(widened(device, each)) for each in (k, v))
         self.mask: Array = mask if mask is None else mask[(None,) * (4 - mask.ndim) + (...,)]
@@ -90,7 +89,7 @@ class _Problem:
     def dropped(self, part: _Part, like: Array) -> Array:
         """Dropout's factors. Each depends on its place among all scores, and not on the pieces."""
         first = int(np.ravel_multi_index([each.start for each in part], self.q.shape[:3]))
-        noise = Noise("uniform", (self.key + first * like.shape[3] * _NOISE_STEP) % 2**64)
+        noise = Noise("uniform", (self.key + first * like.shape[3] * NOISE_STEP) % 2**64)
         factors, p = self.device.xp.empty(like.shape, like.dtype), self.dropout
         self.device.map(_kept, factors.reshape(1, -1), noise, p, kept_scale(p))
         return factors
@@ -116,17 +115,29 @@ def _results(arguments: Arguments) -> list[Described]:
 def _scratch(arguments: Arguments) -> int:
     q, v, is_backward = arguments["q"], arguments["v"], "dy" in arguments
     (batch, heads, rows, features), (keys, width) = q.shape, v.shape[2:]
-    copies = batch * max(heads, v.shape[1]) * (rows + keys) * (features + width + 1)
+    copies = batch * max(heads, v.shape[1]) * (rows + keys + 8) * (features + width + 1)
     dmask = math.prod(arguments["mask"].shape) if arguments.get("mask_gradient") else 0
-    piece = piece_size((batch, heads, rows), keys + features + width)
+    piece = piece_size((batch, heads, rows), keys + 8 + features + width)
     return wide_bytes(q, (2 + is_backward) * (copies + 2 * piece), dmask)
+
+
+def _has_kernels(arguments: Arguments) -> bool:
+    """Otherwise a GPU runs the definition."""
+    is_empty = any(0 in arguments[name].shape for name in "qkv")
+    return not (is_empty or arguments.get("mask_gradient"))
+
+
+def _traits(name: str, kernels: Hook) -> dict[str, Any]:
+    def cuda(arguments: Arguments) -> None:
+        (kernels if _has_kernels(arguments) else TABLE[name].definition)(arguments)
+
+    return {"scratch": _scratch, "cuda": cuda, "replayable": _has_kernels, "primitives_only": True}
 
 
 @operation(
     results={"y": Result(), "log_sum_exp": Result()},
     rule=_results,
-    scratch=_scratch,
-    replayable=False,
+    **_traits("attention", on_cuda.forward),
 )
 def attention(
     device: Primitives,
@@ -179,8 +190,7 @@ def _add(total: Array, index: Any, values: Array) -> None:
 @operation(
     results={name: Result() for name in ("dq", "dk", "dv", "dmask")},
     rule=_gradients,
-    scratch=_scratch,
-    replayable=False,
+    **_traits("attention_backward", on_cuda.backward),
 )
 def attention_backward(
     device: Primitives,

@@ -1,28 +1,20 @@
-"""Convolution in one to three dimensions, as matrix products over copies of the windows.
+"""Convolution in one to three dimensions, as matrix products with a view of the windows.
 
 Tensors are [batch, channels, *size], and the weight is [outputs, inputs / groups, *window].
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Annotated, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 from seqwire._shared import checks
 from seqwire._shared.checks import Described, Shape, invalid
-from seqwire._shared.operations.parameters import Array, Floats, Integer, choice
-from seqwire._shared.operations.pieces import (
-    piece_size,
-    pieces,
-    products,
-    wide_bytes,
-    wide_type,
-    widened,
-)
+from seqwire._shared.operations.parameters import Array, Floats, Integer, Precision
+from seqwire._shared.operations.pieces import piece_size, wide_bytes
 from seqwire._shared.operations.primitives import Primitives
 from seqwire._shared.operations.table import Arguments, operation
 from seqwire._shared.operations.windows import PerAxis, Windows, per_axis
 
-Precision: TypeAlias = Annotated[str, choice("exact", "fast")]
 _Definition: TypeAlias = Callable[..., None]
 
 
@@ -36,10 +28,6 @@ class _Problem(NamedTuple):
     y: Shape
 
     @property
-    def cost(self) -> int:
-        return self.weight[1] * self.windows.cost(self.y[2:]) + self.weight[0] // self.groups
-
-    @property
     def is_empty(self) -> bool:
         return 0 in self.x or 0 in self.y
 
@@ -49,21 +37,56 @@ class _Problem(NamedTuple):
         split = array.reshape(batch, self.groups, channels // self.groups, *size)
         return split.transpose(1, 2, 0, *range(3, split.ndim))
 
-    def matrices(self, weight: Array) -> Array:
-        return weight.reshape(self.groups, self.weight[0] // self.groups, -1)
+    def split(self, array: Array) -> Array:
+        """A weight or a bias, with its first axis as [groups, those of each]."""
+        return array if array is None else array.reshape(self.groups, -1, *array.shape[1:])
 
-    def parts(self, device: Primitives) -> Iterator[tuple[slice, ...]]:
-        """Of a grouped y."""
-        for groups, *rest in pieces(device, (self.groups, self.y[0], *self.y[2:]), self.cost):
-            yield groups, slice(None), *rest
+    def taps(self, device: Primitives, windows: Windows, x: Array, counts: Shape) -> Array:
+        """So many windows of x, as [groups, channels of each, *taps, batch, *counts]."""
+        padded = _shifted(device, x, windows.before, windows.reach(counts))
+        return windows.view(device, self.grouped(padded), counts)
 
-    def columns(self, device: Primitives, x: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
-        """Each part, and its windows as [groups, channels * taps, windows]."""
-        windows, counts = self.windows, self.y[2:]
-        view = windows.view(device, self.grouped(windows.padded(device, x, counts)), counts)
-        for part in self.parts(device):
-            chosen = widened(device, view[(part[0], ..., *part[2:])])
-            yield part, chosen.reshape(len(chosen), math.prod(self.weight[1:]), -1)
+    def backward(self) -> tuple[Windows, Shape]:
+        """The transposed convolution as an ordinary one of y with a stride of 1: its windows, and
+        their counts. Each gives `stride` neighbouring elements of x, as if they were channels."""
+        own, rank = self.windows, self.windows.rank
+        axes = []
+        for size, taps, span, step, apart, before in zip(
+            self.x[2:], own.taps, own.spans, own.stride, own.dilation, own.before, strict=True
+        ):
+            taps, apart = (taps, apart) if step == 1 else (-(-span // step), 1)
+            first, end = before // step, -(-(before + size) // step)
+            axes.append((taps, apart, (taps - 1) * apart - first, end - first))
+        window, dilation, padding, counts = zip(*axes, strict=True)
+        return Windows(window, (1,) * rank, dilation, padding, (0,) * rank), counts
+
+
+def _shifted(device: Primitives, x: Array, before: Shape, size: Shape) -> Array:
+    """x after so many zeros, which cut it if negative, and cut or padded to that size."""
+    axes = zip(before, size, strict=True)
+    x = x[(..., *(slice(max(-start, 0), max(length - start, 0)) for start, length in axes))]
+    if x.shape[2:] == size:
+        return x
+    device.copy(padded := device.empty((*x.shape[:2], *size), x.dtype), 0.0)
+    axes = zip(before, x.shape[2:], strict=True)
+    device.copy(padded[(..., *(slice(max(start, 0), max(start, 0) + n) for start, n in axes))], x)
+    return padded
+
+
+def _times(a: Shape, b: Shape) -> Shape:
+    return tuple(left * right for left, right in zip(a, b, strict=True))
+
+
+def _by_stride(array: Array, stride: Shape) -> Array:
+    """The last axes, each cut into [count, step], as [..., *stride, *counts]."""
+    lead = array.ndim - len(stride)
+    pairs = [
+        n
+        for pair in zip(array.shape[lead:], stride, strict=True)
+        for n in (pair[0] // pair[1], pair[1])
+    ]
+    cut = array.reshape(*array.shape[:lead], *pairs)
+    return cut.transpose(*range(lead), *range(lead + 1, cut.ndim, 2), *range(lead, cut.ndim, 2))
 
 
 def _problem(arguments: Arguments, is_transposed: bool = False) -> _Problem:
@@ -115,28 +138,29 @@ def _entry(made: str) -> Callable[[_Definition], _Definition]:
         return [Described(shape, dtype)]
 
     def scratch(arguments: Arguments) -> int:
-        problem = windows, groups, x, weight, y = _problem(arguments, made == "x")
+        problem = windows, _, x, weight, y = _problem(arguments, made == "x")
         if problem.is_empty:
             return 0
-        piece = piece_size((groups, y[0], *y[2:]), problem.cost)
-        row = problem.cost * math.prod(y[3:]) * (made == "x")
-        whole = math.prod(windows.padded_shape(x, y[2:])), 3 * math.prod(weight), 2 * row
-        return wide_bytes(arguments["x"], *whole, 3 * piece, math.prod(y) * (made != "y"))
+        counts, copies = y[2:], [math.prod(weight)]
+        if made == "x":
+            windows, counts = problem.backward()
+            steps = math.prod(problem.windows.stride)
+            copies = [
+                steps * math.prod(each)
+                for each in [(*x[:2], *counts), (*weight[:2], *windows.taps)]
+            ]
+            x, y = y, x
+        padded = math.prod((*x[:2], *windows.reach(counts)))
+        cost = x[1] * math.prod(windows.taps) + y[1] * math.prod(problem.windows.stride)
+        piece = piece_size((x[0], *counts), cost)
+        return wide_bytes(arguments["x"], padded, copies[0], 3 * copies[-1], 2 * piece)
 
-    return operation(rule=rule, scratch=scratch, replayable=False)
-
-
-def _is_fast(x: Array, precision: str) -> bool:
-    """TF32 holds the values of both 16-bit types."""
-    return precision == "fast" or x.itemsize == 2
+    return operation(rule=rule, scratch=scratch, primitives_only=True)
 
 
 def _fill(device: Primitives, result: Array, bias: Array) -> None:
     """The result where there is nothing to sum."""
-    if bias is None:
-        result.fill(0)
-    else:
-        device.xp.copyto(result.swapaxes(1, -1), bias)
+    device.copy(result.swapaxes(1, -1), 0.0 if bias is None else bias)
 
 
 @_entry("y")
@@ -156,13 +180,9 @@ def convolution(
     if (problem := _problem(locals())).is_empty:
         _fill(device, result, bias)
         return
-    y, matrices = problem.grouped(result), problem.matrices(widened(device, weight))
-    bias = bias if bias is None else problem.matrices(widened(device, bias))
-    for part, columns in problem.columns(device, x):
-        sums = products(device, matrices[part[0]], columns, _is_fast(x, precision))
-        if bias is not None:
-            sums += bias[part[0]]
-        device.xp.copyto(y[part], sums.reshape(y[part].shape), "unsafe")
+    taps = problem.taps(device, problem.windows, x, result.shape[2:])
+    factor, bias = map(problem.split, (weight, bias))
+    device.contract(problem.grouped(result), factor, taps, bias, precision == "fast")
 
 
 @_entry("x")
@@ -183,18 +203,36 @@ def convolution_transposed(
     if (problem := _problem(locals(), is_transposed=True)).is_empty:
         _fill(device, result, bias)
         return
-    windows, y = problem.windows, problem.grouped(x)
-    matrices = problem.matrices(widened(device, weight)).swapaxes(1, 2)
-    sums = device.xp.zeros(windows.padded_shape(result.shape, x.shape[2:]), wide_type(x))
-    for part in problem.parts(device):
-        given = widened(device, y[part])
-        rows = given.reshape(*given.shape[:2], -1)
-        columns = products(device, matrices[part[0]], rows, _is_fast(x, precision))
-        columns = columns.reshape(len(rows), *weight.shape[1:], *given.shape[2:])
-        windows.add(device, problem.grouped(sums)[part[:3]], columns, part[3:])
-    if bias is not None:
-        sums += widened(device, bias).reshape(-1, *[1] * windows.rank)
-    device.xp.copyto(result, windows.inside(sums, result.shape), "unsafe")
+    (windows, counts), stride = problem.backward(), problem.windows.stride
+    rank, size = windows.rank, _times(counts, stride)
+    whole = (
+        result if size == result.shape[2:] else device.empty((*result.shape[:2], *size), x.dtype)
+    )
+    y = _by_stride(problem.grouped(whole), stride)
+    y = y.transpose(0, 1, *range(3, 3 + rank), 2, *range(3 + rank, y.ndim))
+    bias = bias if bias is None else problem.split(bias)[(..., *[None] * rank)]
+    factor, taps = (
+        _reversed(device, problem, windows, weight),
+        problem.taps(device, windows, x, counts),
+    )
+    device.contract(y, factor, taps, bias, precision == "fast")
+    if whole is not result:
+        axes = zip(problem.windows.before, stride, strict=True)
+        cut = tuple(-(before % step) for before, step in axes)
+        device.copy(result, _shifted(device, whole, cut, result.shape[2:]))
+
+
+def _reversed(device: Primitives, problem: _Problem, windows: Windows, weight: Array) -> Array:
+    """The weight for `problem.backward`: [groups, outputs, *stride, inputs, *taps]."""
+    stride, rank = problem.windows.stride, windows.rank
+    if (size := _times(windows.taps, stride)) != weight.shape[2:]:
+        device.copy(spread := device.empty((*weight.shape[:2], *size), weight.dtype), 0.0)
+        axes = zip(weight.shape[2:], problem.windows.dilation, windows.dilation, strict=True)
+        places = (slice(0, taps * (old // new), old // new) for taps, old, new in axes)
+        device.copy(spread[(..., *places)], weight)
+        weight = spread
+    cut = _by_stride(problem.split(weight), stride)[(..., *[slice(None, None, -1)] * rank)]
+    return device.dense(cut.transpose(0, *range(2, 3 + rank), 1, *range(3 + rank, cut.ndim)))
 
 
 @_entry("weight")
@@ -214,9 +252,6 @@ def convolution_weight_backward(
     if (problem := _problem(locals())).is_empty:
         result.fill(0)
         return
-    sums = problem.matrices(device.xp.zeros(result.shape, wide_type(x)))
-    for part, columns in problem.columns(device, x):
-        rows = widened(device, problem.grouped(dy)[part]).reshape(len(columns), sums.shape[1], -1)
-        target = sums[part[0]]
-        target += products(device, rows, columns.swapaxes(1, 2), _is_fast(x, precision))
-    device.xp.copyto(result, sums.reshape(result.shape), "unsafe")
+    taps, cut = problem.taps(device, problem.windows, x, dy.shape[2:]), x.ndim
+    taps = taps.transpose(0, *range(cut, taps.ndim), *range(1, cut))
+    device.contract(problem.split(result), problem.grouped(dy), taps, None, precision == "fast")

@@ -15,10 +15,10 @@ from seqwire._shared import checks
 from seqwire._shared.checks import MAX_SIZE, Described, Shape, Sizes, Typed, invalid
 from seqwire._shared.operations.parameters import OUT, Array, Number, Parameter, Result
 from seqwire._shared.operations.primitives import Formula, Primitives
+from seqwire._shared.operations.reducing import reduce, reduction_scratch
 from seqwire._shared.operations.table import Arguments, enter, parameters_of
 
 _F = TypeVar("_F", bound=Formula)
-_PART = 4096  # Elements. A long reduction first takes parts of this length, side by side.
 
 # The elementwise operations whose operands and result may all be floats of one type, by name.
 FLOAT_FORMULAS: dict[str, Formula] = {}
@@ -49,9 +49,9 @@ def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
             FLOAT_FORMULAS[traits.get("name", formula.__name__)] = formula
 
         def definition(arguments: Arguments) -> None:
-            (chosen, inputs), out = split(arguments), arguments["out"]
+            (chosen, names), out = split(arguments), arguments["out"]
             target = arguments["result"] if out is None else out
-            arguments["device"].elementwise(chosen, target, *inputs)
+            arguments["device"].elementwise(chosen, target, *map(arguments.get, names))
 
         enter(
             formula,
@@ -60,6 +60,8 @@ def elementwise(dtype: str | None = None, **traits: Any) -> Callable[[_F], _F]:
             writes="out",
             rule=rule,
             definition=definition,
+            formula=split,
+            primitives_only=True,
             **traits,
         )
         return formula
@@ -108,16 +110,16 @@ def along_axis(formula: _F) -> _F:
         check_lines(sizes["*"], [checks.axis("axis", axis, sizes["*"])])
 
     def definition(arguments: Arguments) -> None:
-        chosen, inputs = split(arguments)
+        chosen, names = split(arguments)
+        inputs = [arguments[name] for name in names]
         axis, out = arguments["axis"], arguments["result"].swapaxes(arguments["axis"], -1)
         inputs = [x if isinstance(x, int | float) else x.swapaxes(axis, -1) for x in inputs]
         if out.size:
             arguments["device"].lines(chosen, out, *inputs)
 
     given = parameters | {"axis": Parameter("integer", default=-1)}
-    enter(
-        formula, parameters=given, results={"result": Result("*")}, rule=rule, definition=definition
-    )
+    traits = {"rule": rule, "definition": definition, "primitives_only": True}
+    enter(formula, parameters=given, results={"result": Result("*")}, **traits)
     return formula
 
 
@@ -139,7 +141,7 @@ def reduction(empty: float | None, integers: str | None = None) -> Callable[[_F]
     def decorate(formula: _F) -> _F:
         def definition(device: Primitives, result: Array, x: Array, axes: Shape | None) -> None:
             if x.size:
-                reduce_lines(device, formula, result, in_parts(device, formula, as_lines(x, axes)))
+                reduce(device, formula, with_axes(result, x, axes), x)
             else:
                 result.fill(empty or 0)
 
@@ -147,7 +149,8 @@ def reduction(empty: float | None, integers: str | None = None) -> Callable[[_F]
             "axes": Parameter("integers", default=None),
             "keepdims": Parameter("flag", default=False),
         }
-        enter(formula, parameters=given, rule=rule, definition=definition, scratch=one_copy)
+        traits = {"rule": rule, "definition": definition, "primitives_only": True}
+        enter(formula, parameters=given, scratch=reduction_scratch, **traits)
         return formula
 
     return decorate
@@ -161,34 +164,10 @@ def reduced_shape(x: Typed, axes: Shape | None, keepdims: bool, may_be_empty: bo
     return tuple(1 if n in gone else size for n, size in sizes if keepdims or n not in gone)
 
 
-def as_lines(x: Array, axes: Shape | None) -> Array:
-    """With those axes as one, the last, and at least one before it. x is not empty."""
+def with_axes(result: Array, x: Array, axes: Shape | None) -> Array:
+    """A dense result with x's axes, and 1 for each of those."""
     gone = distinct_axes(x.shape, axes)
-    kept = [n for n in range(x.ndim) if n not in gone]
-    return x.transpose([*kept, *gone]).reshape(*[x.shape[n] for n in kept] or [1], -1)
-
-
-def reduce_lines(device: Primitives, formula: Formula, result: Array, *inputs: Any) -> None:
-    """The result is dense, with an element for each line of the first input."""
-    device.lines(formula, result.reshape(*inputs[0].shape[:-1], 1), *inputs)
-
-
-def is_long(lines: Array) -> bool:
-    return bool(lines.shape[-1] > 16 * _PART)
-
-
-def in_parts(device: Primitives, formula: Formula, lines: Array, *others: Any) -> Array:
-    """Long lines, with each part reduced. `others` are numbers, or have one element for a line."""
-    if not is_long(lines):
-        return lines
-    *shape, length = lines.shape
-    whole = (length - 1) // _PART
-    parts = device.xp.empty((*shape, whole + 1), "i8" if lines.dtype.kind in "biu" else "f8")
-    head = lines[..., : whole * _PART].reshape(*shape, whole, _PART)
-    for_head = (x if isinstance(x, int | float) else x[..., None] for x in others)
-    device.lines(formula, parts[..., :whole, None], head, *for_head)
-    device.lines(formula, parts[..., whole:], lines[..., whole * _PART :], *others)
-    return parts
+    return result.reshape([1 if n in gone else size for n, size in enumerate(x.shape)])
 
 
 def check_lines(shape: Shape, axes: list[int]) -> None:
@@ -199,14 +178,14 @@ def check_lines(shape: Shape, axes: list[int]) -> None:
 
 def _splitter(
     formula: Formula, parameters: dict[str, Parameter]
-) -> Callable[[Arguments], tuple[Formula, list[Any]]]:
-    """What gives, for a call's arguments, the formula with its texts fixed and its inputs."""
+) -> Callable[[Arguments], tuple[Formula, list[str]]]:
+    """What gives, for a call, the formula with its texts fixed, and its inputs' names."""
     texts = [name for name, each in parameters.items() if each.kind == "text"]
     inputs = [name for name in parameters if name not in texts]
 
-    def split(arguments: Arguments) -> tuple[Formula, list[Any]]:
+    def split(arguments: Arguments) -> tuple[Formula, list[str]]:
         chosen = _with_texts(formula, *map(arguments.get, texts)) if texts else formula
-        return chosen, [*map(arguments.get, inputs)]
+        return chosen, inputs
 
     return split
 
@@ -223,8 +202,3 @@ def distinct_axes(shape: Shape, axes: Shape | None) -> list[int]:
     if len({*found}) < len(found):
         raise invalid("axes", axes, "each axis at most once")
     return found
-
-
-def one_copy(x: Typed, axes: Shape | None) -> int:
-    """Several axes may need one, to become a single axis."""
-    return checks.nbytes(x.shape, x.dtype) * (len(distinct_axes(x.shape, axes)) > 1)

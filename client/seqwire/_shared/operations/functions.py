@@ -63,3 +63,9 @@ def power(a: Array, b: Array) -> Array:
 @_in_cuda
 def trunc_quotient(a: Array, b: Array) -> Array:
     return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+@_in_cuda
+def Real(x: Array) -> Array:  # noqa: N802
+    """As a floating number, which a formula's choice between integers is not."""
+    return x if x.dtype.kind == "f" else x.astype(np.float32)

@@ -9,9 +9,9 @@ import numpy as np
 from seqwire._shared import checks
 from seqwire._shared.checks import INTEGERS, MAX_SIZE, Shape, Typed, invalid
 from seqwire._shared.operations import reductions
-from seqwire._shared.operations.formulas import as_lines, in_parts
 from seqwire._shared.operations.parameters import Array, Parameter
 from seqwire._shared.operations.primitives import Primitives
+from seqwire._shared.operations.reducing import reduce
 
 _MAX_ON_HOST = 1 << 16  # Elements. A small tensor may be broadcast to many more.
 _INDEX = Parameter("tensor", None, INTEGERS, own_type=True, as_value=True)
@@ -100,8 +100,8 @@ def _extremes(device: Primitives, index: Any) -> tuple[int, int]:
         values = index.host()
     else:
         array = array[(*(slice(None if step else 1) for step in array.strides), ...)]  # No repeats.
-        lines, both = as_lines(array, None), device.xp.empty((2, 1), np.int64)
-        for out, formula in (both[:1], reductions.min), (both[1:], reductions.max):
-            device.lines(formula, out, in_parts(device, formula, lines))
+        both = device.empty((2, *[1] * array.ndim), np.int64)
+        for place, formula in enumerate([reductions.min, reductions.max]):
+            reduce(device, formula, both[place, ...], array)
         values = device.to_host(both)
     return int(values.min()), int(values.max())

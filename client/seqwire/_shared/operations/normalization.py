@@ -9,7 +9,7 @@ from seqwire._shared.checks import Typed
 from seqwire._shared.operations.formulas import check_lines
 from seqwire._shared.operations.parameters import Array, Real, Result, Row, Rows
 from seqwire._shared.operations.primitives import Primitives
-from seqwire._shared.operations.reductions import sum as line_sum
+from seqwire._shared.operations.reducing import line_sum
 from seqwire._shared.operations.table import operation
 
 _MAX_BLOCKS = 1024  # Of the backward kernel. A fixed number gives the same sums on every GPU.
@@ -31,7 +31,7 @@ def _normalised(x: Array, weight: Array, bias: Array, eps: Array) -> Array:
     return centred * scale * weight + bias
 
 
-@operation(results={"result": Result("*N")}, rule=_check)
+@operation(results={"result": Result("*N")}, rule=_check, primitives_only=True)
 def layer_norm(
     device: Primitives,
     result: Array,
@@ -67,8 +67,8 @@ def _backward_on_cuda(
         return
     width, rows = x.shape[-1], x.size // x.shape[-1]
     blocks = min(rows, _MAX_BLOCKS)
-    shares = device.xp.empty((2, blocks, width), "f8" if x.itemsize == 8 else "f4")
-    dense = [a if a is None else device.xp.ascontiguousarray(a) for a in (dy, x, weight)]
+    shares = device.empty((2, blocks, width), "f8" if x.itemsize == 8 else "f4")
+    dense = [a if a is None else device.dense(a) for a in (dy, x, weight)]
     device.launch("layer_norm.cu", "backward", x, blocks, 256, rows, width, eps, *dense, dx, shares)
     for total, parts in zip((dweight, dbias), shares, strict=True):
         device.lines(line_sum, total[:, None], parts.T)
@@ -79,6 +79,7 @@ def _backward_on_cuda(
     rule=_check,
     scratch=_backward_scratch,
     cuda=_backward_on_cuda,
+    primitives_only=True,
 )
 def layer_norm_backward(
     dx: Array, dweight: Array, dbias: Array, dy: Rows, x: Rows, weight: Row = None, eps: Real = 1e-5

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared import checks
 from seqwire._shared.checks import Described, Typed, invalid
+from seqwire._shared.operations.indexes import bits
 from seqwire._shared.operations.parameters import Array, Counts, Integer, Tensor
 from seqwire._shared.operations.primitives import Primitives
 from seqwire._shared.operations.table import operation
@@ -37,8 +38,8 @@ def pack_sequences(
     """The packed rows of x, [frames, batch, ...]. `rows` is the sum of the lengths."""
     places = _places(lengths, x.shape[0], rows)
     if result.size:
-        cells = device.xp.ascontiguousarray(_bits(x)).reshape(x.shape[0] * x.shape[1], -1)
-        device.xp.take(cells, device.from_host(places), 0, _bits(result).reshape(rows, -1))
+        cells = device.xp.ascontiguousarray(bits(x)).reshape(x.shape[0] * x.shape[1], -1)
+        device.xp.take(cells, device.from_host(places), 0, bits(result).reshape(rows, -1))
 
 
 def _check_pad(x: Typed, lengths: Typed, frames: int, value: Typed | None) -> list[Described]:
@@ -69,13 +70,13 @@ def pad_sequences(
     places = _places(lengths, frames, x.shape[0])
     if not result.size:
         return
-    cells = _bits(result).reshape(frames * len(lengths), -1)
+    cells = bits(result).reshape(frames * len(lengths), -1)
     if value is None:
         cells.fill(0)
     else:
-        device.xp.copyto(cells, _bits(value))
+        device.xp.copyto(cells, bits(value))
     if x.size:
-        cells[device.from_host(places)] = _bits(x).reshape(len(places), -1)
+        cells[device.from_host(places)] = bits(x).reshape(len(places), -1)
 
 
 def _places(lengths: NDArray[np.int64], frames: int, rows: int) -> NDArray[np.int64]:
@@ -88,8 +89,3 @@ def _places(lengths: NDArray[np.int64], frames: int, rows: int) -> NDArray[np.in
     starts = np.arange(len(alive), dtype=np.int64) * len(lengths)
     places: NDArray[np.int64] = starts.repeat(alive) + longest_first(lengths)[ranks]
     return places
-
-
-def _bits(x: Array) -> Array:
-    """CuPy's indexing need not know bfloat16."""
-    return x.view(f"u{x.itemsize}")

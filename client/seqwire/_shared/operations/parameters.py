@@ -196,6 +196,7 @@ OptionalCounts: TypeAlias = Annotated[NDArray[np.int64] | None, COUNTS]
 Real: TypeAlias = Annotated[Any, Parameter("real")]
 Integer: TypeAlias = Annotated[Any, Parameter("integer")]
 Flag: TypeAlias = Annotated[Any, Parameter("flag")]
+Precision: TypeAlias = Annotated[str, choice("exact", "fast")]  # "fast" allows TF32.
 Texts: TypeAlias = Annotated[Any, Parameter("texts")]
 Scope: TypeAlias = Any  # The caller's session on the server, which its objects' methods take.
 

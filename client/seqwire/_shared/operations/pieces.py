@@ -43,21 +43,12 @@ def wide_type(array: Array) -> Any:
 
 def widened(device: Primitives, array: Array) -> Array:
     """Dense, in the type to compute in. It may be the array itself."""
-    if array.itemsize > 2 and array.flags.c_contiguous:
-        return array
-    device.xp.copyto(copy := device.xp.empty(array.shape, wide_type(array)), array, "unsafe")
-    return copy
+    return device.dense(array, wide_type(array))
 
 
-def products(device: Primitives, a: Array, b: Array, fast: bool = False) -> Array:
+def products(device: Primitives, a: Array, b: Array) -> Array:
     """a @ b, for two stacks of as many wide matrices."""
-    shape = *a.shape[:-1], b.shape[-1]
-    if not (a.size and b.size):
-        return device.xp.zeros(shape, a.dtype)
-    if a.shape[-1] == 1:
-        return a * b
-    if math.prod(a.shape[:-2]) > 1:
-        return device.xp.matmul(a, b)
-    c, only = device.xp.empty(shape, a.dtype), (0,) * (a.ndim - 2)
-    device.multiply(c[only], a[only], b[only], 1.0, 0.0, fast)
+    c = device.xp.zeros((*a.shape[:-1], b.shape[-1]), a.dtype)
+    if a.size and b.size:
+        device.multiply(c, a, b, 1.0, 0.0, False)
     return c

@@ -85,10 +85,28 @@ def _check_max(arguments: Arguments) -> list[Described]:
     return [result, Described(result.shape, "int64")]
 
 
+def _max_on_cuda(arguments: Arguments) -> None:
+    """Forward or backward."""
+    device, result = arguments["device"], arguments["result"]
+    if not result.size:
+        return
+    windows, shape, counts = _geometry(arguments)
+    kernel, source = ("backward", "dy") if "dy" in arguments else ("forward", "x")
+    axes = zip(shape[-windows.rank :], counts, *windows[:4], strict=True)
+    geometry = tuple(number for axis in axes for number in axis)
+    source, indexes = device.dense(arguments[source]), device.dense(arguments["indexes"])
+    reach = 3 * max(windows.padded_shape(shape, counts)) + max(*windows.stride, *windows.dilation)
+    index = np.dtype("i4" if max(source.size, result.size, reach) < 2**30 else "i8")
+    given = -(-result.size // 256), 256, geometry, result.size, source, result, indexes
+    device.launch("max_pool.cu", kernel, result, *given, RANK=windows.rank, Index=index)
+
+
 @operation(
     results={"result": Result(), "indexes": Result(dtype="int64")},
     rule=_check_max,
     scratch=_scratch,
+    cuda=_max_on_cuda,
+    primitives_only=True,
 )
 def max_pool(
     device: Primitives,
@@ -118,7 +136,7 @@ def max_pool(
         indexes[part] = device.xp.where(first > 0, math.prod(size) - first, -1)
 
 
-@operation(rule=_check, scratch=_scratch)
+@operation(rule=_check, scratch=_scratch, cuda=_max_on_cuda, primitives_only=True)
 def max_pool_backward(
     device: Primitives,
     result: Array,

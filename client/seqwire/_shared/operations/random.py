@@ -70,7 +70,8 @@ def _dropout_on_cuda(
     device: Primitives, y: Array, mask: Array, x: Array, key: Any, p: float
 ) -> None:
     if x.size:
-        given = x.size, int(key.host()), p, kept_scale(p), device.xp.ascontiguousarray(x), y, mask
+        key = device.dense(key.array, np.int64)
+        given = x.size, key, p, kept_scale(p), device.dense(x), y, mask
         device.launch("dropout.cu", "dropout", x, -(-x.size // 1024), 256, *given)
 
 
@@ -78,8 +79,8 @@ def _dropout_on_cuda(
     results={"y": Result("*"), "mask": Result("*", "bool")},
     rule=_check_dropout,
     scratch=_dropout_scratch,
-    replayable=_is_constant,
     cuda=_dropout_on_cuda,
+    primitives_only=True,
 )
 def dropout(
     device: Primitives, y: Array, mask: Array, x: SameShape, key: Key, p: Real = 0.5

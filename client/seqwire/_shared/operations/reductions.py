@@ -7,16 +7,8 @@ import numpy as np
 
 from seqwire._shared import checks
 from seqwire._shared.checks import Described, Shape, Typed, invalid
-from seqwire._shared.operations import functions
-from seqwire._shared.operations.formulas import (
-    as_lines,
-    in_parts,
-    is_long,
-    one_copy,
-    reduce_lines,
-    reduced_shape,
-    reduction,
-)
+from seqwire._shared.operations import arithmetic, functions
+from seqwire._shared.operations.formulas import reduced_shape, reduction, with_axes
 from seqwire._shared.operations.parameters import (
     Array,
     Flag,
@@ -28,6 +20,7 @@ from seqwire._shared.operations.parameters import (
     Tensor,
 )
 from seqwire._shared.operations.primitives import Formula, Primitives
+from seqwire._shared.operations.reducing import reduce, reduction_scratch
 from seqwire._shared.operations.table import operation
 
 Axes: TypeAlias = Annotated[Shape | None, Parameter("integers")]
@@ -61,33 +54,39 @@ def _divided_sum(x: Array, divisor: Array) -> Array:
     return x.sum(-1, keepdims=True) / divisor
 
 
-def _fill_with_means(device: Primitives, result: Array, lines: Array) -> None:
-    reduce_lines(device, _divided_sum, result, in_parts(device, sum, lines), lines.shape[-1])
+def _fill_with_means(device: Primitives, means: Array, x: Array) -> None:
+    reduce(device, _divided_sum, means, x, x.size // means.size, merge=sum)
 
 
 @operation(
     rule=lambda x, axes, keepdims: [Described(reduced_shape(x, axes, keepdims), x.dtype)],
-    scratch=one_copy,
+    scratch=reduction_scratch,
+    primitives_only=True,
 )
 def mean(
     device: Primitives, result: Array, x: Floats, axes: Axes = None, keepdims: Flag = False
 ) -> None:
     """The mean over `axes`, by default all. That of no elements is NaN."""
     if x.size:
-        _fill_with_means(device, result, as_lines(x, axes))
+        _fill_with_means(device, with_axes(result, x, axes), x)
     else:
         result.fill(math.nan)
 
 
-def _deviations(x: Array, centre: Array, divisor: Array) -> Array:
-    return ((x - centre) * (x - centre)).sum(-1, keepdims=True) / divisor
+def _deviations(x: Array, centre: Array) -> Array:
+    return ((x - centre) * (x - centre)).sum(-1, keepdims=True)
 
 
 def _two_statistics(x: Typed, axes: Shape | None, keepdims: bool) -> list[Described]:
     return [Described(reduced_shape(x, axes, keepdims), checks.sum_dtype(x.dtype))] * 2
 
 
-@operation(results={"mean": Result(), "variance": Result()}, rule=_two_statistics, scratch=one_copy)
+@operation(
+    results={"mean": Result(), "variance": Result()},
+    rule=_two_statistics,
+    scratch=reduction_scratch,
+    primitives_only=True,
+)
 def moments(
     device: Primitives,
     mean: Array,
@@ -102,14 +101,11 @@ def moments(
         mean.fill(math.nan)
         variance.fill(math.nan)
         return
-    _fill_with_means(device, mean, lines := as_lines(x, axes))
-    centre, count = mean.reshape(*lines.shape[:-1], 1), lines.shape[-1]
+    mean, variance, count = *(with_axes(a, x, axes) for a in (mean, variance)), x.size // mean.size
+    _fill_with_means(device, mean, x)
+    reduce(device, _deviations, squares := device.empty(mean.shape, "f8"), x, mean, merge=sum)
     divisor = count - correction if count > correction else 0.0
-    if is_long(lines):
-        parts = in_parts(device, _deviations, lines, centre, 1.0)
-        reduce_lines(device, _divided_sum, variance, parts, divisor)
-    else:
-        reduce_lines(device, _deviations, variance, lines, centre, divisor)
+    device.elementwise(arithmetic.divide, variance, squares, divisor)
 
 
 def _any_norm(x: Array, order: Array, inverse: Array) -> Array:
@@ -130,7 +126,7 @@ def _check_norm(x: Typed, axes: Shape | None, keepdims: bool, order: float) -> l
     return [Described(reduced_shape(x, axes, keepdims, 0 < order < math.inf), x.dtype)]
 
 
-@operation(rule=_check_norm, scratch=one_copy)
+@operation(rule=_check_norm, scratch=reduction_scratch, primitives_only=True)
 def norm(
     device: Primitives,
     result: Array,
@@ -144,8 +140,7 @@ def norm(
         result.fill(0)
         return
     formula, numbers = (_NORMS[order], ()) if order in _NORMS else (_any_norm, (order, 1 / order))
-    parts = in_parts(device, formula, as_lines(x, axes), *numbers)
-    reduce_lines(device, formula, result, parts, *numbers)
+    reduce(device, formula, with_axes(result, x, axes), x, *numbers)
 
 
 def _first_of(x: Array, extreme: Array) -> Array:
@@ -170,19 +165,23 @@ def _one_line(x: Typed, axis: int) -> int:
     return 18 * x.shape[axis]
 
 
-@operation(rule=_positions, scratch=_one_line)
+def _find(device: Primitives, formula: Formula, result: Array, x: Array, axis: int) -> None:
+    device.lines(formula, with_axes(result, x, (axis,)).swapaxes(axis, -1), x.swapaxes(axis, -1))
+
+
+@operation(rule=_positions, scratch=_one_line, primitives_only=True)
 def argmax(
     device: Primitives, result: Array, x: Tensor, axis: Integer = -1, keepdims: Flag = False
 ) -> None:
     """The position along `axis` of the first NaN, or else of the first largest element."""
     if x.size:
-        reduce_lines(device, _first_largest, result, as_lines(x, (axis,)))
+        _find(device, _first_largest, result, x, axis)
 
 
-@operation(rule=_positions, scratch=_one_line)
+@operation(rule=_positions, scratch=_one_line, primitives_only=True)
 def argmin(
     device: Primitives, result: Array, x: Tensor, axis: Integer = -1, keepdims: Flag = False
 ) -> None:
     """The position along `axis` of the first NaN, or else of the first smallest element."""
     if x.size:
-        reduce_lines(device, _first_smallest, result, as_lines(x, (axis,)))
+        _find(device, _first_smallest, result, x, axis)

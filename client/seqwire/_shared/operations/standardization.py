@@ -15,11 +15,10 @@ from seqwire._shared.operations.formulas import check_lines
 from seqwire._shared.operations.parameters import Array, Flag, Parameter, Real, Result, SameShape
 from seqwire._shared.operations.pieces import wide_bytes, wide_type
 from seqwire._shared.operations.primitives import Formula, Primitives
+from seqwire._shared.operations.reducing import line_sum, reduce
 from seqwire._shared.operations.table import Arguments, operation
 
 Beside: TypeAlias = Annotated[Array, Parameter("tensor", None, FLOATS, own_type=True)]
-
-_PART = 512  # A matrix with few, long lines is first summed in parts of this length.
 
 
 def _dot(a: Array, b: Array, count: Array) -> Array:
@@ -49,35 +48,7 @@ def _gradient(
 
 
 def _sum(device: Primitives, formula: Formula, out: Array, *inputs: Any) -> None:
-    """The formula sums a line. Sum over every axis on which `out` is shorter than the inputs."""
-    shape = inputs[0].shape
-    axes = [n for n, size in enumerate(shape) if out.shape[n] < size] or [out.shape.index(1)]
-    axis = max(axes, key=shape.__getitem__)
-    lines = [x if isinstance(x, float) else x.swapaxes(axis, -1) for x in inputs]
-    if len(axes) > 1:
-        parts = device.xp.empty((*shape[:axis], 1, *shape[axis + 1 :]), np.float64)
-        device.lines(formula, parts.swapaxes(axis, -1), *lines)
-        _sum(device, _dot, out, parts, 1.0, 1.0)
-    elif len(shape) == 2 and shape[axis] > 8 * max(_PART, out.size // 8):
-        device.lines(_dot, out.swapaxes(axis, -1), _parts(device, formula, lines), 1.0, 1.0)
-    else:
-        device.lines(formula, out.swapaxes(axis, -1), *lines)
-
-
-def _parts(device: Primitives, formula: Formula, lines: list[Any]) -> Array:
-    rows, length = lines[0].shape
-    whole = (length - 1) // _PART
-    parts, heads, tails = device.xp.empty((whole + 1, rows, 1), np.float64), [], []
-    for x in lines:
-        head = tail = x
-        if not isinstance(x, float) and x.shape[1] > 1:
-            head = x[:, : whole * _PART].reshape(len(x), whole, _PART).swapaxes(0, 1)
-            tail = x[:, whole * _PART :]
-        heads.append(head)
-        tails.append(tail)
-    device.lines(formula, parts[:whole], *heads)
-    device.lines(formula, parts[whole], *tails)
-    return parts[..., 0].T
+    reduce(device, formula, out, *inputs, merge=line_sum)
 
 
 def _beside(x: Array, other: Array, otherwise: float) -> Any:
@@ -119,6 +90,7 @@ def _scratch(x: Typed) -> int:
     results={name: Result() for name in ("y", "mean", "variance", "scale")},
     rule=_check,
     scratch=_scratch,
+    primitives_only=True,
 )
 def normalize(
     device: Primitives,
@@ -138,13 +110,13 @@ def normalize(
     """(x - mean) * scale * weight + bias, with scale = 1 / sqrt(variance + eps) over `axes`."""
     count = float(math.prod(x.shape[axis] for axis in axes))
     if fixed_mean is not None:
-        device.xp.copyto(mean, fixed_mean, "unsafe")
+        device.copy(mean, fixed_mean)
     elif centred and x.size:
         _sum(device, _dot, mean, x, 1.0, count)
     else:
-        mean.fill(0)
+        device.copy(mean, 0.0)
     if fixed_variance is not None:
-        device.xp.copyto(variance, fixed_variance, "unsafe")
+        device.copy(variance, fixed_variance)
     elif x.size:
         _sum(device, _squares, variance, x, mean, count)
     else:
@@ -174,6 +146,7 @@ def _backward_scratch(x: Typed, scale: Typed, weight: Typed | None) -> int:
     results={name: Result() for name in ("dx", "dweight", "dbias")},
     rule=_check_backward,
     scratch=_backward_scratch,
+    primitives_only=True,
 )
 def normalize_backward(
     device: Primitives,
@@ -197,21 +170,19 @@ def normalize_backward(
     plain, moment = dy, (dy, x, centre, scale)
     # Axes that both the statistics and the weight lack are summed once, for all four sums below.
     if (shared := np.broadcast_shapes(scale.shape, getattr(factor, "shape", ()))) != x.shape:
-        plain, products = device.xp.empty((2, *shared), np.float64)
+        plain, products = (device.empty(shared, np.float64) for _ in range(2))
         _sum(device, _dot, plain, dy, 1.0, 1.0)
         _sum(device, _along, products, *moment, 1.0, 1.0)
         moment = products, 1.0, 0.0, 1.0
-    if weight is not None:  # An added axis is there to sum where the weight has all the others.
-        lead = (None,) * (1 not in factor.shape)
-        for out, formula, given in (dbias, _dot, (plain,)), (dweight, _along, moment):
-            views = [a if isinstance(a, float) else a[lead] for a in (_beside(x, out, 0), *given)]
-            _sum(device, formula, *views, 1.0, 1.0)
+    if weight is not None:
+        _sum(device, _dot, dbias, plain, 1.0, 1.0)
+        _sum(device, _along, dweight, *moment, 1.0, 1.0)
     if fixed:
         device.elementwise(_normalized, dx, dy, 0.0, scale, factor, 0.0)
         return
     count = float(x.size // scale.size)
-    level, along = device.xp.zeros((2, *scale.shape), wide_type(x))
+    level, along = 0.0, device.empty(scale.shape, wide_type(x))
     if mean is not None:
-        _sum(device, _dot, level, plain, factor, count)
+        _sum(device, _dot, level := device.empty(along.shape, along.dtype), plain, factor, count)
     _sum(device, _along, along, *moment, factor, count)
     device.elementwise(_gradient, dx, dy, x, centre, scale, factor, level, along)

@@ -43,7 +43,9 @@ class Operation:
         after: notes what the server should know of the tensors, once the call has run.
         staged: whether the definition does only the host's part, on the server's checked operands
             in the place of arrays, and returns the launch. A training step can then be one graph.
-        primitives_only: whether the definition touches its arrays through `Primitives` alone.
+        formula: of an elementwise operation: gives its formula, and the names of its inputs.
+        primitives_only: whether a replayable call on a GPU writes through `Primitives` alone,
+            unless a tensor is empty. Its launches can then be repeated on other tensors.
     """
 
     name: str
@@ -61,6 +63,7 @@ class Operation:
     replayable: Hook | bool = True
     after: Hook | None = None
     staged: bool = False
+    formula: Hook | None = None
     primitives_only: bool = False
     operands: list[tuple[str, Parameter]] = field(init=False)
     defaults: Arguments = field(init=False)

@@ -1,13 +1,15 @@
 """Making, copying, joining and multiplying tensors."""
 
+import itertools
+import math
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from seqwire._shared import checks
 from seqwire._shared.checks import DTYPES, ITEM_BYTES, Described, Shape, Typed, invalid
-from seqwire._shared.operations.arithmetic import add
 from seqwire._shared.operations.formulas import into
+from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import (
     OUT,
     Array,
@@ -15,6 +17,7 @@ from seqwire._shared.operations.parameters import (
     Floats,
     Integer,
     Parameter,
+    Precision,
     Real,
     Result,
     Tensor,
@@ -42,7 +45,7 @@ def _filled(shape: Shape, value: Typed, dtype: str) -> list[Described]:
     return [Described(shape, dtype)]
 
 
-@operation(rule=_filled)
+@operation(rule=_filled, primitives_only=True)
 def full(
     device: Primitives,
     result: Array,
@@ -51,7 +54,7 @@ def full(
     dtype: Dtype = "float32",
 ) -> None:
     """A tensor of `value`, which broadcasts and is cast."""
-    device.xp.copyto(result, value, "unsafe")
+    device.copy(result, value)
 
 
 def _check_copy(target: Typed, source: Typed) -> None:
@@ -73,6 +76,7 @@ def copy(device: Primitives, target: Tensor, source: Tensor, resets: Flag = Fals
     results={"result": Result()},
     writes="out",
     rule=lambda source, dtype, out: into(out, Described(source.shape, dtype)),
+    primitives_only=True,
 )
 def cast(
     device: Primitives,
@@ -82,7 +86,7 @@ def cast(
     out: Annotated[Array, OUT] = None,
 ) -> None:
     """A dense copy, as `dtype`. Floats become integers by rounding towards zero."""
-    device.xp.copyto(result if out is None else out, source, "unsafe")
+    device.copy(result if out is None else out, source)
 
 
 def _as_other_type(source: Typed, dtype: str) -> list[Described]:
@@ -135,27 +139,39 @@ def _product(a: Typed, b: Typed, bias: Typed | None = None) -> list[Described]:
     return [Described(shape, a.dtype)]
 
 
-def _widened(a: Typed, b: Typed) -> int:
-    shapes = (a.shape, b.shape, _product(a, b)[0].shape) if checks.ITEM_BYTES[a.dtype] == 2 else ()
-    return sum(checks.nbytes(shape, "float32") for shape in shapes)
+def _product_scratch(a: Typed, b: Typed) -> int:
+    """The CPU widens 16-bit tensors, and a GPU copies a factor whose strides are irregular."""
+    shape, dtype = _product(a, b)[0].shape, checks.sum_dtype(a.dtype)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    factors = [(*batch, *x.shape[-2:]) if x.shape[:-2] else x.shape for x in (a, b)]
+    is_half = dtype != a.dtype
+    copies = [*factors * (is_half or len(batch) > 1), *[shape] * is_half]
+    return sum(checks.nbytes(each, dtype) for each in copies)
 
 
-@operation(rule=_product, scratch=_widened, replayable=False)  # CuPy's product cannot be captured.
-def matmul(device: Primitives, result: Array, a: Floats, b: Floats, bias: Floats = None) -> None:
+@operation(rule=_product, scratch=_product_scratch, primitives_only=True)
+def matmul(
+    device: Primitives,
+    result: Array,
+    a: Floats,
+    b: Floats,
+    bias: Floats = None,
+    precision: Precision = "exact",
+) -> None:
     """a @ b + bias, by NumPy's rule for the axes. Sums are float32, or float64 for float64."""
-    product = result
-    if not (a.size and b.size):
-        result.fill(0)
-    elif a.itemsize == 2:
-        product = device.xp.matmul(a.astype(np.float32), b.astype(np.float32))
-    elif min(a.ndim, b.ndim) == 1:
-        product = device.xp.matmul(a, b)
-    else:
-        device.xp.matmul(a, b, out=result)
-    if bias is not None:
-        device.elementwise(add, result, product, bias)
-    elif product is not result:
-        result[...] = product
+    if bias is not None or not a.shape[-1]:
+        device.copy(result, 0.0 if bias is None else bias)
+    if not (result.size and a.shape[-1]):
+        return
+    if b.ndim == 1:
+        b, result = b[:, None], result[..., None]
+    if a.ndim == 1:
+        a, result = a[None], result[..., None, :]
+    if b.ndim == 2 and a.flags.c_contiguous:
+        a, result = a.reshape(-1, len(b)), result.reshape(-1, b.shape[1])
+    if batch := result.shape[:-2]:
+        a, b = (device.xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+    device.multiply(result, a, b, 1.0, float(bias is not None), precision == "fast")
 
 
 def _joined(parts: list[Typed], axis: int) -> list[Described]:
@@ -170,7 +186,24 @@ def _joined(parts: list[Typed], axis: int) -> list[Described]:
     return [Described(checks.valid_shape("result.shape", shape), parts[0].dtype)]
 
 
-@operation(rule=_joined, replayable=False)  # CuPy uploads a table of the parts.
+def _joins_by_copies(parts: list[Typed], axis: int) -> bool:
+    """Many parts with gaps would take a launch each. CuPy takes one, but uploads a table."""
+    return len(parts) <= 8 or math.prod(parts[0].shape[:axis]) == 1
+
+
+def _concatenate_on_cuda(device: Primitives, result: Array, parts: list[Array], axis: int) -> None:
+    if not _joins_by_copies(parts, axis):
+        device.xp.concatenate(parts, axis, out=result)
+        return
+    before, ends = (slice(None),) * (axis % result.ndim), [0]
+    ends += itertools.accumulate(part.shape[axis] for part in parts)
+    places = [result[(*before, slice(*pair))] for pair in itertools.pairwise(ends)]
+    device.each(identity, places, parts)
+
+
+@operation(
+    rule=_joined, cuda=_concatenate_on_cuda, replayable=_joins_by_copies, primitives_only=True
+)
 def concatenate(
     device: Primitives,
     result: Array,

@@ -9,7 +9,7 @@ import numpy as np
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, Described, Typed, invalid
 from seqwire._shared.operations import activations, arithmetic, elementary, functions
-from seqwire._shared.operations.formulas import FLOAT_FORMULAS, check_lines, elementwise
+from seqwire._shared.operations.formulas import FLOAT_FORMULAS, elementwise
 from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import (
     Array,
@@ -24,7 +24,6 @@ from seqwire._shared.operations.primitives import Formula, Primitives
 from seqwire._shared.operations.table import Arguments, names_of, operation
 
 _List: TypeAlias = Annotated[Any, Parameter("tensors", None, FLOATS, own_type=True)]
-_PART = 4096  # Elements. A norm first takes parts of this length, side by side.
 SLOTS = "abcde"
 
 
@@ -79,7 +78,7 @@ def _check_for_each(arguments: Arguments) -> list[Described | None]:
     return [Described(checks.valid_shape("result.shape", (size,)), dtype)]
 
 
-@operation(results={"result": Result()}, writes="out", rule=_check_for_each)
+@operation(results={"result": Result()}, writes="out", rule=_check_for_each, primitives_only=True)
 def for_each(
     device: Primitives,
     result: Array,
@@ -109,8 +108,7 @@ def for_each(
     columns = [each or _for_each_of(next(spare), len(out)) for each in given]
     if unless is not None:
         formula, columns = _skippable(formula), [[unless] * len(out), out, *columns]
-    for target, *inputs in zip(out, *columns, strict=True):
-        device.elementwise(formula, target, *inputs)
+    device.each(formula, out, *columns)
 
 
 def _for_each_of(numbers: Array, count: int) -> list[Array]:
@@ -122,36 +120,30 @@ def _skippable(formula: Formula) -> Formula:
     return lambda skips, old, *inputs: np.where(skips, old, formula(*inputs))
 
 
-def _sum_of_squares(x: Array, order: Array) -> Array:
-    return (x * x).sum(-1, keepdims=True)
+def _square(x: Array, order: Array) -> Array:
+    return x * x
 
 
-def _sum_of_magnitudes(x: Array, order: Array) -> Array:
-    return np.abs(x).sum(-1, keepdims=True)
+def _magnitude(x: Array, order: Array) -> Array:
+    return np.abs(x)
 
 
-def _sum_of_powers(x: Array, order: Array) -> Array:
-    return functions.power(np.abs(x), order).sum(-1, keepdims=True)
-
-
-def _largest_magnitude(x: Array, order: Array) -> Array:
-    return np.abs(x).max(-1, keepdims=True)
+def _power(x: Array, order: Array) -> Array:
+    return functions.power(np.abs(x), order)
 
 
 def _check_norms(parts: list[Typed], order: float) -> list[Described]:
     if not order > 0:
         raise invalid("order", order, "a number above 0, or infinity")
-    for part in parts:
-        check_lines((math.prod(part.shape) // _PART + 1,), [0])
     return [Described((len(parts),), checks.sum_dtype(parts[0].dtype))]
 
 
 def _norms_scratch(parts: list[Typed]) -> int:
-    """A dense copy of one tensor, and the results for its parts."""
-    return max(checks.nbytes(x.shape, x.dtype) for x in parts) * 129 // 128 + 8 * len(parts) + 16
+    """Partial results."""
+    return sum(checks.nbytes(x.shape, x.dtype) // 64 + 1024 for x in parts)
 
 
-@operation(rule=_check_norms, scratch=_norms_scratch)
+@operation(rule=_check_norms, scratch=_norms_scratch, primitives_only=True)
 def norms(
     device: Primitives,
     result: Array,
@@ -159,17 +151,7 @@ def norms(
     order: Real = 2.0,
 ) -> None:
     """Each tensor's p-norm over all its elements, as a vector of float32, or float64 for that."""
-    special = {1.0: _sum_of_magnitudes, 2.0: _sum_of_squares, math.inf: _largest_magnitude}
-    start = special.get(order, _sum_of_powers)
-    finish = _largest_magnitude if order == math.inf else _sum_of_magnitudes
-    totals = device.xp.zeros((len(parts), 1, 1), "f8")
-    for total, x in zip(totals, parts, strict=True):
-        if x.size > 4 * _PART:
-            x, whole = x.reshape(1, -1), (x.size - 1) // _PART
-            pieces, cut = device.xp.empty((whole + 1, 1), "f8"), whole * _PART
-            device.lines(start, pieces[:whole], x[:, :cut].reshape(whole, _PART), order)
-            device.lines(start, pieces[whole:], x[:, cut:], order)
-            device.lines(finish, total, pieces.reshape(1, -1), order)
-        elif x.size:
-            device.lines(start, total, x.reshape(1, -1), order)
-    device.elementwise(arithmetic.power, result, totals.reshape(-1), 1 / order or 1.0)
+    formula = {1.0: _magnitude, 2.0: _square, math.inf: _magnitude}.get(order, _power)
+    totals = device.empty((len(parts),), np.float64)
+    device.totals("max" if order == math.inf else "sum", formula, totals, parts, order)
+    device.elementwise(arithmetic.power, result, totals, 1 / order or 1.0)

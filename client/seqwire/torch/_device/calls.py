@@ -23,8 +23,8 @@ from seqwire._tensor.uploads import dispatched
 from seqwire.torch._device import memory
 from seqwire.torch._device.memory import Allocation
 from seqwire.torch._device.state import STATE, THREAD, uncacheable
+from seqwire.torch._device.traces import send_call
 from seqwire.v1.call_pb2 import Call
-from seqwire.v1.compute_pb2 import Command
 
 _BYTES = "uint8"  # The type as which PyTorch copies a storage.
 
@@ -152,7 +152,7 @@ def _resident(tensor: torch.Tensor, written: bool) -> Resident:
 def _all_of(allocation: Allocation) -> Resident:
     assert allocation.form
     assert allocation.handle
-    shape, dtype, serial, _ = allocation.form
+    shape, dtype, serial = allocation.form
     if serial != STATE.serial:
         raise RuntimeError("this tensor belongs to a session that the device no longer uses")
     return Resident(allocation.handle, shape, dtype)
@@ -177,13 +177,10 @@ def _send(operation: Operation, arguments: dict[str, Any]) -> list[Resident | No
     results = [each and Resident(Handle(link), *each) for each in described]
     pieces = encode(operation, arguments)
     if results:
-        handles = [each._held().encoded if each else b"" for each in results]
-        length = sum(len(handle) or 1 for handle in handles)
-        pieces += header(Call.RESULTS_FIELD_NUMBER, length), b""
-        for handle in handles:
-            pieces += b"" if handle else b"\0", handle
-    pieces[0] = header(Command.CALL_FIELD_NUMBER, sum(map(len, pieces))) + pieces[0]
-    link.send_encoded(b"".join(pieces))
-    if THREAD.recording is not None:
-        THREAD.recording.calls.append(pieces)
+        handles = b"".join([each._held().encoded if each else b"\0" for each in results])
+        pieces.append(header(Call.RESULTS_FIELD_NUMBER, len(handles)) + handles)
+    if THREAD.recording is None:
+        send_call(b"".join(pieces))
+    else:
+        THREAD.recording.add(pieces, (arguments, results))
     return results

@@ -134,34 +134,32 @@ def _cached(operation: OpOverload, form: Kernel, setting: _Setting) -> Kernel:
     def kernel(*given: Any, **options: Any) -> Any:
         if THREAD.recording is not None:  # It is part of another.
             return form(*given, **options)
-        start = [form, STATE.serial, torch.get_default_dtype(), setting and setting()]
-        operands = Operands(start, given)
+        link = STATE.link
+        # After a failure, the command that was to make a routine may have been skipped.
+        if _CACHE.period != (period := (STATE.serial, len(link.skipped))):
+            _CACHE.clear(period)
+        operands = Operands([form, torch.get_default_dtype(), setting and setting()], given)
         if options:
             operands.key += options
             operands.add(options.values())
-        key = tuple(operands.key) if operands.is_cacheable else None
+        key = tuple(operands.key)
         try:
-            trace = key and (_CACHE.recent.get(key) or _CACHE.revive(key))
-            if trace and (result := trace.run(operands)) is not NotImplemented:
-                return result
-            layouts = key and [*map(layout_of, operands.tensors)]
-            result, recording = _record(operation, form, given, options)
-            # A trace repeats only the calls, so it would not resize an `out`.
-            if key and recording.is_cacheable and layouts == [*map(layout_of, operands.tensors)]:
-                _CACHE.add(key, Trace(operands, recording.calls, result))
-            return result
+            if operands.is_cacheable and (trace := _CACHE.recent.get(key) or _CACHE.revive(key)):
+                return trace.run(operands)
+            return _record(operation, form, operands, given, options)
         except SeqwireError as error:
             raise translated(error, operation) from error
         finally:
-            STATE.history.append((STATE.link.last_id, operation))
+            STATE.history.append((link.last_id, operation))
 
     return kernel
 
 
 def _record(
-    operation: OpOverload, form: Kernel, given: tuple[Any, ...], options: dict[str, Any]
-) -> tuple[Any, Recording]:
-    recording = THREAD.recording = Recording()
+    operation: OpOverload, form: Kernel, operands: Operands, given: Any, options: Any
+) -> Any:
+    recording = THREAD.recording = Recording(operands.is_cacheable)
+    layouts = [*map(layout_of, operands.tensors)]
     try:
         with (
             torch._C._DisableAutocast(),
@@ -169,9 +167,14 @@ def _record(
             torch._C._AutoDispatchBelowADInplaceOrView(),
         ):
             try:
-                return form(*given, **options), recording
+                result = form(*given, **options)
             except LacksError as error:
-                recording.is_cacheable = False
-                return run_missing(operation, error, given, options), recording
+                recording.give_up()
+                return run_missing(operation, error, given, options)
+        # A trace repeats only the calls, so it would not resize an `out`.
+        if recording.is_cacheable and layouts == [*map(layout_of, operands.tensors)]:
+            _CACHE.add(tuple(operands.key), Trace(operands, recording, result))
+        return result
     finally:
         THREAD.recording = None
+        recording.give_up()

@@ -27,7 +27,7 @@ _new_storage, _blank = (
 )
 DEVICE = torch.device("privateuseone", 0)
 
-Form = tuple[Shape, str, int, int]  # Shape, type, the session's serial, and the handle's length.
+Form = tuple[Shape, str, int]  # Shape, type, and the session's serial.
 
 
 class Allocation:
@@ -43,7 +43,7 @@ class Allocation:
         self.nbytes, self.handle, self.form = nbytes, handle, form
 
     def take(self, handle: Handle, shape: Shape, dtype: str) -> None:
-        self.handle, self.form = handle, (shape, dtype, STATE.serial, len(handle.encoded))
+        self.handle, self.form = handle, (shape, dtype, STATE.serial)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

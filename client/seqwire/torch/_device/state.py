@@ -53,4 +53,4 @@ STATE, THREAD = State(), _Thread()
 def uncacheable() -> None:
     """The present operation depends on more than its arguments' layouts and numbers."""
     if THREAD.recording is not None:
-        THREAD.recording.is_cacheable = False
+        THREAD.recording.give_up()

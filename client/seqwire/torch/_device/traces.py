@@ -1,22 +1,32 @@
 """The calls that an ATen operation became, kept by its arguments' layouts and numbers.
 
-The next time, only the handles change: no check, lowering or decomposition runs again.
+They are a routine on the server. The next time, only handles are sent: no check, lowering or
+decomposition runs again.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from operator import itemgetter
+import itertools
+from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 
 from seqwire._link import Handle
+from seqwire._shared.framing import header, integer_tag
 from seqwire._shared.layout import Layout
+from seqwire._shared.programs import MAX_ROUTINE_CALLS, host_bytes
 from seqwire.torch._device import memory
 from seqwire.torch._device.memory import Allocation, Form
 from seqwire.torch._device.state import STATE
+from seqwire.v1.call_pb2 import CreateRoutine, RunRoutine
+from seqwire.v1.compute_pb2 import Command
 
-MAX_TRACES = 8192  # In each of two generations.
+MAX_CACHED_BYTES = 32 << 20  # Of the server's memory, in each of two generations.
+MAX_TRACE_BYTES = 2 << 20  # Of its calls, which must fit one message.
 
+_RESULT = integer_tag(CreateRoutine.RESULT_FIELD_NUMBER)
+_ROUTINE = integer_tag(RunRoutine.ROUTINE_FIELD_NUMBER)
+_OPERANDS, _RESULTS = RunRoutine.OPERANDS_FIELD_NUMBER, RunRoutine.RESULTS_FIELD_NUMBER
 _HASHED = frozenset(
     [int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format]
 )
@@ -63,22 +73,46 @@ class Operands:
 
 
 class Recording:
-    """
+    """It holds an operation's calls back, for as long as they may become a trace.
+
     Attributes:
-        calls: each in the pieces of `encode`, with its results.
+        calls: each encoded, with the handles that it needs.
+        named: the handles in them, encoded.
         operations: those being decomposed, from the outermost in.
     """
 
-    def __init__(self) -> None:
-        self.calls: list[list[bytes]] = []
+    def __init__(self, is_cacheable: bool) -> None:
+        self.calls: deque[tuple[bytes, object]] = deque()
+        self.named: set[bytes] = set()
         self.operations: list[Any] = []
-        self.is_cacheable = True
+        self.is_cacheable = is_cacheable
+        self._size_bytes = 0
+
+    def add(self, pieces: list[bytes], handles: object) -> None:
+        """`pieces` are those of `encode`, with the results in the last."""
+        self.calls.append((call := b"".join(pieces), handles))
+        self.named.update(pieces[2::2])
+        self._size_bytes += len(call)
+        fits = len(self.calls) <= MAX_ROUTINE_CALLS and self._size_bytes <= MAX_TRACE_BYTES
+        if not (self.is_cacheable and fits):
+            self.give_up()
+
+    def give_up(self) -> None:
+        """Send them as they are, and so all that follow."""
+        self.is_cacheable = False
+        while self.calls:
+            send_call(self.calls[0][0])
+            self.calls.popleft()  # Only now may its handles be freed.
+
+
+def send_call(call: bytes) -> None:
+    _send(Command.CALL_FIELD_NUMBER, call)
 
 
 class _New(NamedTuple):
     """A result in a new allocation. That has no handle if `form` is None."""
 
-    slot: int
+    number: int  # Among the routine's results.
     nbytes: int
     form: Form | None
     dtype: torch.dtype
@@ -91,52 +125,52 @@ class _Given(NamedTuple):
     number: int
 
 
-class _Call(NamedTuple):
-    template: bytes
-    pick: Callable[[Sequence[bytes]], Any]
-    last_uses: list[int]  # Of temporaries, which are freed then.
-
-
 class Trace:
-    """Its slots are the operands' handles, and then the new ones."""
+    """Making it runs the calls that were held back."""
 
-    def __init__(self, operands: Operands, calls: list[list[bytes]], result: Any) -> None:
-        given = len(operands.slots)
-        slots = {each.handle.encoded: n for each, n in operands.slots.items() if each.handle}
-        used = [[slots.setdefault(h, len(slots)) for h in pieces[2::2] if h] for pieces in calls]
-        self._count = len(slots) - given
-        self.handle_lengths = {len(handle) for handle in [*slots][given:]}
-
-        kept = set(range(given))
-        self._result = _described(result, operands.tensors, slots, kept)
-        last = {slot: number for number, own in enumerate(used) for slot in own if slot not in kept}
-        self._calls = [
-            _Call(_template(pieces), itemgetter(*own), [s - given for s in own if last.get(s) == n])
-            for n, (pieces, own) in enumerate(zip(calls, used, strict=True))
+    def __init__(self, operands: Operands, recording: Recording, result: Any) -> None:
+        results: list[Handle] = []
+        self._result = _described(result, operands.tensors, results)
+        self._count, self._routine, self.size_bytes = len(results), None, 256
+        # An operand that only lends its shape need not exist on the server.
+        self._used = [
+            bool(x.handle and x.handle.encoded in recording.named) for x in operands.slots
         ]
+        calls, recording.calls = recording.calls, deque()
+        if calls:
+            routine = self._routine = Handle(STATE.link)
+            self._start = _ROUTINE + routine.encoded
+            parts = [header(CreateRoutine.CALLS_FIELD_NUMBER, len(c)) + c for c, _ in calls]
+            message = b"".join([_RESULT, routine.encoded, self._handles(operands, results), *parts])
+            self.size_bytes = host_bytes(len(message), len(calls), sum(self._used) + len(results))
+            _send(Command.CREATE_ROUTINE_FIELD_NUMBER, message)
+            _send(Command.RUN_ROUTINE_FIELD_NUMBER, self._start + self._handles(operands, results))
 
     def run(self, operands: Operands) -> Any:
-        """The result, or NotImplemented if handles have grown longer since."""
-        link = STATE.link
-        held: list[Any] = [Handle(link) for _ in range(self._count)]
-        if held and len(held[-1].encoded) not in self.handle_lengths:
-            return NotImplemented
-        every: list[Any] = [each.handle for each in operands.slots] + held
-        handles = [each.encoded for each in every]
-        del every
-        for template, pick, last_uses in self._calls:
-            link.send_encoded(template % pick(handles))
-            for index in last_uses:
-                held[index] = None
-        return _built(self._result, operands.tensors, held)
+        results = [Handle(STATE.link) for _ in range(self._count)]
+        if self._routine:
+            _send(Command.RUN_ROUTINE_FIELD_NUMBER, self._start + self._handles(operands, results))
+        return _built(self._result, operands.tensors, results)
+
+    def _handles(self, operands: Operands, results: list[Handle]) -> bytes:
+        """Two fields, which have the same numbers in `CreateRoutine`."""
+        used: Any = itertools.compress(operands.slots, self._used)
+        given = b"".join([each.handle.encoded for each in used])
+        made = b"".join([each.encoded for each in results])
+        return header(_OPERANDS, len(given)) + given + header(_RESULTS, len(made)) + made
 
 
 class Cache:
     """When one generation is full, the traces that it has not used go."""
 
     def __init__(self) -> None:
+        self.clear(None)
+
+    def clear(self, period: object) -> None:
+        self.period = period
         self.recent: dict[tuple[Any, ...], Trace] = {}
         self._older: dict[tuple[Any, ...], Trace] = {}
+        self._size_bytes = 0
 
     def revive(self, key: tuple[Any, ...]) -> Trace | None:
         if trace := self._older.get(key):
@@ -144,43 +178,37 @@ class Cache:
         return trace
 
     def add(self, key: tuple[Any, ...], trace: Trace) -> None:
-        if len(self.recent) >= MAX_TRACES:
-            self.recent, self._older = {}, self.recent
-        if len(trace.handle_lengths) <= 1:
-            self.recent[key] = trace
+        if self._size_bytes >= MAX_CACHED_BYTES:
+            self.recent, self._older, self._size_bytes = {}, self.recent, 0
+        self.recent[key] = trace
+        self._size_bytes += trace.size_bytes
 
 
-def _template(pieces: list[bytes]) -> bytes:
-    return b"".join(
-        b"%b" if piece and n and n % 2 == 0 else piece.replace(b"%", b"%%")
-        for n, piece in enumerate(pieces)
-    )
+def _send(field: int, message: bytes) -> None:
+    STATE.link.send_encoded(header(field, len(message)) + message)
 
 
-def _described(
-    value: Any, given: list[torch.Tensor], slots: dict[bytes, int], kept: set[int]
-) -> Any:
-    """New handles count from the end of the slots."""
+def _described(value: Any, given: list[torch.Tensor], results: list[Handle]) -> Any:
+    """It adds the new handles to `results`."""
     if type(value) in (list, tuple):
-        return type(value)(_described(each, given, slots, kept) for each in value)
+        return type(value)(_described(each, given, results) for each in value)
     if not isinstance(value, torch.Tensor):
         return value
     for number, each in enumerate(given):
         if value is each:
             return _Given(number)
-    allocation, slot = memory.allocation_of(value), 0
+    allocation, number = memory.allocation_of(value), len(results)
     if allocation.handle:
-        kept.add(slot := slots[allocation.handle.encoded])
-    layout = memory.layout_of(value)
-    return _New(slot - len(slots), allocation.nbytes, allocation.form, value.dtype, layout)
+        results.append(allocation.handle)
+    return _New(number, allocation.nbytes, allocation.form, value.dtype, memory.layout_of(value))
 
 
-def _built(value: Any, given: list[torch.Tensor], held: list[Handle]) -> Any:
+def _built(value: Any, given: list[torch.Tensor], results: list[Handle]) -> Any:
     if (kind := type(value)) is _New:
-        slot, nbytes, form, dtype, layout = value
-        return memory.tensor_of(Allocation(nbytes, form and held[slot], form), dtype, layout)
+        number, nbytes, form, dtype, layout = value
+        return memory.tensor_of(Allocation(nbytes, form and results[number], form), dtype, layout)
     if kind is _Given:
         return given[value.number]
     if kind is tuple or kind is list:
-        return kind([_built(each, given, held) for each in value])
+        return kind([_built(each, given, results) for each in value])
     return value

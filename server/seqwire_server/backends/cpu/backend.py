@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from seqwire._shared.checks import Shape, Typed, unsupported
 from seqwire._shared.layout import Layout
 from seqwire._shared.operations.ctc import Targets
+from seqwire._shared.operations.random import kept_scale
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends import randomness
@@ -124,7 +125,7 @@ class CpuBackend(Backend):
     def dropout(self, x: Array, count: Array, capacity: int, p: float, key: Array) -> Array:
         x = self.pad(x, count, capacity, wide_dtype(x))
         bits = randomness.numbers(int(key[0]) % 2**64, x.size).reshape(x.shape)
-        return np.where(bits >> 32 >= randomness.threshold(p), x * randomness.kept_scale(p), 0)
+        return np.where(bits >> 32 >= randomness.threshold(p), x * kept_scale(p), 0)
 
     def pack(self, packing: Packing, padded: Array, dtype: str) -> Array:
         rows = self.empty_rows(packing.rows, packing.capacity, padded.shape[2], dtype)

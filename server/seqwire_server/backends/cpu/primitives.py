@@ -2,12 +2,15 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from seqwire._shared.operations.parameters import Array
+from seqwire._shared.operations.pieces import pieces, wide_type, widened
 from seqwire._shared.operations.primitives import (
+    NOISE_STEP,
     Folded,
     Formula,
     Input,
@@ -16,6 +19,7 @@ from seqwire._shared.operations.primitives import (
     Primitives,
     Reduction,
     Selection,
+    contracted,
 )
 from seqwire_server.backends import randomness
 
@@ -29,6 +33,9 @@ class CpuPrimitives(Primitives):
     def __init__(self) -> None:
         self.from_host = self.to_host = np.asarray
 
+    def copy(self, out: Array, source: "Array | float") -> None:
+        np.copyto(out, source, "unsafe")
+
     def elementwise(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
         types = _computed_as(*[getattr(each, "dtype", None) for each in inputs])
         if out.size <= _PIECE:
@@ -36,11 +43,11 @@ class CpuPrimitives(Primitives):
             return
         flags: Any = ["external_loop", "buffered"]
         modes: Any = [["writeonly"], *[["readonly"]] * len(inputs)]
-        pieces: Any = np.nditer(
+        walk: Any = np.nditer(
             [out, *inputs], flags, modes, [out.dtype, *types], casting="unsafe", buffersize=_PIECE
         )
-        with pieces:
-            for piece, *given in pieces:
+        with walk:
+            for piece, *given in walk:
                 piece[...] = formula(*given)
 
     def map(
@@ -53,6 +60,20 @@ class CpuPrimitives(Primitives):
 
     def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
         return getattr(formula(*_doubles(inputs)), reduction)(keepdims=True)
+
+    def totals(
+        self,
+        reduction: Reduction,
+        formula: Formula,
+        out: Array,
+        arrays: Sequence[Array],
+        number: float,
+    ) -> None:
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+        reduced = getattr(np, reduction)
+        for place, array in enumerate(arrays):
+            walk = np.nditer(array, flags, None, ["f8"], casting="unsafe", buffersize=_PIECE)
+            out[place] = reduced([reduced(formula(x, np.float64(number))) for x in walk] or [0])
 
     def lines(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
         first: Array = inputs[0]
@@ -79,7 +100,37 @@ class CpuPrimitives(Primitives):
         target[rows] = formula(target[rows], _mixtures(source, selection), *factors)
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
-        c[...] = alpha * (a @ b) + (beta * c if beta else 0)
+        if a.itemsize == 2:
+            a, b = a.astype(np.float32), b.astype(np.float32)
+        if (alpha, beta) == (1, 0) and c.dtype == a.dtype:
+            np.matmul(a, b, out=c)
+        elif alpha == beta == 1 and c.dtype == a.dtype:
+            c += a @ b
+        else:
+            c[...] = alpha * (a @ b) + (beta * c.astype(a.dtype) if beta else 0)
+
+    def contract(self, c: Array, a: Array, b: Array, bias: Array, fast: bool) -> None:
+        """b is copied in pieces, of its columns or of its terms, whichever are more."""
+        rows, columns, terms = contracted(c, a, b)
+        height, width, depth = map(math.prod, (rows, columns, terms))
+        if bias is not None:
+            bias = widened(self, np.broadcast_to(bias, (len(c), *rows))).reshape(-1, height, 1)
+        if width >= depth:
+            a = widened(self, a).reshape(-1, height, depth)
+            for stack, *part in pieces(self, (len(c), *columns), depth + height):
+                own, target = (stack, ..., *part), a[stack]
+                sums = target @ widened(self, b[own]).reshape(len(target), depth, -1)
+                if bias is not None:
+                    sums += bias[stack]
+                self.copy(c[own], sums.reshape(c[own].shape))
+            return
+        b = np.moveaxis(b, range(1, 1 + len(terms)), range(-len(terms), 0))
+        sums = np.zeros((len(c), height, width), wide_type(c))
+        for stack, *part in pieces(self, (len(c), *terms), width + height):
+            own, target = (stack, ..., *part), sums[stack]
+            left = widened(self, a[own]).reshape(len(target), height, -1)
+            target += left @ widened(self, b[own]).reshape(len(target), width, -1).mT
+        self.copy(c, (sums if bias is None else sums + bias).reshape(c.shape))
 
     def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float, fast: bool) -> None:
         whole = c.copy()
@@ -118,7 +169,7 @@ def _noise(law: str, key: int, count: int, dtype: np.dtype[Any]) -> Array:
     values = np.empty(count, dtype)
     for start in range(0, count, _PIECE):
         piece = values[start : start + _PIECE]
-        bits = randomness.numbers((key + start * randomness.STRIDE) % 2**64, len(piece))
+        bits = randomness.numbers((key + start * NOISE_STEP) % 2**64, len(piece))
         piece[...] = randomness.normal(bits) if law == "normal" else randomness.uniform(bits, dtype)
     return values
 

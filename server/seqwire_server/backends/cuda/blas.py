@@ -9,13 +9,13 @@ from nvmath.bindings import cublas
 
 from seqwire_server.backends.interface import NUMPY_DTYPES, Array
 
-_KINDS = {
+KINDS = {
     NUMPY_DTYPES["float16"]: CudaDataType.CUDA_R_16F,
     NUMPY_DTYPES["bfloat16"]: CudaDataType.CUDA_R_16BF,
     NUMPY_DTYPES["float32"]: CudaDataType.CUDA_R_32F,
     NUMPY_DTYPES["float64"]: CudaDataType.CUDA_R_64F,
 }
-_ANY_ALGORITHM = cublas.GemmAlgo.DEFAULT
+ANY_ALGORITHM = cublas.GemmAlgo.DEFAULT
 _WORKSPACE_BYTES = 32 << 20  # What cuBLAS asks for on Hopper. In a graph it cannot take its own.
 
 
@@ -33,7 +33,7 @@ _SINGLE = _Arithmetic(cublas.ComputeType.COMPUTE_32F, "float32")
 _TF32 = _Arithmetic(cublas.ComputeType.COMPUTE_32F_FAST_TF32, "float32")
 
 
-def _arithmetic(factor: Array, fast: bool) -> _Arithmetic:
+def arithmetic(factor: Array, fast: bool) -> _Arithmetic:
     size = factor.itemsize
     return _DOUBLE if size == 8 else _TF32 if size == 4 and fast else _SINGLE
 
@@ -48,6 +48,7 @@ class Handle:
 
     def __init__(self) -> None:
         self.value = cublas.create()
+        cublas.set_math_mode(self.value, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
         self._workspace = cupy.cuda.Memory(_WORKSPACE_BYTES)
         self._stream = None
 
@@ -64,7 +65,6 @@ class Blas:
 
     def __init__(self) -> None:
         self._handle = Handle()
-        cublas.set_math_mode(self._handle.value, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
 
     def multiply(
         self, rows: Array, matrix: Array, transpose: bool, fast: bool, product: Array = None
@@ -74,24 +74,24 @@ class Blas:
         if product is None:
             product = cupy.empty((count, width), rows.dtype)
         if count:
-            kind, arithmetic = _KINDS[rows.dtype], _arithmetic(rows, fast)
+            kind, sums = KINDS[rows.dtype], arithmetic(rows, fast)
             cublas.gemm_ex_64(
                 self._handle.current(), transpose, False, width, count, inner,
-                arithmetic.one, matrix.data.ptr, kind, matrix.shape[1],
+                sums.one, matrix.data.ptr, kind, matrix.shape[1],
                 rows.data.ptr, kind, _pitch(rows),
-                arithmetic.zero, product.data.ptr, kind, _pitch(product),
-                arithmetic.compute, _ANY_ALGORITHM,
+                sums.zero, product.data.ptr, kind, _pitch(product),
+                sums.compute, ANY_ALGORITHM,
             )  # fmt: skip
         return product
 
     def add_outer_products(self, target: Array, a: Array, b: Array, parts: int, fast: bool) -> None:
         (count, a_width), b_width = a.shape, b.shape[1]
         if count:
-            kind, arithmetic = _KINDS[a.dtype], _arithmetic(a, fast)
+            kind, sums = KINDS[a.dtype], arithmetic(a, fast)
             rows, columns = a_width // parts, b_width // parts
             cublas.gemm_strided_batched_ex_64(
                 self._handle.current(), False, True, columns, rows, count,
-                arithmetic.one, b.data.ptr, kind, b_width, columns, a.data.ptr, kind, a_width, rows,
-                arithmetic.one, target.data.ptr, _KINDS[target.dtype], columns, rows * columns,
-                parts, arithmetic.compute, _ANY_ALGORITHM,
+                sums.one, b.data.ptr, kind, b_width, columns, a.data.ptr, kind, a_width, rows,
+                sums.one, target.data.ptr, KINDS[target.dtype], columns, rows * columns,
+                parts, sums.compute, ANY_ALGORITHM,
             )  # fmt: skip

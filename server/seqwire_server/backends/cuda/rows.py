@@ -4,6 +4,7 @@ import functools
 
 import cupy
 
+from seqwire._shared.operations.random import kept_scale
 from seqwire_server.backends import randomness
 from seqwire_server.backends.cuda.compiler import kernel
 from seqwire_server.backends.cuda.sources import C_NAMES, blocks
@@ -57,7 +58,7 @@ def add_to_rows(target: Array, groups: RowGroups, rows: Array) -> None:
 def dropout(x: Array, count: Array, capacity: int, p: float, key: Array) -> Array:
     y = cupy.empty((capacity, as_rows(x.shape)[1]), x.dtype)
     if y.size:
-        mask = key, randomness.threshold(p), randomness.kept_scale(p)
+        mask = key, randomness.threshold(p), kept_scale(p)
         launch = kernel("rows.cu", "dropout", x.dtype)
         launch((blocks(y.size, 1024),), (256,), (x, count, y.shape[1], y, y.size, *mask))
     return y

@@ -1,6 +1,7 @@
 """Softmax, attention, and the fast paths that PyTorch's Transformer layers take in evaluation."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seqwire.torch._device.aten.random import new_key
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.dimensions import axis_of, with_axis
-from seqwire.torch._device.generator import GENERATOR
 from seqwire.torch._device.lowerings import composite, decomposed, lowers
-from seqwire.torch._device.state import DEVICE_TYPE, uncacheable
+from seqwire.torch._device.state import DEVICE_TYPE
 
 _Maybe = Tensor | None
 _FUSED = "_scaled_dot_product_fused_attention_overrideable"  # Autograd knows its derivative.
@@ -72,25 +73,24 @@ def _attention(
     return y.view(*lead, *y.shape[-2:])
 
 
-@lowers(_FUSED)
+def _with_key(_: Any, attention: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *given: attention(*given, new_key() if given[4] else None)
+
+
+@lowers(_FUSED, outer=_with_key)
 def _fused(q: Tensor, k: Tensor, v: Tensor, mask: _Maybe, *options: Any) -> tuple[Any, ...]:
-    dropout, causal, _, scale = options
-    key = np.array(GENERATOR.draw()) if dropout else None
+    dropout, causal, _, scale, key = options
     y, log_sum_exp = ops.attention(q, k, v, mask, causal, scale, dropout, key)
-    seed = None if key is None else torch.from_numpy(key)
-    return y, log_sum_exp, None, None, q.shape[2], k.shape[2], seed, None, None
+    return y, log_sum_exp, None, None, q.shape[2], k.shape[2], key, None, None
 
 
 @lowers(f"{_FUSED}_backward")
 def _fused_backward(
     dy: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: _Maybe, wanted: list[bool], *rest: Any
 ) -> Any:
-    _, log_sum_exp, *_, dropout, causal, seed, _, scale = rest
-    if dropout:
-        uncacheable()
-    key = np.array(seed.item()) if dropout else None
+    _, log_sum_exp, *_, dropout, causal, key, _, scale = rest
     return ops.attention_backward(
-        dy, q, k, v, log_sum_exp, mask, causal, scale, dropout, key, wanted[3]
+        dy, q, k, v, log_sum_exp, mask, causal, scale, dropout, key if dropout else None, wanted[3]
     )
 
 

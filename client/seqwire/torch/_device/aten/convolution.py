@@ -62,7 +62,7 @@ def _convolution_backward(
     wanted: list[bool],
 ) -> tuple[Tensor | None, ...]:
     stride, padding, dilation, extra = _per_axis(x, stride, padding, dilation, extra)
-    dbias = ops.sum(dy.flatten(2), [0, 2]) if wanted[2] else None
+    dbias = ops.sum(dy, [0, *range(2, dy.dim())]) if wanted[2] else None
     if transposed:  # No window reaches what `extra` has added beyond the padding.
         after = [p - e for p, e in zip(padding, extra, strict=True)]
         dy = dy[(..., *(slice(min(each, 0) or None) for each in after))]

@@ -1,12 +1,13 @@
 """Dropout, and the ReLU with random slopes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from seqwire.torch._device import memory
-from seqwire.torch._device.aten.random import fill_uniformly, key_of
+from seqwire.torch._device.aten.random import fill_uniformly, new_key
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.lowerings import decomposed, lowers
 from seqwire.torch._device.promotion import pointwise
@@ -26,12 +27,16 @@ def _rrelu_in_place(x: Tensor, *rest: Any) -> Tensor:
     return x.copy_(_rrelu(x, *rest))
 
 
-@lowers("native_dropout")
-def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+def _with_key(_: Any, dropout: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, p, train: dropout(x, p, train, None if train is False else new_key())
+
+
+@lowers("native_dropout", outer=_with_key)
+def _dropout(x: Tensor, p: float, train: bool | None, key: Tensor) -> tuple[Tensor, Tensor]:
     if train is False:
-        return x, torch.ones_like(x, dtype=torch.bool)
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
     order = memory.axis_order(x)
-    y, mask = ops.dropout(x.permute(order), key_of(None), p)
+    y, mask = ops.dropout(x.permute(order), key, p)
     back = [order.index(axis) for axis in range(x.dim())]
     return y.permute(back), mask.permute(back)
 

@@ -12,6 +12,7 @@ from seqwire.torch._device import memory
 from seqwire.torch._device.aten.sorting import search_sorted
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.generator import GENERATOR
+from seqwire.torch._device.lists import uploaded
 from seqwire.torch._device.lowerings import decomposed, lowers
 from seqwire.torch._device.promotion import pointwise
 from seqwire.torch._device.state import uncacheable
@@ -31,6 +32,11 @@ def key_of(source: _Source) -> np.ndarray:
         return np.array(GENERATOR.draw())
     uncacheable()
     return torch.randint(2**48, (), generator=source, device="cpu").numpy()
+
+
+def new_key() -> Tensor:
+    """On the device, so that an operation that takes it can be cached."""
+    return uploaded(GENERATOR.draw(), torch.int64)
 
 
 def _draw(

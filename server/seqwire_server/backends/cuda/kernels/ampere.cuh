@@ -1,6 +1,6 @@
 // The instructions of sm_80 that C++ cannot spell.
 #pragma once
-#include "common.cuh"
+#include "fragments.cuh"
 
 INLINE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
@@ -26,14 +26,6 @@ INLINE unsigned pack_halves(float low, float high) {
   unsigned pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
-}
-
-// d [16 x 8, float32] += a [16 x 16, float16] times b [16 x 8, float16], across the warp.
-INLINE void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 // Copies from global to shared memory, past L1, that run in the background in committed groups.

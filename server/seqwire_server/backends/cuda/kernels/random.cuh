@@ -6,6 +6,7 @@ constexpr u64 RANDOM_STRIDE = 0x9E3779B97F4A7C15ull;
 
 // a * b in three instructions. The compiler takes four.
 INLINE u64 wrapped_product(u64 a, u64 b) {
+#ifdef __CUDA_ARCH__
   asm("{ .reg .u32 a0, a1, b0, b1, low, high; .reg .u64 wide;"
       "  mov.b64 {a0, a1}, %0; mov.b64 {b0, b1}, %1;"
       "  mul.wide.u32 wide, a0, b0; mov.b64 {low, high}, wide;"
@@ -14,6 +15,9 @@ INLINE u64 wrapped_product(u64 a, u64 b) {
       : "+l"(a)
       : "l"(b));
   return a;
+#else
+  return a * b;
+#endif
 }
 
 INLINE u64 scramble(u64 bits) {

@@ -100,8 +100,8 @@ template <int CHAINS> struct Product {
   INLINE void add(const Square& square, uint4 inputs) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      mma(chain[0][half], square.fragment[0][half], inputs.x, inputs.y);
-      mma(chain[CHAINS - 1][half], square.fragment[1][half], inputs.z, inputs.w);
+      mma<Half>(chain[0][half], square.fragment[0][half], inputs.x, inputs.y);
+      mma<Half>(chain[CHAINS - 1][half], square.fragment[1][half], inputs.z, inputs.w);
     }
   }
 

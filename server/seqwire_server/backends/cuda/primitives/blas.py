@@ -1,6 +1,5 @@
 """cuBLAS and cuSOLVER on pitched matrices, views and transposes, without copying."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,20 +8,24 @@ import numpy as np
 from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
+from seqwire._shared.layout import Layout
 from seqwire._shared.operations.parameters import Array
-from seqwire_server.backends.cuda.blas import Handle
+from seqwire._shared.operations.primitives import merged_axes
+from seqwire_server.backends.cuda.blas import ANY_ALGORITHM, KINDS, Handle, arithmetic
 from seqwire_server.backends.cuda.primitives.launch import steps
+from seqwire_server.backends.cuda.primitives.planned import Function
+from seqwire_server.backends.interface import wide_dtype
 
-Work = Callable[[], None]
+Work = tuple[Function, tuple[Any, ...]]
 
 
 def takes(array: Array) -> bool:
-    return _order(array) is not None
+    return _order(array) is not None and len(stack := _stack(array)) == 1 and stack[0][1] >= 0
 
 
 def _order(array: Array) -> tuple[bool, int] | None:
     """Whether cuBLAS, which counts by columns, sees the transpose; and its leading dimension."""
-    (rows, cols), (down, across) = array.shape, steps(array)
+    (rows, cols), (down, across) = array.shape[-2:], steps(array)[-2:]
     if (rows == 1 or down == 1) and (cols == 1 or across >= rows):
         return False, max(across, rows)
     if (cols == 1 or across == 1) and (rows == 1 or down >= cols):
@@ -36,47 +39,56 @@ def _known_order(array: Array) -> tuple[bool, int]:
     return order
 
 
+def _stack(array: Array) -> list[list[int]]:
+    """Its leading axes, merged without changing their order: each a size and a step."""
+    if not (shape := array.shape[:-2]):
+        return [[1, 0]]
+    walks = (1, shape, Layout.dense(shape).strides), (array.itemsize, shape, array.strides[:-2])
+    return [axis[::2] for axis in merged_axes(shape, walks)] or [[1, 0]]
+
+
 class MatrixBlas:
-    """See `Primitives`. Each method returns the work, which holds addresses and no array."""
+    """See `Primitives`. Each method returns a function, and its arguments with their arrays."""
 
     def __init__(self) -> None:
-        self._handle, self._fast = Handle(), False
+        self._handle = Handle()
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> Work:
         transposed, c_step = _known_order(c)
         if transposed:
-            c, a, b = c.T, b.T, a.T
+            c, a, b = (each.swapaxes(-1, -2) for each in (c, b, a))
         (a_transposed, a_step), (b_transposed, b_step) = _known_order(a), _known_order(b)
         scalars, alpha_at, beta_at = _scalars(c, alpha, beta)
-        return partial(
-            self._call, cublas.sgemm_64 if c.itemsize == 4 else cublas.dgemm_64, fast, scalars,
-            a_transposed, b_transposed, *c.shape, a.shape[1],
-            alpha_at, a.data.ptr, a_step, b.data.ptr, b_step, beta_at, c.data.ptr, c_step,
+        operands = [[x, KINDS[x.dtype], n] for x, n in ((a, a_step), (b, b_step), (c, c_step))]
+        function, count = cublas.gemm_ex_64, []
+        if (stack := _stack(c)[0][0]) > 1:
+            function, count = cublas.gemm_strided_batched_ex_64, [stack]
+            for operand in operands:
+                operand.append(_stack(operand[0])[0][1])
+        return partial(self._call, function, scalars), (
+            a_transposed, b_transposed, *c.shape[-2:], a.shape[-1],
+            alpha_at, *operands[0], *operands[1], beta_at, *operands[2],
+            *count, arithmetic(a, fast).compute, ANY_ALGORITHM,
         )  # fmt: skip
 
     def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float) -> Work:
         (transposed, c_step), (a_transposed, a_step) = _known_order(c), _known_order(a)
         scalars, alpha_at, beta_at = _scalars(c, alpha, beta)
-        return partial(
-            self._call, cublas.ssyrk_64 if c.itemsize == 4 else cublas.dsyrk_64, False, scalars,
-            _lower(transposed), a_transposed, *a.shape,
-            alpha_at, a.data.ptr, a_step, beta_at, c.data.ptr, c_step,
+        function = cublas.ssyrk_64 if c.itemsize == 4 else cublas.dsyrk_64
+        return partial(self._call, function, scalars), (
+            _lower(transposed), a_transposed, *a.shape, alpha_at, a, a_step, beta_at, c, c_step,
         )  # fmt: skip
 
     def solve_lower(self, lower: Array, x: Array) -> Work:
         """x = inverse(lower) @ x, for a square x in row-major order."""
         (transposed, step), (scalars, one, _) = _known_order(lower), _scalars(x, 1.0, 0.0)
-        return partial(
-            self._call, cublas.strsm_64 if x.itemsize == 4 else cublas.dtrsm_64, False, scalars,
+        function = cublas.strsm_64 if x.itemsize == 4 else cublas.dtrsm_64
+        return partial(self._call, function, scalars), (
             cublas.SideMode.RIGHT, _lower(transposed), not transposed, cublas.DiagType.NON_UNIT,
-            *x.shape, one, lower.data.ptr, step, x.data.ptr, len(x),
+            *x.shape, one, lower, step, x, len(x),
         )  # fmt: skip
 
-    def _call(self, function: Any, fast: bool, _scalars: object, *arguments: object) -> None:
-        if fast != self._fast:
-            self._fast = fast
-            mode = cublas.Math.TF32_TENSOR_OP_MATH if fast else cublas.Math.DEFAULT_MATH
-            cublas.set_math_mode(self._handle.value, mode)
+    def _call(self, function: Any, _scalars: object, *arguments: object) -> None:
         function(self._handle.current(), *arguments)
 
 
@@ -103,9 +115,9 @@ class Solver:
 
 def _scalars(like: Array, alpha: float, beta: float) -> tuple[object, int, int]:
     """What holds the two, and their addresses."""
-    scalars = np.array([alpha, beta], like.dtype)
+    scalars = np.array([alpha, beta], wide_dtype(like))
     address = scalars.ctypes.data
-    return scalars, address, address + like.itemsize
+    return scalars, address, address + scalars.itemsize
 
 
 def _lower(transposed: bool) -> Any:

@@ -1,33 +1,34 @@
-"""Runs the planned launches, and leaves products and factors to cuBLAS and cuSOLVER."""
+"""Launches the planned kernels, and leaves products and factors to cuBLAS and cuSOLVER."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import struct
 from operator import attrgetter
 from typing import Any
 
 import cupy
 import numpy as np
 
+from seqwire._shared.checks import Shape
 from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import Array
-from seqwire._shared.operations.primitives import Formula, Input, Primitives, Reduction, Selection
+from seqwire._shared.operations.primitives import Formula, Selection
 from seqwire_server.backends.cuda import compiler
 from seqwire_server.backends.cuda.graphs import Graphs
-from seqwire_server.backends.cuda.primitives.blas import MatrixBlas, Solver, Work, takes
-from seqwire_server.backends.cuda.primitives.elementwise import plan_elementwise
+from seqwire_server.backends.cuda.primitives.blas import MatrixBlas, Solver, takes
 from seqwire_server.backends.cuda.primitives.launch import Launch, Variant
-from seqwire_server.backends.cuda.primitives.lines import as_three_axes, plan_lines
-from seqwire_server.backends.cuda.primitives.mixes import is_worth_transposing, plan_mix
-from seqwire_server.backends.cuda.primitives.tiles import MAX_PARTS, plan_map, plan_total
+from seqwire_server.backends.cuda.primitives.planned import (
+    PANEL,
+    Function,
+    PlannedPrimitives,
+    as_struct,
+)
 from seqwire_server.backends.cuda.sources import OPTIONS
 from seqwire_server.backends.interface import Backend
 
-_PANEL = 1024  # Rows or columns, where a matrix is taken in parts.
-_address = attrgetter("data.ptr")
+MAX_KERNELS = 8192  # Kept loaded for reuse, beyond those that recorded launches hold.
 
 
-@functools.cache  # There are some thousands of variants in all.
+@functools.lru_cache(MAX_KERNELS)
 def _kernel(variant: Variant, shared_limit: int) -> Any:
     kernel = cupy.RawModule(code=variant.source(), options=OPTIONS).get_function("run")
     if shared_limit:
@@ -35,59 +36,15 @@ def _kernel(variant: Variant, shared_limit: int) -> Any:
     return kernel
 
 
-class CudaPrimitives(Primitives):
+class CudaPrimitives(PlannedPrimitives):
     def __init__(self, backend: Backend, graphs: Graphs, shared_limit: int) -> None:
-        self.xp, self.from_host, self.to_host = cupy, backend.from_host, backend.to_host
+        super().__init__(cupy, attrgetter("data.ptr"), shared_limit)
+        self.from_host, self.to_host = backend.from_host, backend.to_host
         self._graphs = graphs
         self._blas = MatrixBlas()
-        self._shared_limit = shared_limit
-        self._done: list[tuple[Work, Iterable[Any]]] | None = None  # With what each touches.
 
-    def repeatable(self, call: Callable[[], object], arrays: list[Array]) -> list[Work] | None:
-        done = self._done = []
-        try:
-            call()
-        finally:
-            self._done = None
-        given = {array.data.mem for array in arrays}
-        touched = {x.data.mem for _, fields in done for x in fields if type(x) is cupy.ndarray}
-        return [work for work, _ in done] if touched <= given else None
-
-    @contextlib.contextmanager
-    def unrecorded(self) -> Iterator[None]:
-        """For other work in the midst of a `repeatable` call."""
-        done, self._done = self._done, None
-        try:
-            yield
-        finally:
-            self._done = done
-
-    def launch(
-        self, file: str, kernel: str, like: Array, blocks: int, threads: int, *arguments: object
-    ) -> None:
-        compiler.kernel(file, kernel, like.dtype)((blocks,), (threads,), arguments)
-
-    def elementwise(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
-        if out.size:
-            self._run(plan_elementwise(formula, out, inputs))
-
-    def map(
-        self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False
-    ) -> None:
-        if out.size:
-            self._run(plan_map(formula, out, inputs, above_diagonal))
-
-    def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
-        if 0 in np.shape(inputs[0]):
-            return cupy.zeros((1, 1))
-        parts = cupy.empty((1, MAX_PARTS))
-        self._run(launch := plan_total(reduction, formula, parts, inputs))
-        return parts[:, : launch.blocks]
-
-    def lines(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
-        if out.ndim > 3:
-            out, *inputs = as_three_axes(self, (out, *inputs))  # type: ignore[assignment]
-        self._run(plan_lines(formula, out, inputs))
+    def restride(self, array: Array, shape: Shape, strides: Shape) -> Array:
+        return cupy.ndarray(shape, array.dtype, array.data, strides)
 
     def mix(
         self,
@@ -97,37 +54,27 @@ class CudaPrimitives(Primitives):
         selection: Selection,
         *scalars: float,
     ) -> None:
-        if not (selection.entries and target.size):
-            return
         self._graphs.keep(selection)
-        rest = selection, scalars, self._shared_limit
-        if not is_worth_transposing(source, selection):
-            self._run(plan_mix(formula, target, source, *rest))
-            return
-        for left in range(0, target.shape[1], _PANEL):
-            band = np.s_[:, left : left + _PANEL]
-            transposed = self._copy(target[band])
-            self._run(plan_mix(formula, transposed, self._copy(source[band]), *rest))
-            self.map(identity, target[band], transposed)
+        super().mix(formula, target, source, selection, *scalars)
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
         out, a, b = map(self._regular, (c, a, b))
-        self._do(self._blas.multiply(out, a, b, alpha, beta, fast), (out, a, b))
+        self._do(*self._blas.multiply(out, a, b, alpha, beta, fast))
         if out is not c:
-            self.map(identity, c, out)
+            self.copy(c, out)
 
     def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float, fast: bool) -> None:
         out, a = map(self._regular, (c, a))
         if fast and c.itemsize == 4:
             # cuBLAS has no TF32 for a triangle. So multiply panels, and undo what sticks out.
-            for top in range(0, len(c), _PANEL):
-                rows = slice(top, end := top + _PANEL)
+            for top in range(0, len(c), PANEL):
+                rows = slice(top, end := top + PANEL)
                 corner = out[rows, rows]
                 before = self._copy(corner)
                 self.multiply(out[rows, :end], a[rows], a[:end].T, alpha, beta, fast)
                 self.map(identity, corner, before, above_diagonal=True)
         else:
-            self._do(self._blas.multiply_lower(out, a, alpha, beta), (out, a))
+            self._do(*self._blas.multiply_lower(out, a, alpha, beta))
         if out is not c:
             self.map(identity, c, out)
 
@@ -141,7 +88,7 @@ class CudaPrimitives(Primitives):
     def invert_lower(self, lower: Array, out: Array) -> None:
         self.map(identity, out, 0.0)
         self.map(identity, self.diagonal(out), 1.0)
-        self._do(self._blas.solve_lower(lower, out), (lower, out))
+        self._do(*self._blas.solve_lower(lower, out))
 
     @functools.cached_property
     def _solver(self) -> Solver:
@@ -149,21 +96,26 @@ class CudaPrimitives(Primitives):
 
     def _regular(self, array: Array) -> Array:
         """The array if cuBLAS can step through it, or a copy if it is reversed or has gaps."""
-        return array if takes(array) else self._copy(array)
-
-    def _copy(self, array: Array) -> Array:
-        self.map(identity, copy := cupy.empty(array.shape, array.dtype), array)
+        if takes(array):
+            return array
+        self.copy(copy := self.empty(array.shape, array.dtype), array)
         return copy
 
-    def _run(self, launch: Launch) -> None:
-        packed, shared_bytes = launch.packed(_address), launch.shared_bytes
+    def _planned(self, launch: Launch) -> Function:
+        grid, block, shared_bytes = (launch.blocks,), (launch.threads,), launch.shared_bytes
         kernel = _kernel(launch.variant, self._shared_limit if shared_bytes else 0)
-        arguments = np.frombuffer(packed, f"V{len(packed)}")  # CuPy passes this by value.
-        shape = (launch.blocks,), (launch.threads,)
-        work = functools.partial(kernel, *shape, (arguments,), shared_mem=shared_bytes)
-        self._do(work, launch.fields)
+        layout = struct.Struct(launch.layout())
+        packed = bytearray(layout.size)
+        pack, arguments = functools.partial(layout.pack_into, packed, 0), (as_struct(packed),)
 
-    def _do(self, work: Work, touched: Iterable[object]) -> None:
-        work()
-        if self._done is not None:
-            self._done.append((work, touched))
+        def function(*values: object) -> None:
+            pack(*values)
+            kernel(grid, block, arguments, shared_mem=shared_bytes)
+
+        return function
+
+    def _named(
+        self, file: str, name: str, grid: tuple[int, int], macros: dict[str, Any]
+    ) -> Function:
+        kernel = compiler.kernel(file, name, **macros)
+        return lambda *values: kernel(grid[:1], grid[1:], values)

@@ -7,14 +7,13 @@ from typing import Any
 
 from seqwire._shared.checks import Shape
 from seqwire._shared.operations.parameters import Array
-from seqwire._shared.operations.primitives import Formula
+from seqwire._shared.operations.primitives import Formula, merged_axes
 from seqwire_server.backends.cuda.primitives.launch import (
     C_TYPES,
     Launch,
     Variant,
     computed_as,
     log2_above,
-    merged_axes,
     variant,
 )
 from seqwire_server.backends.cuda.sources import blocks

@@ -1,10 +1,7 @@
 """A planned launch of a formula's kernel, and its arguments."""
 
-import struct
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from seqwire._shared.checks import Shape
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula
 from seqwire_server.backends.cuda.primitives.tracing import trace
@@ -54,13 +51,9 @@ class Launch(NamedTuple):
     fields: list[Any]
     shared_bytes: int = 0
 
-    def packed(self, address: Callable[[Array], int]) -> bytes:
-        codes, values = "", []
-        for field in self.fields:
-            kind = type(field)
-            codes += "d" if kind is float else "q"
-            values.append(field if kind in (int, float) else 0 if field is None else address(field))
-        return struct.pack(codes, *values)
+    def layout(self) -> str:
+        """The struct's format."""
+        return "".join(["d" if type(field) is float else "q" for field in self.fields])
 
 
 def variant(file: str, formula: Formula, inputs: list[Any], **macros: object) -> Variant:
@@ -75,25 +68,6 @@ def computed_as(*dtypes: Any) -> str:
     """The C++ type in which to compute with arrays of those types."""
     names = {C_TYPES[dtype] for dtype in dtypes}
     return "double" if "double" in names else "float" if names & _SINGLE else "i64"
-
-
-def merged_axes(shape: Shape, arrays: Sequence[tuple[int, Shape, Shape]]) -> list[list[int]]:
-    """As few axes as walk `shape` in the first array's order: each a size, and every array's step.
-
-    An array is its item's size, its own shape, which broadcasts, and its strides in bytes.
-    """
-    every = [
-        [0] * (len(shape) - len(own))
-        + [s // item * (n > 1) for n, s in zip(own, strides, strict=True)]
-        for item, own, strides in arrays
-    ]
-    merged: list[list[int]] = []
-    for size, *steps in sorted(zip(shape, *every, strict=True), key=lambda axis: -abs(axis[1])):
-        if merged and merged[-1][1:] == [size * step for step in steps]:
-            merged[-1] = [merged[-1][0] * size, *steps]
-        elif size > 1:
-            merged.append([size, *steps])
-    return merged
 
 
 def steps(array: Array) -> list[int]:

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import Array
-from seqwire._shared.operations.primitives import Formula, Primitives
+from seqwire._shared.operations.primitives import Formula, Primitives, merged_axes
 from seqwire_server.backends.cuda.primitives.launch import (
     Launch,
     c_type,
     computed_as,
     is_finer,
     log2_above,
-    merged_axes,
     steps,
     variant,
 )
@@ -31,9 +29,11 @@ def as_three_axes(device: Primitives, values: Sequence[Any]) -> list[Any]:
     )
     if len(axes) > 2:
         moving = [each for each in arrays[1:] if each.ndim > 1]
-        copies = {id(x): device.xp.empty_like(out, x.dtype, shape=first.shape) for x in moving}
+        order = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
+        shape, back = tuple(first.shape[n] for n in order), [*map(order.index, range(out.ndim))]
+        copies = {id(x): device.empty(shape, x.dtype).transpose(back) for x in moving}
         for each in moving:
-            device.elementwise(identity, copies[id(each)], each)
+            device.copy(copies[id(each)], each)
         return as_three_axes(device, [out, *(copies.get(id(each), each) for each in values[1:])])
     sizes, *steps = zip(*[[1] + [0] * len(arrays)] * (2 - len(axes)), *axes, strict=True)
     views = {

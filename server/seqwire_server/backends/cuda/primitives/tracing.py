@@ -10,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from seqwire._shared.operations.primitives import Formula
 
 _FUNCTIONS = """
-    cbrt ceil copysign cos cosh exp exp2 expm1 floor hypot isinf isnan log log10 log1p maximum
+    ceil copysign cos cosh exp exp2 expm1 floor hypot isinf isnan log log10 log1p maximum
     minimum rint sign signbit sin sinh sqrt tan tanh trunc
 """
 _SPELLINGS = {
