@@ -49,6 +49,23 @@ def timed() -> Iterator[tuple[str, Callable[[], float]]]:
             yield server.address, total.item
 
 
+@contextlib.contextmanager
+def watched() -> Iterator[tuple[str, Callable[[Callable[[], object]], list[float]]]]:
+    """A seqwire server's address, and what gives its peak bytes of GPU memory during some work:
+    those in use, and those in its pool."""
+    with tempfile.NamedTemporaryFile() as file:
+        shared = np.memmap(file.name, float, "w+", shape=3)  # The first turns the watch on.
+
+        def watch(work: Callable[[], object]) -> list[float]:
+            shared[:] = 1, 0, 0
+            work()
+            shared[0] = 0
+            return shared[1:].tolist()
+
+        with started(__file__, "watched", file.name) as server:
+            yield server.address, watch
+
+
 def serve_timed() -> None:
     total, advance = np.asarray(np.memmap(sys.argv[2], float, "r+")), Session.advance
 
@@ -58,7 +75,27 @@ def serve_timed() -> None:
         total[0] += time.perf_counter() - started
         return result
 
-    Session.advance, sys.argv[1:] = timed_advance, ["serve", "--listen", "127.0.0.1:0"]
+    Session.advance = timed_advance
+    serve()
+
+
+def serve_watched() -> None:
+    import cupy
+
+    shared, pool = memoryview(np.memmap(sys.argv[2], float, "r+")), cupy.get_default_memory_pool()
+
+    def allocate(size_bytes: int):
+        memory = pool.malloc(size_bytes)
+        if shared[0]:
+            shared[1], shared[2] = max(shared[1], pool.used_bytes()), pool.total_bytes()
+        return memory
+
+    cupy.cuda.set_allocator(allocate)
+    serve()
+
+
+def serve() -> None:
+    sys.argv[1:] = "serve", "--listen", "127.0.0.1:0"
     main()
 
 
@@ -117,4 +154,5 @@ def flight() -> None:
 
 if __name__ == "__main__":
     keep_chunks_on_the_heap()  # As seqwire's server does.
-    {"echo": lambda: asyncio.run(echo()), "flight": flight, "timed": serve_timed}[sys.argv[1]]()
+    peers = {"echo": lambda: asyncio.run(echo()), "flight": flight}
+    (peers | {"timed": serve_timed, "watched": serve_watched})[sys.argv[1]]()
