@@ -181,4 +181,12 @@ inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(d
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline double cospi(double x) { return cos(M_PI * x); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
+#define __expf expf
 #undef INFINITY
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+#include "emulator_fragments.h"

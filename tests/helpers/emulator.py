@@ -32,6 +32,11 @@ needs_compiler = pytest.mark.skipif(
 
 _PACKAGE = "seqwire_server.backends.cuda"
 _SHARED = re.compile(r"__shared__ ([^;\[]* (\w+)(\[[^;]*)?);")
+# The definitions in halves.cuh and fragments.cuh, for which emulator_fragments.h has others.
+_REPLACED = re.compile(
+    r"^struct (Half|BFloat) \{.*?^\};|^INLINE void load_fragments.*?^DEFINE_MMA\(float.*?$",
+    re.S | re.M,
+)
 _SCALARS = {int: ("int64", ctypes.c_int64), float: ("float64", ctypes.c_double)}
 _seeds = itertools.count()
 
@@ -85,11 +90,17 @@ def _module(code, options):
 
 @functools.cache
 def _compile(code, options, name):
+    code = _REPLACED.sub("", code)
     code = _SHARED.sub(r"static \1; POISON_ONCE(\2);", code) + f"\nEXPORT({name})\n"
     with tempfile.TemporaryDirectory() as folder:
         command = [
             *("g++", *options, "-O1", "-shared", "-fPIC", "-fno-gnu-unique"),
-            *("-fcf-protection=none", f"-DPOISON={POISON}", *os.getenv("CXXFLAGS", "").split()),
+            *(
+                "-fcf-protection=none",
+                "-fno-strict-aliasing",
+                f"-DPOISON={POISON}",
+                *os.getenv("CXXFLAGS", "").split(),
+            ),
             *("-include", Path(__file__).with_suffix(".h"), "-xc++", "-", "-o", f"{folder}/k.so"),
         ]
         done = subprocess.run(command, input=code, capture_output=True, text=True)

@@ -58,7 +58,7 @@ class Planner(PlannedPrimitives):
 
 
 class Emulated(Planner):
-    """Runs the kernels of some files in the emulator, which has no 16-bit types."""
+    """Runs the kernels of some files in the emulator."""
 
     def __init__(self, *files):
         super().__init__()
@@ -68,7 +68,7 @@ class Emulated(Planner):
 
     def empty(self, shape, dtype):
         array = super().empty(shape, dtype)
-        array[...] = np.nan if array.dtype.kind == "f" else 77
+        array[...] = 77 if array.dtype.kind in "biu" else np.nan
         return array
 
     def _planned(self, launch):

@@ -21,6 +21,7 @@ CASES = [
     pytest.param({"added": (4, 5, 6)}, id="bias"),
     pytest.param({"added": (2, 1, 1, 6), "shared": 1, "dropout": 0.3}, id="dropout"),
     pytest.param({"keys": 70, "boolean": (70,), "shared": 2, "dropout": 0.3}, id="long"),
+    pytest.param({"swapped": True, "shared": 2, "added": (5, 6)}, id="swapped"),
     pytest.param({"keys": 8}, id="no padding"),
     pytest.param({"dropout": 1.0}, id="all dropped"),
     pytest.param({"keys": 0}, id="no keys"),
@@ -28,12 +29,23 @@ CASES = [
 ]
 
 
+# Several tiles of the fused kernels, rows of each length that they take, and one that they do not.
+LARGE = [
+    pytest.param({"queries": 70, "keys": 131, "widths": (64, 64), "dropout": 0.2}, id="64"),
+    pytest.param({"queries": 131, "keys": 70, "widths": (16, 40), "causal": True}, id="causal"),
+    pytest.param({"queries": 66, "keys": 66, "widths": (128, 72), "boolean": (66, 66)}, id="128"),
+    pytest.param({"widths": (3, 130), "swapped": True, "dropout": 0.2, "shared": 2}, id="wide"),
+]
+
+
 def check(operands, batch=2, keys=6, shared=4, boolean=None, added=None, **options):
-    ops, shape = operands.session.ops, (batch, 4, 5, keys)
-    sizes = (4, 5, 3), (shared, keys, 3), (shared, keys, 7), (4, 5, 7)
+    queries, (features, width) = options.pop("queries", 5), options.pop("widths", (3, 7))
+    ops, shape = operands.session.ops, (batch, 4, queries, keys)
+    sizes = [(4, queries, features), (shared, keys, features), (shared, keys, width)]
+    sizes.append((4, queries, width))
     (q, q64), (k, k64), (v, v64), (dy, dy64) = (operands.draw(batch, *own) for own in sizes)
     leaves, mask, allowed = [q64, k64, v64], None, torch.ones(shape, dtype=bool)
-    scores = q64 @ k64.repeat_interleave(4 // shared, 1).mT * options.get("scale", 3**-0.5)
+    scores = q64 @ k64.repeat_interleave(4 // shared, 1).mT * options.get("scale", features**-0.5)
     if added:
         mask, mask64 = operands.draw(*added)
         scores, leaves = scores + mask64, [*leaves, mask64]
@@ -48,18 +60,23 @@ def check(operands, batch=2, keys=6, shared=4, boolean=None, added=None, **optio
     expected = weights @ v64.repeat_interleave(4 // shared, 1)
 
     y, log_sum_exp = ops.attention(q, k, v, mask, key=KEY, **options)
-    operands.assert_close(y, expected)
+    axes = (1, 2) if options.get("swapped") else (1, 1)
+    operands.assert_close(y, expected.transpose(*axes))
     operands.assert_close(log_sum_exp, scores.logsumexp(3), sum_dtype(operands.dtype))
-    found = ops.attention_backward(
-        dy, q, k, v, log_sum_exp, mask, key=KEY, mask_gradient=bool(added), **options
-    )
-    assert added or found[3] is None
-    for pair in zip(found, torch.autograd.grad(expected, leaves, dy64), strict=False):
-        operands.assert_close(*pair)
+    gradients = torch.autograd.grad(expected, leaves, dy64)
+    for wanted in {False, bool(added)}:
+        *found, dmask = ops.attention_backward(
+            dy, q, k, v, log_sum_exp, mask, key=KEY, mask_gradient=wanted, **options
+        )
+        for ours, theirs in zip(found, gradients, strict=False):
+            operands.assert_close(ours, theirs.transpose(*axes))
+        assert (dmask is not None) == wanted
+        if wanted:
+            operands.assert_close(dmask, gradients[3])
 
 
 @pytest.mark.parametrize(("dtype", "strided"), FORMS)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES + LARGE)
 def test_results(gpu, rng, case, dtype, strided):
     check(Operands(gpu, rng, dtype, strided), **case)
 
@@ -88,14 +105,31 @@ def test_the_kernels(monkeypatch, rng, case):
         check(Operands(Local(Emulated()), rng, "float32", strided=True), **case)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
-def test_its_kernels_compile(rng, dtype):
+@needs_compiler
+@pytest.mark.parametrize(
+    ("dtype", "case"),
+    [
+        *(("float32", each.values[0] | {"batch": 1, "shared": 2}) for each in LARGE[:2]),
+        *(("bfloat16", each.values[0] | {"batch": 1}) for each in LARGE[1:3]),
+        ("float32", {"boolean": (5, 1), "swapped": True}),
+    ],
+)
+def test_the_fused_kernels(rng, dtype, case):
+    (device := Emulated()).has_tensor_cores = True
+    check(Operands(Local(device), rng, dtype), **case)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "architecture"), [("bfloat16", 75), ("float64", 75), ("float16", 80), ("float32", 90)]
+)
+def test_its_kernels_compile(rng, dtype, architecture):
     local = Local(device := Planner())
+    device.has_tensor_cores = architecture >= 80
     x, _ = Operands(local, rng, dtype).draw(1, 2, 3, 3)
     _, log_sum_exp = local.attention(x, x, x, x, dropout=0.5, key=KEY)
     local.attention_backward(x, x, x, x, log_sum_exp)
     assert device.sources
-    device.assert_all_compile(75)
+    device.assert_all_compile(architecture)
 
 
 @pytest.mark.parametrize(

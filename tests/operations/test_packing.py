@@ -1,54 +1,49 @@
-"""pack_sequences and pad_sequences, against loops over the frames."""
+"""pick_rows, against a loop."""
 
 import numpy as np
 import pytest
 
-import seqwire
+from helpers.compare import numpy_dtype, refused
+from helpers.definitions import Local
+from helpers.emulator import needs_compiler
+from helpers.planner import Emulated, Planner
 
-LENGTHS = [[3, 3, 3], [1, 4, 2, 4], [0, 2, 0], [0, 0], []]
-
-
-def cells(lengths):
-    order = sorted(range(len(lengths)), key=lambda n: -lengths[n])
-    return [(t, n) for t in range(max(lengths, default=0)) for n in order if t < lengths[n]]
+ROWS = [[[4, -1, 0], [5, 0, -(2**31)]], [*range(5)] * 3, 2, []]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "float16", "int64", "uint8"])
-@pytest.mark.parametrize("rest", [(), (2, 3), (0,)])
-@pytest.mark.parametrize("lengths", LENGTHS, ids=str)
-def test_rows_go_by_frame_and_then_by_length(gpu, rng, lengths, rest, dtype):
-    values = rng.integers(1, 100, (len(lengths), 5, *rest))
-    x = gpu.tensor(values, dtype).permute([1, 0, *range(2, values.ndim)])
-    counts, places = np.array(lengths, np.int64), cells(lengths)
-    rows = gpu.ops.pack_sequences(x, counts, len(places))
-    assert (rows.shape, rows.dtype) == ((len(places), *rest), dtype)
-    assert rows.numpy().tolist() == [values[n, t].tolist() for t, n in places]
-
-    for value in (None, 7):
-        expected = np.full((6, len(lengths), *rest), value or 0)
-        for t, n in places:
-            expected[t, n] = values[n, t]
-        padded = gpu.ops.pad_sequences(rows, gpu.tensor(counts), 6, value)
-        np.testing.assert_array_equal(padded.numpy(), expected)
+def check(session, rng, rows, rest, dtype):
+    values = rng.integers(1, 100, (5, *rest)).astype(numpy_dtype(dtype))
+    rows = np.array(rows, np.int32)
+    expected = np.zeros(rows.shape + rest)
+    for place, row in np.ndenumerate(rows):
+        expected[place] = values[row] if 0 <= row < len(values) else 0
+    found = session.ops.pick_rows(session.tensor(values.T, dtype).T, rows)
+    assert (found.shape, str(found.dtype)) == (expected.shape, dtype)
+    np.testing.assert_array_equal(np.asarray(found), expected)
 
 
-@pytest.mark.parametrize(
-    ("name", "shape", "lengths", "count", "argument"),
-    [
-        ("pack_sequences", (4,), [1], 1, "x.shape"),
-        ("pack_sequences", (4, 2), [1], 1, "lengths.shape"),
-        ("pack_sequences", (4, 2), [4, 4], 9, "rows"),
-        ("pack_sequences", (4, 2), [5, 1], 6, "lengths[0]"),
-        ("pack_sequences", (4, 2), [3, -1], 2, "lengths[1]"),
-        ("pack_sequences", (4, 2), [3, 1], 5, "sum(lengths)"),
-        ("pad_sequences", (), [1], 1, "x.shape"),
-        ("pad_sequences", (4,), [[4]], 4, "lengths.shape"),
-        ("pad_sequences", (4,), [4], -1, "frames"),
-        ("pad_sequences", (4,), [4], 3, "lengths[0]"),
-        ("pad_sequences", (4,), [2, 1], 3, "sum(lengths)"),
-    ],
-)
-def test_refusals(gpu, name, shape, lengths, count, argument):
-    with pytest.raises(seqwire.InvalidArgumentError) as caught:
-        getattr(gpu.ops, name)(gpu.zeros(shape), lengths, count).numpy()
-    assert caught.value.argument == argument
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "uint8"])
+@pytest.mark.parametrize("rest", [(), (2, 40), (0,)])
+@pytest.mark.parametrize("rows", ROWS, ids=str)
+def test_results(gpu, rng, rows, rest, dtype):
+    check(gpu, rng, rows, rest, dtype)
+
+
+@needs_compiler
+@pytest.mark.parametrize("width", [1, 70, 132, 1040])
+def test_the_kernel_in_words_of_each_size(rng, width):
+    for rows in ROWS:
+        check(Local(Emulated()), rng, rows, (width,), "uint8")
+
+
+def test_its_kernel_compiles():
+    Local(device := Planner()).pick_rows(np.ones(3), np.zeros(2, np.int32))
+    assert device.sources
+    device.assert_all_compile(75)
+
+
+def test_refusals(gpu):
+    with refused("x.shape"):
+        gpu.ops.pick_rows(gpu.zeros(()), gpu.zeros((1,), "int32"))
+    with refused("rows.dtype"):
+        gpu.ops.pick_rows(gpu.zeros((1,)), gpu.zeros((1,)))

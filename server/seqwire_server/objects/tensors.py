@@ -80,7 +80,9 @@ class Storage(Resource):
     def remember(self, values: NDArray[Any]) -> None:
         """These, or what they broadcast to, are the present values."""
         if self.is_mirrored():
-            self._mirror = self.version, np.broadcast_to(values, self.array.shape).flatten()
+            shape = self.array.shape
+            whole = values if values.shape == shape else np.broadcast_to(values, shape)
+            self._mirror = self.version, whole.flatten()
 
     def recall(self) -> NDArray[Any] | None:
         """The present values, flat, if the host knows them."""

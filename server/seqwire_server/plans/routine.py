@@ -70,9 +70,9 @@ class Routine(Resource):
         if not len(self._operands) == len(given) == len({*given}):
             got = f"{len(given)} handles of {len({*given})} tensors"
             raise invalid("operands", got, f"{len(self._operands)} different ones")
-        held = dict(zip(self._operands, given))  # noqa: B905
+        held, checked = dict(zip(self._operands, given)), None  # noqa: B905
         if (form := [(each.shape, each.dtype) for each in given]) != self._form:
-            self._steps, self._form = self._plan(scope, held), form
+            (self._steps, checked), self._form = self._plan(scope, held), form
         for number, step in enumerate(self._steps):
             if number:
                 yield None
@@ -80,7 +80,7 @@ class Routine(Resource):
                 if step.recorded:
                     _repeat(scope, step.recorded, held)
                 else:
-                    _run(scope, step, held)
+                    _run(scope, step, held, None if number else checked)
             except SeqwireError as error:
                 error.operation = step.operation.label
                 raise
@@ -88,7 +88,8 @@ class Routine(Resource):
                 del held[name]
         return [held[name] for name in self.results]
 
-    def _plan(self, session: Scope, held: dict[int, Storage]) -> list[_Step]:
+    def _plan(self, session: Scope, held: dict[int, Storage]) -> tuple[list[_Step], Call | None]:
+        """Also return the first call, which is on these very operands, unless it is fused."""
         scope, checked, made = session.naming(Handles(held)), [], set()
         for message in self._calls:
             call = Call.checked(scope, message)
@@ -98,12 +99,13 @@ class Routine(Resource):
             checked.append(Checked(call.operation, message, call))
         if not made.issuperset(self.results):
             raise invalid("results", "a name that no call makes", "those of the calls' results")
-        steps = [_Step(each.operation, each.message) for each in fuse(checked, self.results)]
+        fused = fuse(checked, self.results)
+        steps = [_Step(each.operation, each.message) for each in fused]
         seen = {*self._operands, *self.results}
         for step in steps[::-1] * (len(steps) > 1):
             names = {*_names(step.message), *made.intersection(step.message.results)}
             step.last_uses, seen = [*names - seen], seen | names
-        return steps
+        return steps, fused[0].call if fused else None
 
 
 def _made(call: Call, message: pb.Call) -> list[tuple[int, Any]]:
@@ -114,9 +116,9 @@ def _names(message: pb.Call) -> list[int]:
     return [handle for each in message.arguments for handle in named_handles(each) if handle]
 
 
-def _run(session: Scope, step: _Step, held: dict[int, Storage]) -> None:
+def _run(session: Scope, step: _Step, held: dict[int, Storage], call: Call | None) -> None:
     scope = session.naming(Handles(held))
-    call = Call(scope, step.operation, step.message)
+    call = call or Call(scope, step.operation, step.message)
     made, values = _made(call, step.message), call.operands()
     if step.may_record and _can_be_recorded(scope, call, values):
         step.may_record, step.recorded = False, _record(scope, call, step.message, held, values)

@@ -1,23 +1,6 @@
-def _lengths(s):
-    frames = s.size()
-    lengths = [min(s.rng.randint(0, frames), 9) for _ in range(min(s.size(), 9))]
-    return frames, lengths
-
-
-def _pack(s, dtype):
-    frames, lengths = _lengths(s)
-    x = s.reals([frames, len(lengths), s.size()], dtype)
-    return {"x": x, "lengths": s.constant(lengths, "int64"), "rows": sum(lengths)}
-
-
-def _pad(s, dtype):
-    frames, lengths = _lengths(s)
-    return {
-        "x": s.reals([sum(lengths), s.size()], dtype),
-        "lengths": s.constant(lengths, "int64"),
-        "frames": frames,
-        "value": s.reals([], dtype) if s.flag() else None,
-    }
+def _pick_rows(s, dtype):
+    rows = [s.rng.randint(-1, 9) for _ in range(min(s.size(), 9))]
+    return {"x": s.reals([s.size(), s.size()], dtype), "rows": s.constant(rows, "int32")}
 
 
 def _for_each(s, _):
@@ -38,8 +21,7 @@ def _for_each(s, _):
 
 
 EXAMPLES = {
-    "pack_sequences": _pack,
-    "pad_sequences": _pad,
+    "pick_rows": _pick_rows,
     "for_each": _for_each,
     "norms": lambda s, _: {"order": s.variant(2, 1, 3, float("inf"))},
 }

@@ -13,6 +13,7 @@ from seqwire._shared.operations import (  # noqa: F401
     elementary,
     indexing,
     layers,
+    linear,
     logic,
     losses,
     matrix,

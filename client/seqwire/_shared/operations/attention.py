@@ -3,6 +3,7 @@
 Queries are [batch, heads, queries, features]. Keys and values may have fewer heads, each of which
 then serves so many neighbouring heads of the queries. A mask broadcasts to the scores: a boolean
 one says which keys to attend to, and a floating one is added. A row with no key left gives zeros.
+With `swapped`, y and the gradients for q, k and v are [batch, length, heads, features].
 """
 
 import math
@@ -11,7 +12,8 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from seqwire._shared import checks
-from seqwire._shared.checks import FLOATS, Described, invalid
+from seqwire._shared.checks import FLOATS, Described, Shape, invalid
+from seqwire._shared.operations import attention_fused as fused
 from seqwire._shared.operations import attention_on_cuda as on_cuda
 from seqwire._shared.operations.parameters import Array, Flag, Parameter, Real, Result, floats
 from seqwire._shared.operations.pieces import (
@@ -105,10 +107,15 @@ def _check(arguments: Arguments) -> None:
         raise invalid("key", "missing", "one integer, from which to draw the dropout")
 
 
+def _described(arguments: Arguments, shape: Shape) -> Described:
+    order = (0, 2, 1, 3) if arguments["swapped"] else range(4)
+    return Described(tuple(shape[axis] for axis in order), arguments["q"].dtype)
+
+
 def _results(arguments: Arguments) -> list[Described]:
     _check(arguments)
     q, v = arguments["q"], arguments["v"]
-    y = Described(checks.valid_shape("result.shape", (*q.shape[:3], v.shape[3])), q.dtype)
+    y = _described(arguments, checks.valid_shape("result.shape", (*q.shape[:3], v.shape[3])))
     return [y, Described(q.shape[:3], checks.sum_dtype(q.dtype))]
 
 
@@ -127,9 +134,12 @@ def _has_kernels(arguments: Arguments) -> bool:
     return not (is_empty or arguments.get("mask_gradient"))
 
 
-def _traits(name: str, kernels: Hook) -> dict[str, Any]:
+def _traits(name: str, in_one_pass: Hook, in_steps: Hook) -> dict[str, Any]:
     def cuda(arguments: Arguments) -> None:
-        (kernels if _has_kernels(arguments) else TABLE[name].definition)(arguments)
+        if _has_kernels(arguments):
+            (in_one_pass if fused.fits(arguments) else in_steps)(arguments)
+        else:
+            TABLE[name].definition(arguments)
 
     return {"scratch": _scratch, "cuda": cuda, "replayable": _has_kernels, "primitives_only": True}
 
@@ -137,7 +147,7 @@ def _traits(name: str, kernels: Hook) -> dict[str, Any]:
 @operation(
     results={"y": Result(), "log_sum_exp": Result()},
     rule=_results,
-    **_traits("attention", on_cuda.forward),
+    **_traits("attention", fused.forward, on_cuda.forward),
 )
 def attention(
     device: Primitives,
@@ -151,13 +161,14 @@ def attention(
     scale: Real = None,
     dropout: Real = 0.0,
     key: Key = None,
+    swapped: Flag = False,
 ) -> None:
     """dropout(softmax(scale * q @ k.T + mask)) @ v. By default, scale is 1 / sqrt(features)."""
     if not (log_sum_exp.size and k.shape[2]):
         y.fill(0)
         log_sum_exp.fill(-math.inf)
         return
-    problem = _Problem(locals())
+    problem, y = _Problem(locals()), y.swapaxes(1, 2) if swapped else y
     for part in problem.parts:
         weights = problem.scores(part)
         largest = weights.max(3, keepdims=True)
@@ -173,12 +184,11 @@ def _gradients(arguments: Arguments) -> list[Described | None]:
     checks.has_dtype(
         "log_sum_exp", arguments["log_sum_exp"], checks.sum_dtype(arguments["q"].dtype)
     )
-    given = [arguments[name] for name in ("q", "k", "v", "mask")]
-    if not arguments["mask_gradient"]:
-        given[3] = None
-    elif given[3] is None or given[3].dtype == "bool":
+    mask, wanted = arguments["mask"], arguments["mask_gradient"]
+    if wanted and (mask is None or mask.dtype == "bool"):
         raise invalid("mask_gradient", True, "False, without a floating mask")
-    return [None if each is None else Described(each.shape, each.dtype) for each in given]
+    dmask = Described(mask.shape, mask.dtype) if wanted else None
+    return [*(_described(arguments, arguments[name].shape) for name in "qkv"), dmask]
 
 
 def _add(total: Array, index: Any, values: Array) -> None:
@@ -190,7 +200,7 @@ def _add(total: Array, index: Any, values: Array) -> None:
 @operation(
     results={name: Result() for name in ("dq", "dk", "dv", "dmask")},
     rule=_gradients,
-    **_traits("attention_backward", on_cuda.backward),
+    **_traits("attention_backward", fused.backward, on_cuda.backward),
 )
 def attention_backward(
     device: Primitives,
@@ -209,6 +219,7 @@ def attention_backward(
     dropout: Real = 0.0,
     key: Key = None,
     mask_gradient: Flag = False,
+    swapped: Flag = False,
 ) -> None:
     """The gradients for attention's operands. It computes the weights and their dropout again."""
     if not (dy.size and k.shape[2]):
@@ -216,6 +227,7 @@ def attention_backward(
             each.fill(0)
         return
     problem, xp, dy = _Problem(locals()), device.xp, widened(device, dy)
+    dq, dk, dv = (each.swapaxes(1, 2) if swapped else each for each in (dq, dk, dv))
     keys, values = xp.zeros_like(problem.k), xp.zeros_like(problem.v)
     masks: Array = xp.zeros(problem.mask.shape, wide_type(q)) if mask_gradient else None
     for part in problem.parts:

@@ -1,4 +1,4 @@
-"""Attention on a GPU: stacks of products in cuBLAS, with `attention.cu` between them.
+"""Attention where the fused kernels do not fit: products in cuBLAS, around `attention.cu`.
 
 Queries that share a head of the keys are one matrix. Keys and values are padded with zeros, since
 cuBLAS is fast only on multiples of 16 bytes. No tensor is empty.
@@ -23,6 +23,18 @@ def scale_of(arguments: Arguments) -> float:
     return 1 / math.sqrt(max(arguments["q"].shape[3], 1)) if scale is None else scale
 
 
+def result(arguments: Arguments, name: str) -> Array:
+    """With its heads on the second axis, however it is `swapped`."""
+    return arguments[name].swapaxes(1, 2) if arguments["swapped"] else arguments[name]
+
+
+def mask_strides(mask: Array) -> list[int]:
+    steps = [0] * 4
+    for axis in range(-getattr(mask, "ndim", 0), 0):
+        steps[axis] = mask.strides[axis] // mask.itemsize * (mask.shape[axis] > 1)
+    return steps
+
+
 class _Stacks:
     """
     Attributes:
@@ -36,16 +48,24 @@ class _Stacks:
         self._pitch = -(-keys // 8) * 8
         self.scale, self.q = scale_of(arguments), self.stacked(q)
         self.k, self.v = self._padded(k), self._padded(arguments["v"])
-        steps = [0] * 4
-        for axis in range(-getattr(mask, "ndim", 0), 0):
-            steps[axis] = mask.strides[axis] // mask.itemsize * (mask.shape[axis] > 1)
-        self._shape = *q.shape[1:3], keys, self._pitch, int(arguments["causal"]), *steps
+        self._shape = (
+            *q.shape[1:3],
+            keys,
+            self._pitch,
+            int(arguments["causal"]),
+            *mask_strides(mask),
+        )
         key = device.dense(arguments["key"].array, np.int64) if p else None
         self._given = mask, key, p, kept_scale(p), device.dense(arguments["log_sum_exp"])
         self._mask_type = np.dtype(bool) if mask is None else mask.dtype
 
     def stacked(self, x: Array) -> Array:
         return self.device.dense(x).reshape(self._count, -1, x.shape[3])
+
+    def room_for(self, out: Array) -> Array:
+        """Stacked: the result itself if it is dense, or else scratch."""
+        is_dense = out.flags.c_contiguous
+        return self.stacked(out if is_dense else self.device.empty(out.shape, out.dtype))
 
     def parts(self, pairs: int) -> Iterator[tuple[_Part, list[Array]]]:
         """Each piece of the scores, with pairs of matrices for it: one wide, one of q's type."""
@@ -79,16 +99,18 @@ class _Stacks:
 
 
 def forward(arguments: Arguments) -> None:
-    own = _Stacks(arguments)
-    y = own.stacked(arguments["y"])
+    own, out = _Stacks(arguments), result(arguments, "y")
+    y = own.room_for(out)
     for part, (scores, weights) in own.parts(1):
         own.weigh("forward", part, scores, weights)
         own.multiply(y[part], weights, own.v[part[0]])
+    if not out.flags.c_contiguous:
+        own.device.copy(out, y.reshape(out.shape))
 
 
 def backward(arguments: Arguments) -> None:
     device, own = arguments["device"], _Stacks(arguments)
-    dy, dq = own.stacked(arguments["dy"]), own.stacked(arguments["dq"])
+    dy, dq = own.stacked(arguments["dy"]), own.room_for(out := result(arguments, "dq"))
     dk, dv = (device.empty(each.shape, wide_type(each)) for each in (own.k, own.v))
     for part, (scores, weights, slopes, dscores) in own.parts(2):
         stack, adds = part[0], part[1].start > 0
@@ -97,5 +119,7 @@ def backward(arguments: Arguments) -> None:
         own.multiply(dv[stack], weights.swapaxes(1, 2), dy[part], 1, adds)
         own.multiply(dk[stack], dscores.swapaxes(1, 2), own.q[part], own.scale, adds)
         own.multiply(dq[part], dscores, own.k[stack], own.scale)
-    for out, sums in (arguments["dk"], dk), (arguments["dv"], dv):
+    if not out.flags.c_contiguous:
+        device.copy(out, dq.reshape(out.shape))
+    for out, sums in (result(arguments, "dk"), dk), (result(arguments, "dv"), dv):
         device.copy(out, sums.reshape(*out.shape[:2], *sums.shape[1:])[:, :, : out.shape[2]])

@@ -72,9 +72,11 @@ class Primitives(ABC):
         xp: numpy or cupy, for what both spell alike.
         from_host: dense values on the device. Neither they nor the result may be written to.
         to_host: waits for an array's values.
+        has_tensor_cores: those of compute capability 8.0 or later.
     """
 
     xp: Any
+    has_tensor_cores = False
     from_host: Callable[[NDArray[Any]], Array]
     to_host: Callable[[Array], NDArray[Any]]
 
@@ -114,7 +116,7 @@ class Primitives(ABC):
         *arguments: object,
         **macros: object,
     ) -> None:
-        """On a GPU, launch a kernel from a file in `kernels`. Its `Store` is `like`'s type."""
+        """On a GPU, launch a kernel of a file in `kernels`. `Store` is `like`'s type, if any."""
         raise NotImplementedError
 
     def each(self, formula: Formula, outs: Sequence[Array], *columns: Sequence[Array]) -> None:

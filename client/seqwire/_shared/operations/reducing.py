@@ -33,7 +33,8 @@ def reduce(
     axis = max(axes[::-1], key=first.shape.__getitem__)
     length, lines = first.shape[axis], [_swapped(x, axis) for x in inputs]
     enough, part = _ALONG if axis == first.ndim - 1 else _ACROSS
-    whole = (length - 1) // part if length > 8 * part and first.size < enough * length else 0
+    # The rest is one to two parts long, so that one kernel takes it whatever the length.
+    whole = (length - 1) // part - 1 if length > 8 * part and first.size < enough * length else 0
     if len(axes) == 1 and not whole:
         device.lines(formula, _swapped(out, axis), *lines)
         return

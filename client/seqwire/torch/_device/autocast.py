@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from seqwire.torch._device import memory
+from seqwire.torch._device.aten import linear
 from seqwire.torch._device.lowerings import overloads
 from seqwire.torch._device.state import DEVICE_TYPE
 
@@ -21,7 +22,7 @@ _NARROW = """
     _convolution _convolution.deprecated _scaled_dot_product_flash_attention _thnn_fused_gru_cell
     _thnn_fused_lstm_cell addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d
     conv_tbc conv_transpose1d conv_transpose2d.input conv_transpose3d.input convolution einsum
-    gru_cell linalg_multi_dot linalg_vecdot linear lstm_cell matmul mm mv prelu rnn_relu_cell
+    gru_cell linalg_multi_dot linalg_vecdot lstm_cell matmul mm mv prelu rnn_relu_cell
     rnn_tanh_cell scaled_dot_product_attention
 """
 _FLOAT32 = """
@@ -68,6 +69,7 @@ def register(library: torch.library.Library, any_library: torch.library.Library)
                 library.impl(operation, functools.partial(_kernel, operation, policy), _KEY)
     for operation in overloads(_RECURRENT):
         library.impl(operation, functools.partial(_kernel, operation, _narrow_but_weights), _KEY)
+    library.impl(linear.OPERATION, _linear, _KEY)
 
     clear = torch.clear_autocast_cache  # Python cannot put anything in PyTorch's own cache.
 
@@ -83,6 +85,12 @@ def _kernel(operation: OpOverload, policy: _Policy, /, *given: Any, **options: A
     with torch._C._ExcludeDispatchKeyGuard(_OWN_KEY):
         arguments, options = policy(operation, list(given), options)
         return operation(*arguments, **options)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """The server rounds the operands within the call."""
+    y = linear.whole(x, weight, bias, torch.get_autocast_dtype(DEVICE_TYPE))
+    return _kernel(linear.OPERATION, _narrow, x, weight, bias) if y is None else y
 
 
 def _is_eligible(value: Any) -> bool:

@@ -22,7 +22,7 @@ from seqwire._tensor.tensor import Tensor
 from seqwire._tensor.uploads import dispatched
 from seqwire.torch._device import memory
 from seqwire.torch._device.memory import Allocation
-from seqwire.torch._device.state import STATE, THREAD, uncacheable
+from seqwire.torch._device.state import DEVICE_TYPE, STATE, THREAD, uncacheable
 from seqwire.torch._device.traces import send_call
 from seqwire.v1.call_pb2 import Call
 
@@ -63,7 +63,8 @@ def become(target: torch.Tensor, make: Callable[[], torch.Tensor]) -> bool:
     `make` gives the values, contiguous, with the target's axes in `memory.axis_order`.
     """
     allocation = memory.allocation_of(target)
-    if allocation.handle or target.nbytes != allocation.nbytes or not memory.is_dense(target):
+    is_all = target.nbytes == allocation.nbytes and memory.is_dense(target) and not target.is_neg()
+    if allocation.handle or not is_all:
         return False
     made = memory.allocation_of(make())
     allocation.handle, allocation.form = made.handle, made.form
@@ -130,6 +131,8 @@ def _argument(name: str, parameter: Parameter, value: Any, dtype: Any, written: 
 def _resident(tensor: torch.Tensor, written: bool) -> Resident:
     allocation, dtype = memory.allocation_of(tensor), memory.dtype_name(tensor.dtype)
     layout = memory.layout_of(tensor)
+    if tensor.is_neg():
+        raise NotImplementedError(f"the {DEVICE_TYPE} device has no negated views")
     if written and 0 in layout.strides and layout.overlaps_itself():
         raise RuntimeError(
             "unsupported operation: more than one element of the written-to tensor refers to a "

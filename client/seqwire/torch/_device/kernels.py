@@ -1,7 +1,6 @@
 """What PyTorch's dispatcher calls: a lowering or a decomposition, behind the cache of traces."""
 
 import functools
-from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -10,18 +9,14 @@ from torch._ops import OpOverload
 
 from seqwire.errors import SeqwireError
 from seqwire.torch._device import aten, forms  # noqa: F401
+from seqwire.torch._device.caching import Kernel, Setting, cached
 from seqwire.torch._device.failures import translated
 from seqwire.torch._device.lowerings import COMPOSITES, DECOMPOSED, LOWERINGS
-from seqwire.torch._device.memory import layout_of
-from seqwire.torch._device.missing import LacksError, run_missing
+from seqwire.torch._device.missing import LacksError
 from seqwire.torch._device.state import STATE, THREAD
-from seqwire.torch._device.traces import Cache, Operands, Recording, Trace
 
-Kernel = Callable[..., Any]
-_Setting = Callable[[], Hashable] | None
 _KEY = "PrivateUse1"
 _EXPLICIT = torch._C.DispatchKey.CompositeExplicitAutograd
-_CACHE = Cache()
 
 
 def register(library: torch.library.Library, any_library: torch.library.Library) -> None:
@@ -39,14 +34,14 @@ def _listed() -> dict[OpOverload, Kernel]:
     derived: dict[OpOverload, Kernel] = {}
 
     def add(
-        operation: OpOverload, form: Kernel, function: Any, setting: _Setting, derives: bool = True
+        operation: OpOverload, form: Kernel, function: Any, setting: Setting, derives: bool = True
     ) -> None:
         if not operation._schema.is_mutable:
             for other, own in forms.others(operation, form, function) if derives else ():
                 if not _is_composite(other):
-                    derived[other] = _cached(other, own, setting)
+                    derived[other] = cached(other, own, setting)
             form = forms.functional(form)
-        named[operation] = _cached(operation, form, setting)
+        named[operation] = cached(operation, form, setting)
 
     for operation in DECOMPOSED:
         if (
@@ -65,7 +60,7 @@ def _listed() -> dict[OpOverload, Kernel]:
         if is_direct:
             named[operation] = function
         elif outer:
-            kernel = outer(operation, _cached(operation, function, setting))
+            kernel = outer(operation, cached(operation, function, setting))
             named[operation] = _guarded(operation, kernel)
         else:
             add(operation, forms.by_position(operation, function), function, setting)
@@ -80,12 +75,12 @@ def _unlisted(operation: OpOverload) -> Kernel:
         if source in decomposition_table:
             derived = dict(forms.others(source, _decomposition(source), None))
             if operation in derived:
-                return _cached(operation, derived[operation], None)
+                return cached(operation, derived[operation])
     if operation not in decomposition_table or operation.is_view:
-        return _cached(operation, functools.partial(_lacks, operation), None)
+        return cached(operation, functools.partial(_lacks, operation), None)
     form = _decomposition(operation)
     is_mutable = operation._schema.is_mutable
-    return _cached(operation, form if is_mutable else forms.functional(form), None)
+    return cached(operation, form if is_mutable else forms.functional(form), None)
 
 
 def _is_composite(operation: OpOverload) -> bool:
@@ -128,53 +123,3 @@ def _guarded(operation: OpOverload, function: Kernel) -> Kernel:
             STATE.history.append((STATE.link.last_id, operation))
 
     return kernel
-
-
-def _cached(operation: OpOverload, form: Kernel, setting: _Setting) -> Kernel:
-    def kernel(*given: Any, **options: Any) -> Any:
-        if THREAD.recording is not None:  # It is part of another.
-            return form(*given, **options)
-        link = STATE.link
-        # After a failure, the command that was to make a routine may have been skipped.
-        if _CACHE.period != (period := (STATE.serial, len(link.skipped))):
-            _CACHE.clear(period)
-        operands = Operands([form, torch.get_default_dtype(), setting and setting()], given)
-        if options:
-            operands.key += options
-            operands.add(options.values())
-        key = tuple(operands.key)
-        try:
-            if operands.is_cacheable and (trace := _CACHE.recent.get(key) or _CACHE.revive(key)):
-                return trace.run(operands)
-            return _record(operation, form, operands, given, options)
-        except SeqwireError as error:
-            raise translated(error, operation) from error
-        finally:
-            STATE.history.append((link.last_id, operation))
-
-    return kernel
-
-
-def _record(
-    operation: OpOverload, form: Kernel, operands: Operands, given: Any, options: Any
-) -> Any:
-    recording = THREAD.recording = Recording(operands.is_cacheable)
-    layouts = [*map(layout_of, operands.tensors)]
-    try:
-        with (
-            torch._C._DisableAutocast(),
-            torch._C.DisableTorchFunction(),
-            torch._C._AutoDispatchBelowADInplaceOrView(),
-        ):
-            try:
-                result = form(*given, **options)
-            except LacksError as error:
-                recording.give_up()
-                return run_missing(operation, error, given, options)
-        # A trace repeats only the calls, so it would not resize an `out`.
-        if recording.is_cacheable and layouts == [*map(layout_of, operands.tensors)]:
-            _CACHE.add(tuple(operands.key), Trace(operands, recording, result))
-        return result
-    finally:
-        THREAD.recording = None
-        recording.give_up()

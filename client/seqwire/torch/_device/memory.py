@@ -4,6 +4,7 @@ So views, aliasing, version counters and lifetimes are PyTorch's. A storage's po
 from others: nothing may follow it.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -53,7 +54,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def is_here(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.device.type == DEVICE_TYPE
+    return isinstance(value, torch.Tensor) and value.device == DEVICE
 
 
 def allocation_of(tensor: torch.Tensor) -> Allocation:
@@ -74,11 +75,6 @@ def storage_of(allocation: Allocation) -> torch.UntypedStorage:
     storage: Any = _new_storage(id(allocation) << 16, DEVICE, allocation.nbytes)
     storage.allocation = allocation
     return storage  # type: ignore[no-any-return]
-
-
-def blank(dtype: torch.dtype) -> torch.Tensor:
-    """One for `place` to give a storage."""
-    return _blank((0,), dtype)
 
 
 def tensor_of(allocation: Allocation, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
@@ -109,8 +105,13 @@ def empty(shape: Sequence[int], dtype: torch.dtype, strides: Shape | None = None
 
 
 def contiguous(shape: Sequence[int]) -> Layout:
+    return _contiguous(tuple(shape))
+
+
+@functools.lru_cache(1024)
+def _contiguous(shape: Shape) -> Layout:
     """PyTorch's strides pass over an empty axis."""
-    return Layout(0, tuple(shape), Layout.dense(tuple(size or 1 for size in shape)).strides)
+    return Layout(0, shape, Layout.dense(tuple(size or 1 for size in shape)).strides)
 
 
 def reach(layout: Layout) -> int:

@@ -22,6 +22,7 @@ from seqwire._shared.settings.rnn import RnnSettings
 from seqwire._tensor.calls import send
 from seqwire._tensor.references import Held
 from seqwire.torch._device import lists, memory
+from seqwire.torch._device.caching import cached
 from seqwire.torch._device.calls import from_native, native
 from seqwire.torch._device.state import STATE
 
@@ -31,6 +32,11 @@ _lock = threading.RLock()  # From a pass's first command to its last.
 _layers: "weakref.WeakValueDictionary[Any, Layer]" = weakref.WeakValueDictionary()
 _kept: "weakref.WeakKeyDictionary[memory.Allocation, deque[Layer]]" = weakref.WeakKeyDictionary()
 _kept_for_computed_weights: "deque[Layer]" = deque(maxlen=MAX_KEPT)
+
+_join = cached(
+    "the backward pass of a recurrent layer",
+    lambda given, dtype: torch.cat([x.view(-1) for x in given]).to(dtype),
+)
 
 
 class Layer:
@@ -94,8 +100,8 @@ class Pass:
             found = send(layer.rnn._link, TABLE["rnn_backward"], given, {})
             sums: Sequence[Tensor | None] = [None] * len(weights)
             if for_weights:
-                joined = torch.cat([each.view(-1) for each in layer.gradients])
-                sums = lists.cut(joined.to(weights[0].dtype), [each.shape for each in weights])
+                joined = _join(layer.gradients, weights[0].dtype)
+                sums = lists.cut(joined, [each.shape for each in weights])
         return [*(each if each is None else from_native(each) for each in found), *sums]
 
 
@@ -104,8 +110,7 @@ def _native(tensor: Tensor | None) -> Any:
 
 
 def _layer_for(settings: RnnSettings, weights: Sequence[Tensor]) -> Layer:
-    # After a failure, the command that was to make a layer may have been skipped.
-    key = STATE.serial, len(STATE.link.skipped), *vars(settings).values()
+    key = *STATE.period, *vars(settings).values()
     if (layer := _layers.get(key)) is None:
         _forget_all_but(key[:2])
         layer = _layers[key] = Layer(settings)

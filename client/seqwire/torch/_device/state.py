@@ -33,6 +33,12 @@ class State:
     def is_open(self) -> bool:
         return bool(self.serial) and self.link.is_ours and not self._has_ended.is_set()
 
+    @property
+    def period(self) -> tuple[int, int]:
+        """It changes with the session, and with a failure, after which the commands that were to
+        make something for later use may have been skipped."""
+        return self.serial, len(self.link.skipped)
+
     def attach(self, session: Session) -> None:
         if self.serial and session is self.session:
             return

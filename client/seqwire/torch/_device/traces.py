@@ -7,9 +7,11 @@ decomposition runs again.
 import itertools
 from collections import deque
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from seqwire._link import Handle
 from seqwire._shared.framing import header, integer_tag
@@ -21,55 +23,13 @@ from seqwire.torch._device.state import STATE
 from seqwire.v1.call_pb2 import CreateRoutine, RunRoutine
 from seqwire.v1.compute_pb2 import Command
 
-MAX_CACHED_BYTES = 32 << 20  # Of the server's memory, in each of two generations.
 MAX_TRACE_BYTES = 2 << 20  # Of its calls, which must fit one message.
 
+_RUN = Command.RUN_ROUTINE_FIELD_NUMBER
+_ENCODED, _ITS_HANDLE = attrgetter("encoded"), attrgetter("handle.encoded")
 _RESULT = integer_tag(CreateRoutine.RESULT_FIELD_NUMBER)
 _ROUTINE = integer_tag(RunRoutine.ROUTINE_FIELD_NUMBER)
 _OPERANDS, _RESULTS = RunRoutine.OPERANDS_FIELD_NUMBER, RunRoutine.RESULTS_FIELD_NUMBER
-_HASHED = frozenset(
-    [int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format]
-)
-
-
-class Operands:
-    """
-    Attributes:
-        key: all that a lowering can see of some arguments. It holds only if `is_cacheable`.
-        slots: their allocations, numbered in order.
-        tensors: those on the device, in order.
-    """
-
-    __slots__ = ("is_cacheable", "key", "slots", "tensors")
-
-    def __init__(self, key: list[Any], values: Iterable[Any]) -> None:
-        self.key, self.is_cacheable = key, True
-        self.slots: dict[Allocation, int] = {}
-        self.tensors: list[torch.Tensor] = []
-        self.add(values)
-
-    def add(self, values: Iterable[Any]) -> None:
-        key, slots = self.key, self.slots
-        for value in values:
-            if (kind := type(value)) in _HASHED:
-                key += kind, value
-            elif kind is float:
-                key.append(value.hex())  # 0.0 would equal -0.0, and NaN nothing.
-            elif kind is list:
-                key.append(len(value))
-                self.add(value)
-            elif not isinstance(value, torch.Tensor):
-                self.is_cacheable = False
-            elif allocation := getattr(value.untyped_storage(), "allocation", None):
-                slot = slots.setdefault(allocation, len(slots))
-                key += allocation.form, slot, value.dtype, value.size(), value.stride()
-                key += value.storage_offset(), value.is_neg()
-                self.tensors.append(value)
-                self.is_cacheable &= allocation.form is not None
-            elif value.dim():
-                self.is_cacheable = False
-            else:  # One on the CPU with no axes is a number.
-                key += value.dtype, repr(value.item())
 
 
 class Recording:
@@ -126,73 +86,54 @@ class _Given(NamedTuple):
 
 
 class Trace:
-    """Making it runs the calls that were held back."""
+    """Making it runs the calls that were held back.
 
-    def __init__(self, operands: Operands, recording: Recording, result: Any) -> None:
+    `given` has the allocations of an operation's tensors, each once, and `tensors` has those.
+    """
+
+    def __init__(
+        self, given: Iterable[Allocation], tensors: list[Tensor], recording: Recording, result: Any
+    ) -> None:
         results: list[Handle] = []
-        self._result = _described(result, operands.tensors, results)
-        self._count, self._routine, self.size_bytes = len(results), None, 256
+        self._result = _described(result, tensors, results)
+        self._results, self._routine, self.size_bytes = range(len(results)), None, 256
         # An operand that only lends its shape need not exist on the server.
-        self._used = [
-            bool(x.handle and x.handle.encoded in recording.named) for x in operands.slots
-        ]
+        self._used = [bool(x.handle and x.handle.encoded in recording.named) for x in given]
         calls, recording.calls = recording.calls, deque()
         if calls:
             routine = self._routine = Handle(STATE.link)
             self._start = _ROUTINE + routine.encoded
             parts = [header(CreateRoutine.CALLS_FIELD_NUMBER, len(c)) + c for c, _ in calls]
-            message = b"".join([_RESULT, routine.encoded, self._handles(operands, results), *parts])
+            handles = self._handles(given, results)
+            message = b"".join([_RESULT, routine.encoded, handles, *parts])
             self.size_bytes = host_bytes(len(message), len(calls), sum(self._used) + len(results))
             _send(Command.CREATE_ROUTINE_FIELD_NUMBER, message)
-            _send(Command.RUN_ROUTINE_FIELD_NUMBER, self._start + self._handles(operands, results))
+            _send(_RUN, self._start + handles)
 
-    def run(self, operands: Operands) -> Any:
-        results = [Handle(STATE.link) for _ in range(self._count)]
+    def run(self, given: Iterable[Allocation], tensors: list[Tensor]) -> Any:
+        link = STATE.link
+        results = [Handle(link) for _ in self._results]
         if self._routine:
-            _send(Command.RUN_ROUTINE_FIELD_NUMBER, self._start + self._handles(operands, results))
-        return _built(self._result, operands.tensors, results)
+            message = self._start + self._handles(given, results)
+            link.send_encoded(header(_RUN, len(message)) + message)
+        return _built(self._result, tensors, results)
 
-    def _handles(self, operands: Operands, results: list[Handle]) -> bytes:
+    def _handles(self, given: Iterable[Allocation], results: list[Handle]) -> bytes:
         """Two fields, which have the same numbers in `CreateRoutine`."""
-        used: Any = itertools.compress(operands.slots, self._used)
-        given = b"".join([each.handle.encoded for each in used])
-        made = b"".join([each.encoded for each in results])
-        return header(_OPERANDS, len(given)) + given + header(_RESULTS, len(made)) + made
-
-
-class Cache:
-    """When one generation is full, the traces that it has not used go."""
-
-    def __init__(self) -> None:
-        self.clear(None)
-
-    def clear(self, period: object) -> None:
-        self.period = period
-        self.recent: dict[tuple[Any, ...], Trace] = {}
-        self._older: dict[tuple[Any, ...], Trace] = {}
-        self._size_bytes = 0
-
-    def revive(self, key: tuple[Any, ...]) -> Trace | None:
-        if trace := self._older.get(key):
-            self.add(key, trace)
-        return trace
-
-    def add(self, key: tuple[Any, ...], trace: Trace) -> None:
-        if self._size_bytes >= MAX_CACHED_BYTES:
-            self.recent, self._older, self._size_bytes = {}, self.recent, 0
-        self.recent[key] = trace
-        self._size_bytes += trace.size_bytes
+        used = b"".join(map(_ITS_HANDLE, itertools.compress(given, self._used)))
+        made = b"".join(map(_ENCODED, results))
+        return header(_OPERANDS, len(used)) + used + header(_RESULTS, len(made)) + made
 
 
 def _send(field: int, message: bytes) -> None:
     STATE.link.send_encoded(header(field, len(message)) + message)
 
 
-def _described(value: Any, given: list[torch.Tensor], results: list[Handle]) -> Any:
+def _described(value: Any, given: list[Tensor], results: list[Handle]) -> Any:
     """It adds the new handles to `results`."""
     if type(value) in (list, tuple):
         return type(value)(_described(each, given, results) for each in value)
-    if not isinstance(value, torch.Tensor):
+    if not isinstance(value, Tensor):
         return value
     for number, each in enumerate(given):
         if value is each:
@@ -203,7 +144,7 @@ def _described(value: Any, given: list[torch.Tensor], results: list[Handle]) -> 
     return _New(number, allocation.nbytes, allocation.form, value.dtype, memory.layout_of(value))
 
 
-def _built(value: Any, given: list[torch.Tensor], results: list[Handle]) -> Any:
+def _built(value: Any, given: list[Tensor], results: list[Handle]) -> Any:
     if (kind := type(value)) is _New:
         number, nbytes, form, dtype, layout = value
         return memory.tensor_of(Allocation(nbytes, form and results[number], form), dtype, layout)

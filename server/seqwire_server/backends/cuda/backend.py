@@ -76,12 +76,16 @@ class CudaBackend(Backend):
         self._graphs = Graphs(self._stream)
         shared_limit = properties["sharedMemPerBlockOptin"]
         self.primitives = self._primitives = CudaPrimitives(self, self._graphs, shared_limit)
+        self.primitives.has_tensor_cores = self.half_products
         # Without a compiler the GPU cannot be used, and "auto" needs that error here.
         self.to_host(self.convert(self.zeros((1,), "float16"), "float32") + 1)
 
     @property
     def is_capturing(self) -> bool:
         return self._graphs.is_capturing
+
+    def empty(self, shape: Shape, dtype: str) -> Array:
+        return cupy.ndarray(shape, NUMPY_DTYPES[dtype])
 
     def convert(self, array: Array, dtype: str) -> Array:
         """CuPy's own cast runs at a third of the bandwidth."""

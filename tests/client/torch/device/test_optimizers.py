@@ -7,7 +7,7 @@ import torch
 from torch import nn, optim
 
 from helpers.torch_device import assert_like_the_cpu, assert_same_results, commands_and_waits, moved
-from seqwire.torch._device import kernels
+from seqwire.torch._device import caching
 from seqwire.torch._device.listing import listed
 
 SHAPES = [(3, 4), (), (5,), (2, 3, 2)]
@@ -106,8 +106,8 @@ def test_a_step_takes_few_calls_no_wait_and_no_new_trace(device, gpu, options):
         while next(gpu._link.handle_numbers) < 2**14:
             pass
         step()
-        traces, costs = {*kernels._CACHE.recent}, {commands_and_waits(step) for _ in range(5)}
-        assert kernels._CACHE.recent.keys() == traces
+        traces, costs = {*caching._CACHE.recent}, {commands_and_waits(step) for _ in range(5)}
+        assert caching._CACHE.recent.keys() == traces
         return costs
 
     [(commands, waits)] = cost(3) | cost(40)

@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 
-from helpers.torch_device import assert_same_results
+from helpers.torch_device import assert_like_the_cpu, assert_same_results
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,12 @@ def test_a_negated_view_is_refused(device):
     (x := torch.ones(2, device=device)) + 1
     with pytest.raises(NotImplementedError, match="negated views"):
         torch._neg_view(x) + 1
+
+
+@pytest.mark.parametrize("places", [([0, 1], [1, 0]), ([0, 0], [1, 1]), ([0, 1], [0, 1])], ids=str)
+def test_lists_that_share_memory_are_taken_in_order(device, places):
+    def added(x):
+        torch._foreach_add_(*([x[n] for n in own] for own in places))
+        return x
+
+    assert_like_the_cpu(device, lambda x: added(x.clone()), torch.arange(6.0).view(2, 3))

@@ -73,6 +73,11 @@ def _attention(
     return y.view(*lead, *y.shape[-2:])
 
 
+def _is_swapped(q: Tensor) -> bool:
+    """Results are laid out as the queries are, so that joining their heads needs no copy."""
+    return q.stride(1) < q.stride(2)
+
+
 def _with_key(_: Any, attention: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *given: attention(*given, new_key() if given[4] else None)
 
@@ -80,7 +85,8 @@ def _with_key(_: Any, attention: Callable[..., Any]) -> Callable[..., Any]:
 @lowers(_FUSED, outer=_with_key)
 def _fused(q: Tensor, k: Tensor, v: Tensor, mask: _Maybe, *options: Any) -> tuple[Any, ...]:
     dropout, causal, _, scale, key = options
-    y, log_sum_exp = ops.attention(q, k, v, mask, causal, scale, dropout, key)
+    y, log_sum_exp = ops.attention(q, k, v, mask, causal, scale, dropout, key, _is_swapped(q))
+    y = y.transpose(1, 2) if _is_swapped(q) else y
     return y, log_sum_exp, None, None, q.shape[2], k.shape[2], key, None, None
 
 
@@ -89,9 +95,9 @@ def _fused_backward(
     dy: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: _Maybe, wanted: list[bool], *rest: Any
 ) -> Any:
     _, log_sum_exp, *_, dropout, causal, key, _, scale = rest
-    return ops.attention_backward(
-        dy, q, k, v, log_sum_exp, mask, causal, scale, dropout, key if dropout else None, wanted[3]
-    )
+    options = mask, causal, scale, dropout, key if dropout else None, wanted[3], _is_swapped(q)
+    *found, dmask = ops.attention_backward(dy, q, k, v, log_sum_exp, *options)
+    return *(each.transpose(1, 2) if _is_swapped(q) else each for each in found), dmask
 
 
 @lowers("_native_multi_head_attention")

@@ -22,8 +22,6 @@ decomposed("""
 def _copy(self: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
     if self is source:
         return self
-    if (memory.is_here(source) and source.is_neg()) or (memory.is_here(self) and self.is_neg()):
-        raise NotImplementedError(f"the {DEVICE_TYPE} device has no negated views")
     if not memory.is_here(self):
         uncacheable()
         if not self.is_meta:

@@ -1,6 +1,8 @@
 """pack_padded_sequence and pad_packed_sequence. PyTorch's own take the frames one by one."""
 
-from typing import Any
+import functools
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -8,35 +10,76 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqwire._shared.settings import rnn
-from seqwire.torch._device.aten.creation import constant
+from seqwire.torch._device.caching import cached
 from seqwire.torch._device.calls import ops
+from seqwire.torch._device.lists import uploaded
 from seqwire.torch._device.lowerings import composite
+from seqwire.torch._device.state import STATE
 
 _Counts = NDArray[np.int64]
+_LABEL = "packing or padding sequences"
+
+_packed = cached(_LABEL, lambda x, cells: ops.pick_rows(x.flatten(0, 1), cells))
+_padded = cached(_LABEL, ops.pick_rows)
+
+
+class Packing:
+    """The places of a ragged batch's rows, on the device. The layers of a model share one."""
+
+    _in_use: ClassVar[WeakValueDictionary[Any, "Packing"]] = WeakValueDictionary()
+
+    def __init__(self, lengths: _Counts, frames: int) -> None:
+        """The lengths descend."""
+        if frames * len(lengths) >= 2**31:
+            raise RuntimeError("a padded batch must have fewer than 2**31 frames in all")
+        self.lengths, self._is_real = lengths, np.arange(frames)[:, None] < lengths
+
+    @classmethod
+    def of(cls, lengths: _Counts, frames: int) -> "Packing":
+        if (found := cls._in_use.get(key := (STATE.period, lengths.tobytes(), frames))) is None:
+            found = cls._in_use[key] = cls(lengths, frames)
+        return found
+
+    def pack(self, x: Tensor) -> Any:
+        return _packed(x, self._cells)
+
+    def pad(self, rows: Tensor, value: Any = 0) -> Any:
+        padded = _padded(rows, self._rows)
+        if value:
+            is_padding = (self._rows < 0).view(*padded.shape[:2], *[1] * (rows.dim() - 1))
+            padded.masked_fill_(is_padding, value)
+        return padded
+
+    @functools.cached_property
+    def _cells(self) -> Tensor:
+        return uploaded(np.flatnonzero(self._is_real), torch.int32)
+
+    @functools.cached_property
+    def _rows(self) -> Tensor:
+        counts = self._is_real.cumsum().reshape(self._is_real.shape)
+        return uploaded(np.where(self._is_real, counts - 1, -1), torch.int32)
 
 
 class _Pack(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, lengths: _Counts) -> Any:
-        ctx.lengths, ctx.frames = lengths, len(x)
-        return ops.pack_sequences(x, lengths, int(lengths.sum()))
+    def forward(ctx: Any, x: Tensor, packing: Packing) -> Any:
+        ctx.packing = packing
+        return packing.pack(x)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
-        return _Pad.apply(upstream[0], ctx.lengths, ctx.frames, 0), None
+        return _Pad.apply(upstream[0], ctx.packing, 0), None
 
 
 class _Pad(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, lengths: _Counts, frames: int, value: Any) -> Any:
-        ctx.lengths = lengths
-        return ops.pad_sequences(
-            rows, lengths, frames, constant(value, rows.dtype) if value else None
-        )
+    def forward(ctx: Any, rows: Tensor, packing: Packing, value: Any) -> Any:
+        ctx.packing = packing
+        return packing.pad(rows, value)
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        return _Pack.apply(upstream[0], ctx.lengths), None, None, None
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
+        return _Pack.apply(upstream[0], ctx.packing), None, None
 
 
 def _counts(name: str, given: Tensor) -> _Counts:
@@ -79,7 +122,7 @@ def _pack(x: Tensor, given: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
         )
     if lengths[0] > len(x):
         raise RuntimeError(f"Expected lengths of at most {len(x)} frames, but got {lengths[0]}")
-    return _Pack.apply(x, lengths), torch.from_numpy(rnn.batch_sizes(lengths))
+    return _Pack.apply(x, Packing.of(lengths, len(x))), torch.from_numpy(rnn.batch_sizes(lengths))
 
 
 @composite("_pad_packed_sequence")
@@ -92,5 +135,5 @@ def _pad(
             "Expected total_length to be at least the length of the longest sequence in input, "
             f"but got total_length={total_length} and max sequence length being {lengths[0]}"
         )
-    padded = _Pad.apply(rows, lengths, max(total_length, int(lengths[0])), value)
+    padded = _Pad.apply(rows, Packing.of(lengths, max(total_length, int(lengths[0]))), value)
     return padded.transpose(0, 1) if batch_first else padded, torch.from_numpy(lengths.copy())

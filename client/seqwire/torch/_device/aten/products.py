@@ -9,7 +9,7 @@ from seqwire.torch._device.calls import ops
 from seqwire.torch._device.lowerings import lowers
 
 
-def _precision() -> str:
+def precision() -> str:
     return "fast" if torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32" else "exact"
 
 
@@ -23,18 +23,18 @@ def _product(a: Tensor, b: Tensor, ranks: tuple[int, int], bias: Tensor | None =
         shapes = " and ".join("x".join(map(str, each.shape)) for each in (a, b))
         raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({shapes})")
     if a.is_floating_point():
-        return ops.matmul(a, b, bias, _precision())  # type: ignore[no-any-return]
+        return ops.matmul(a, b, bias, precision())  # type: ignore[no-any-return]
     terms = a * b if b.dim() == 1 else a.unsqueeze(-2) * b.mT.unsqueeze(-3)
     product: Tensor = ops.sum(terms, -1).to(a.dtype)
     return product if bias is None else product + bias
 
 
 def _lower(name: str, added: str, ranks: tuple[int, int]) -> None:
-    @lowers(name, _precision)
+    @lowers(name, precision)
     def plain(a: Tensor, b: Tensor) -> Tensor:
         return _product(a, b, ranks)
 
-    @lowers(added, _precision)
+    @lowers(added, precision)
     def with_sum(c: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
         if alpha == beta == 1:
             return _product(a, b, ranks, c)
@@ -50,6 +50,6 @@ _lower("mv", "addmv", (2, 1))
 _lower("dot vdot", "", (1, 1))
 
 
-@lowers("addbmm", _precision)
+@lowers("addbmm", precision)
 def _addbmm(c: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
     return torch.addmm(c, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)

@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from seqwire._shared.checks import FLOATS
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.torch._autograd import Gradients
 from seqwire.torch._device import memory
-from seqwire.torch._device.aten.packing import lengths_of
+from seqwire.torch._device.aten.packing import Packing, lengths_of
 from seqwire.torch._device.backward import backward_of
-from seqwire.torch._device.calls import ops
 from seqwire.torch._device.generator import GENERATOR
 from seqwire.torch._device.lowerings import composite
 from seqwire.torch._device.recurrent_layers import Pass
@@ -24,25 +21,23 @@ from seqwire.torch._device.recurrent_layers import Pass
 class _Call:
     """
     Attributes:
-        lengths: None unless the batch is packed.
+        packing: None unless the batch is packed.
         seed: of the dropout masks, if there are any.
     """
 
     name: str
     settings: RnnSettings
-    lengths: NDArray[np.int64] | None
+    packing: Packing | None
     seed: int | None
     is_tracked: bool
 
     def start(self, inputs: tuple[Any, ...]) -> Pass:
         training = self.is_tracked or self.seed is not None
-        return Pass(self.settings, inputs, self.lengths, self.seed, training)
+        lengths = None if self.packing is None else self.packing.lengths
+        return Pass(self.settings, inputs, lengths, self.seed, training)
 
-    def packed(self, padded: Tensor) -> Tensor:
-        if self.lengths is None:
-            return padded
-        rows: Tensor = ops.pack_sequences(padded, self.lengths, int(self.lengths.sum()))
-        return rows
+    def packed(self, padded: Tensor) -> Any:
+        return padded if self.packing is None else self.packing.pack(padded)
 
 
 class _Recurrence(torch.autograd.Function):
@@ -71,10 +66,8 @@ class _Recurrence(torch.autograd.Function):
             run = getattr(holder.untyped_storage(), "run", None) or call.start(tuple(inputs))
             if dy is None:
                 padded = inputs[0].new_zeros(ctx.padded_shape)
-            elif call.lengths is None:
-                padded = dy
             else:
-                padded = ops.pad_sequences(dy, call.lengths, ctx.padded_shape[0])
+                padded = dy if call.packing is None else call.packing.pad(dy)
             dx, *rest = run.backward(inputs[3:], (padded, *final), retain, any(needed[3:]))
             found = call.packed(dx) if needed[0] else None, *rest
             return tuple(x if wanted else None for x, wanted in zip(found, needed, strict=True))
@@ -85,7 +78,7 @@ class _Recurrence(torch.autograd.Function):
 def _run(
     name: str,
     x: Tensor,
-    lengths: NDArray[np.int64] | None,
+    packing: Packing | None,
     hx: Any,
     weights: list[Tensor],
     has_biases: bool,
@@ -120,7 +113,7 @@ def _run(
     inputs = x, h, c, *weights
     is_tracked = torch.is_grad_enabled() and any(v is not None and v.requires_grad for v in inputs)
     seed = GENERATOR.draw() if settings.dropout else None
-    outputs = _Recurrence.apply(_Call(f"aten.{name}", settings, lengths, seed, is_tracked), *inputs)
+    outputs = _Recurrence.apply(_Call(f"aten.{name}", settings, packing, seed, is_tracked), *inputs)
     return tuple(each for each in outputs if each is not None)
 
 
@@ -148,7 +141,8 @@ def _lower(name: str) -> None:
 
     @composite(f"{name}.data")
     def packed(rows: Tensor, batch_sizes: Tensor, *options: Any) -> tuple[Tensor, ...]:
-        return _run(name, rows, lengths_of(batch_sizes, rows), *options)
+        packing = Packing.of(lengths_of(batch_sizes, rows), len(batch_sizes))
+        return _run(name, rows, packing, *options)
 
 
 for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):

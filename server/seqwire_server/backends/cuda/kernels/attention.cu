@@ -81,7 +81,8 @@ KERNEL void __launch_bounds__(256)
   dot = warp_reduce(dot, Sum()) * share;
   EACH_COLUMN(shape.pitch) {
     const bool real = column < shape.keys;
-    const Real weight = real ? row.power(column, shift) * share : 0, used = weight * row.kept(column);
+    const Real weight = real ? row.power(column, shift) * share : 0;
+    const Real used = weight * row.kept(column);
     dscores[row.start + column] = real ? used * slopes[row.start + column] - weight * dot : 0;
     weights[row.start + column] = used;
   }

@@ -5,8 +5,16 @@
 // Limit:   bandwidth. All of a thread's loads are issued before any is used.
 #include "formula.cuh"
 
+// Below 2^31, n / size is (the high word of n * multiplier, plus n) >> shift.
+struct Divisor {
+  i64 size, multiplier, shift;
+  INLINE unsigned divide(unsigned n) const { return (__umulhi(n, multiplier) + n) >> shift; }
+  INLINE u64 divide(u64 n) const { return n / size; }
+};
+
 struct Extent {
-  i64 size, shape[RANK];
+  i64 size;
+  Divisor axes[RANK];
 };
 
 // The indexes of a thread's elements. Past the end they are the last element's.
@@ -20,8 +28,8 @@ struct Place {
       real[k] = rest < Index(extent.size);
       rest = real[k] ? rest : Index(extent.size - 1);
       UNROLL for (int axis = RANK - 1; axis > 0; --axis) {
-        const Index size = extent.shape[axis], above = rest / size;
-        index[k][axis] = rest - above * size, rest = above;
+        const Index above = extent.axes[axis].divide(rest);
+        index[k][axis] = rest - above * Index(extent.axes[axis].size), rest = above;
       }
       index[k][0] = rest;
     }
@@ -38,9 +46,10 @@ template <class T> struct Tensor {
   i64 strides[RANK];
 
   INLINE T* address(const Place& place, int k) const {
-    i64 offset = 0;
-    UNROLL for (int axis = 0; axis < RANK; ++axis) offset += place.index[k][axis] * strides[axis];
-    return data + offset;
+    Index offset = 0;
+    UNROLL for (int axis = 0; axis < RANK; ++axis)
+      offset += place.index[k][axis] * Index(strides[axis]);
+    return data + Signed(offset);
   }
   INLINE Strip load(const Place& place) const {
     Strip strip;

@@ -10,6 +10,14 @@ INLINE void load_fragments(unsigned (&parts)[4], const void* row) {
                : "memory");
 }
 
+// The same, with each matrix of 16-bit elements transposed.
+INLINE void load_transposed_fragments(unsigned (&parts)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(row)))
+               : "memory");
+}
+
 // The instruction would cut the surplus bits off.
 INLINE void round_for_mma(float& x) {
   asm("{ .reg .b32 bits; cvt.rna.tf32.f32 bits, %0; mov.b32 %0, bits; }" : "+f"(x));

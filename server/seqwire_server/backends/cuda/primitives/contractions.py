@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from seqwire._shared.checks import Shape
 from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import Array
@@ -84,5 +82,9 @@ def _reach(array: Array) -> int:
 def _spread(sizes: Shape, strides: Shape) -> float:
     """The runs of eight elements in memory that a warp touches, for each element that it loads."""
     count = min(math.prod(sizes), 32)
-    offsets = np.dot(strides, np.unravel_index(np.arange(count), sizes))
-    return len({*(offsets // 8).tolist()}) / count
+    offsets = [0]
+    for size, stride in zip(sizes[::-1], strides[::-1], strict=True):
+        offsets = [n * stride + each for n in range(min(size, 32)) for each in offsets][:32]
+        if len(offsets) == count:
+            break
+    return len({each // 8 for each in offsets}) / count

@@ -1,5 +1,6 @@
 """Launches the planned kernels, and leaves products and factors to cuBLAS and cuSOLVER."""
 
+import array as arrays
 import functools
 import struct
 from operator import attrgetter
@@ -7,6 +8,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import driver, get_current_stream
 
 from seqwire._shared.checks import Shape
 from seqwire._shared.operations.matrix.members import identity
@@ -20,7 +22,6 @@ from seqwire_server.backends.cuda.primitives.planned import (
     PANEL,
     Function,
     PlannedPrimitives,
-    as_struct,
 )
 from seqwire_server.backends.cuda.sources import OPTIONS
 from seqwire_server.backends.interface import Backend
@@ -102,15 +103,17 @@ class CudaPrimitives(PlannedPrimitives):
         return copy
 
     def _planned(self, launch: Launch) -> Function:
-        grid, block, shared_bytes = (launch.blocks,), (launch.threads,), launch.shared_bytes
-        kernel = _kernel(launch.variant, self._shared_limit if shared_bytes else 0)
-        layout = struct.Struct(launch.layout())
-        packed = bytearray(layout.size)
-        pack, arguments = functools.partial(layout.pack_into, packed, 0), (as_struct(packed),)
+        """Through the driver, since CuPy would look at its arguments anew each time."""
+        shared_bytes, layout = launch.shared_bytes, struct.Struct(launch.layout())
+        kernel = _kernel(launch.variant, self._shared_limit if shared_bytes else 0).kernel
+        packed = arrays.array("Q", bytes(8 + layout.size))  # A pointer, and the struct after it.
+        pointers = packed.buffer_info()[0]
+        packed[0], pack = pointers + 8, layout.pack_into
+        shape = launch.blocks, 1, 1, launch.threads, 1, 1, shared_bytes
 
         def function(*values: object) -> None:
-            pack(*values)
-            kernel(grid, block, arguments, shared_mem=shared_bytes)
+            pack(packed, 8, *values)
+            driver.launchKernel(kernel.ptr, *shape, get_current_stream().ptr, pointers, 0)
 
         return function
 

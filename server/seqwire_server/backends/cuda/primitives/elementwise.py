@@ -35,18 +35,30 @@ def plan_elementwise(formula: Formula, out: Array, inputs: Sequence["Array | flo
 def _plan(formula: Formula, *forms: _Form) -> tuple[Variant, int, list[int], list[list[int]]]:
     (out_type, shape, _), *arrays = every = [form for form in forms if form]
     axes = merged_axes(shape, [(t.itemsize, own, strides) for t, own, strides in every])
-    rank = 1 << log2_above(len(axes))  # Few ranks mean few kernels.
+    rank = 8 if len(axes) > 4 else max(len(axes), 1)  # Few ranks mean few kernels.
     sizes, *steps = zip(*[[1] + [0] * len(every)] * (rank - len(axes)), *axes, strict=True)
     size, strip = math.prod(shape), 8 if rank <= 2 else 4
+    is_small = max(size, *(_reach(sizes, own) for own in steps)) < 2**31
     kernel = variant(
         "elementwise.cu",
         formula,
         [f"Tensor<{C_TYPES[form[0]]}>" if form else "Scalar" for form in forms[1:]],
         Real=computed_as(*(dtype for dtype, _, _ in arrays)),
         Out=C_TYPES[out_type],
-        Index="unsigned" if size < 2**31 else "u64",
+        Index="unsigned" if is_small else "u64",
+        Signed="int" if is_small else "i64",
         RANK=rank,
         STRIP=strip,
     )
     strides = [list(steps.pop(0)) if form else [] for form in forms]
-    return kernel, blocks(size, 256 * strip), [size, *sizes], strides
+    extent = [size, *(field for each in sizes for field in _divisor(each))]
+    return kernel, blocks(size, 256 * strip), extent, strides
+
+
+def _reach(sizes: Shape, steps: Shape) -> int:
+    return sum([(size - 1) * abs(step) for size, step in zip(sizes, steps, strict=True)])
+
+
+def _divisor(size: int) -> tuple[int, int, int]:
+    shift = log2_above(size)
+    return size, (((1 << shift) - size) << 32) // size + 1, shift

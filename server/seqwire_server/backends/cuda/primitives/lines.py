@@ -64,11 +64,13 @@ def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) 
     streams = sum(not isinstance(each, int | float) and each.shape[-1] > 1 for each in inputs)
     most_held = _MAX_HELD_BYTES // (max(streams, 1) * (4 if real == "float" else 8))
     team, batch = _team(length, across, most_held)
+    if across and length > 1024 and outer * inner < 4096:
+        team = 128  # Blocks of fewer lines, so that there are enough.
     outer, inner = (outer, inner)[::order]
     # Finding its place would take a team longer than one short line does.
     rounds = 8 if team * batch <= 64 and outer >= 64 else 1
     ahead = 2 if rounds > 1 and 4 * batch <= most_held else 1
-    threads = max(256, 32 * team if across else team)
+    threads = max(256, min(32 * team, 1024) if across else team)
     macros = {
         "Real": real,
         "OUT": out_kind,

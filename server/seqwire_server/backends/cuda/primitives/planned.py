@@ -92,7 +92,8 @@ class PlannedPrimitives(Primitives):
         **macros: object,
     ) -> None:
         spelled = {n: C_TYPES[x] if isinstance(x, np.dtype) else x for n, x in macros.items()}
-        spelled |= type_macros(like.dtype.name)
+        if like is not None:
+            spelled |= type_macros(like.dtype.name)
         self._do(self._named(file, kernel, (blocks, threads), spelled), arguments)
 
     def copy(self, out: Array, source: "Array | float") -> None:
@@ -210,7 +211,7 @@ class PlannedPrimitives(Primitives):
 
     def _repeat(self, recording: Recording, arrays: Sequence[Array]) -> None:
         if recording.scratch_bytes:
-            arrays = *arrays, self.xp.empty(recording.scratch_bytes, np.uint8)
+            arrays = *arrays, self.xp.ndarray(recording.scratch_bytes, np.uint8)
         recording.repeat([*map(self._address, arrays)])
 
 
