@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "cpu": Recipe(128, 1, 0.0, 2, 128, 1e-2, 0.05, "float32"),
-    "cuda": Recipe(384, 3, 0.2, 20, 512, 5e-3, 0.1, "bfloat16"),
+    "cuda": Recipe(384, 3, 0.2, 26, 512, 5e-3, 0.1, "bfloat16"),
 }
 
 
