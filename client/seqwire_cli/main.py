@@ -6,10 +6,10 @@ import os
 import sys
 
 from seqwire.errors import SeqwireError
-from seqwire_cli import serve, status
+from seqwire_cli import export, serve, status
 from seqwire_cli.options import add_options, join_values
 
-COMMANDS = {"serve": serve, "status": status}
+COMMANDS = {"serve": serve, "status": status, "export": export}
 ABOUT = "CTC loss, recurrent layers and Kaldi's matrices on a shared GPU, over gRPC."
 
 
@@ -38,3 +38,5 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the last flush would fail too.
         sys.exit(1)
+    except OSError as error:
+        sys.exit(f"seqwire: {error}")

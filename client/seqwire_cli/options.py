@@ -14,6 +14,9 @@ class Option(NamedTuple):
     parse: Callable[[Any], object] = str  # Refuses with a ValueError. With `split`, gets a list.
     metavar: str | None = "FILE"  # A switch has none.
     split: Callable[[str], list[str]] | None = None  # Lets the flag repeat; splits the variable.
+    needed: bool = False
+    several: bool = False  # Of a positional argument, whose `parse` then gets a list.
+    short: str | None = None  # Another spelling of a flag.
 
     @property
     def key(self) -> str:
@@ -29,10 +32,12 @@ def add_options(parser: argparse.ArgumentParser, options: Iterable[Option]) -> N
         default = "" if each.default is None else f"; default: {each.default}"
         text = f"{each.meaning} [${each.variable}{default}]"
         if not each.variable:
-            parser.add_argument(each.name, nargs="?", metavar=each.metavar, help=each.meaning)
+            count: Any = "+" if each.several else None if each.needed else "?"
+            parser.add_argument(each.name, nargs=count, metavar=each.metavar, help=each.meaning)
         elif each.metavar:
             action = "append" if each.split else "store"
-            parser.add_argument(each.name, action=action, metavar=each.metavar, help=text)
+            names = filter(None, (each.short, each.name))
+            parser.add_argument(*names, action=action, metavar=each.metavar, help=text)
         else:
             parser.add_argument(each.name, action="store_const", const="1", help=text)
 
@@ -51,6 +56,8 @@ def read_options(options: Iterable[Option], given: argparse.Namespace) -> dict[s
         source, text = each.name, getattr(given, each.key)
         if text is None and each.variable and (found := os.environ.get(each.variable)):
             source, text = f"{each.name} (${each.variable})", (each.split or str)(found)
+        if text is None and each.needed:
+            raise argparse.ArgumentError(None, f"{each.name} is needed")
         try:
             values[each.key] = each.default if text is None else each.parse(text)
         except (TypeError, ValueError) as error:

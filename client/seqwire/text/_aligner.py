@@ -8,12 +8,12 @@ from seqwire._layers.part import Resource
 from seqwire._link.waiting import Steps, waits
 from seqwire._mode import Mode
 from seqwire._session.session import Session, link_of
+from seqwire._shared.alphabets.alphabet import Alphabet
 from seqwire._shared.checks import reported_as
 from seqwire._shared.text.segments import Segment
 from seqwire._shared.text_messages import encode_scores
 from seqwire._tensor.tensor import TensorLike
 from seqwire._tensor.texts import as_texts
-from seqwire.text._alphabet import Alphabet
 from seqwire.text._scores import as_recording, read_segments, score_settings
 from seqwire.v1.compute_pb2 import Command
 from seqwire.v1.text_pb2 import CreateAligner

@@ -16,6 +16,8 @@ from seqwire._link.waiting import Steps, waits
 from seqwire._mode import Mode
 from seqwire._session.session import Session, link_of
 from seqwire._shared import checks
+from seqwire._shared.alphabets.alphabet import Alphabet
+from seqwire._shared.alphabets.listing import read_text
 from seqwire._shared.checks import invalid, reported_as
 from seqwire._shared.operations.text import check_lengths, check_options
 from seqwire._shared.settings.text import DecoderSettings, SearchSettings
@@ -24,9 +26,7 @@ from seqwire._shared.text_messages import encode_scores
 from seqwire._shared.wire import encode_settings
 from seqwire._tensor.tensor import TensorLike
 from seqwire._tensor.texts import SentTexts, as_texts
-from seqwire.text._alphabet import Alphabet
 from seqwire.text._language_model import LanguageModel
-from seqwire.text._listing import read_text
 from seqwire.text._scores import as_batch, read_segments, score_settings
 from seqwire.v1 import text_pb2 as pb
 from seqwire.v1.compute_pb2 import Command

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from seqwire._link import Link
 from seqwire._link.waiting import Steps
 from seqwire._session.session import Session
+from seqwire._shared.alphabets.alphabet import Alphabet
 from seqwire._shared.checks import invalid
 from seqwire._shared.operations.text import check_scores
 from seqwire._shared.settings.text import ScoreSettings
@@ -20,7 +21,6 @@ from seqwire._tensor.host import HostArray, numeric
 from seqwire._tensor.references import Held
 from seqwire._tensor.tensor import Tensor, converted
 from seqwire._tensor.uploads import resident, upload
-from seqwire.text._alphabet import Alphabet
 from seqwire.v1 import text_pb2 as pb
 from seqwire.v1.compute_pb2 import Command, Reply
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Self
 
 from seqwire._shared import checks
+from seqwire._shared.alphabets.files import read_listing
+from seqwire._shared.alphabets.listing import BLANKS, find
+from seqwire._shared.alphabets.pieces import SPELLINGS, find_marks, spell
 from seqwire._shared.checks import invalid
 from seqwire._shared.text.alphabet import MAX_CLASSES, AlphabetSettings
-from seqwire.text._alphabet_files import read_listing
-from seqwire.text._listing import BLANKS, find
-from seqwire.text._pieces import SPELLINGS, find_marks, spell
 
 
 class Alphabet:

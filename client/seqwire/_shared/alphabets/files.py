@@ -3,9 +3,17 @@
 import re
 from pathlib import Path
 
+from seqwire._shared.alphabets.hugging_face import read_json
+from seqwire._shared.alphabets.listing import (
+    BLANKS,
+    Listing,
+    by_id,
+    find,
+    in_order,
+    library,
+    read_text,
+)
 from seqwire._shared.checks import invalid
-from seqwire.text._hugging_face import read_json
-from seqwire.text._listing import BLANKS, Listing, by_id, find, in_order, library, read_text
 
 # What a folder is searched for, best first. NeMo puts a hash before its files' names.
 _PATTERNS = (

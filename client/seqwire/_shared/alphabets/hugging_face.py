@@ -5,9 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from seqwire._shared import checks
+from seqwire._shared.alphabets.listing import (
+    BLANKS,
+    Listing,
+    by_id,
+    find,
+    in_order,
+    library,
+    read_text,
+)
 from seqwire._shared.checks import invalid
 from seqwire._shared.text.alphabet import MAX_CLASSES
-from seqwire.text._listing import BLANKS, Listing, by_id, find, in_order, library, read_text
 
 
 def read_json(path: Path, language: str | None, classes: int | None) -> Listing:
