@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         StructuredMatrix,
         Vector,
     )
+    from seqwire._model.model import Model
     from seqwire._profile import OperationProfile, Profile
     from seqwire._recognize.recognition import Recognition
     from seqwire._recognize.transcript import Transcript
@@ -73,6 +74,7 @@ __all__ = [
     "Matrix",
     "MatrixDim",
     "MatrixElement",
+    "Model",
     "ModelInfo",
     "OperationProfile",
     "Optimizer",

@@ -80,6 +80,7 @@ class Link(_OnServer):
             self._connection.close(0)
             raise UnavailableError("no answer")
         self._connection.opened.result()
+        self.server = self._connection.server  # As it was when the session opened.
         self.revision: int = self._connection.server.revision  # The server's, of the protocol.
 
     @property

@@ -14,6 +14,7 @@ from seqwire._link.program import Program, recording
 from seqwire._link.waiting import Steps, finish_now, waits
 from seqwire._matrix import Matrix, StructuredMatrix, densify, new_matrix, structured
 from seqwire._mode import HasMode, Mode
+from seqwire._model.model import Model
 from seqwire._profile import Profile, profiling
 from seqwire._recognize.exchange import Searcher, search_options
 from seqwire._recognize.recognition import Recognition
@@ -145,6 +146,11 @@ class Session(HasMode[Mode]):
     def profile(self) -> AbstractContextManager[Profile]:
         """Measure each operation of the session during a `with` block, whose end waits."""
         return profiling(self._link)
+
+    @reported_as("model")
+    def model(self, name: str) -> Model[Mode]:
+        """One of the models that the server has loaded."""
+        return Model._served(self._link, name)
 
     @reported_as("recognize")
     def recognize(

@@ -9,7 +9,7 @@ from seqwire import errors
 from seqwire._shared.checks import invalid, unsupported
 from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
 
-REVISION = 3
+REVISION = 4
 SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
 TOKEN_PATTERN = r"[!-~]{16,}"

@@ -3,6 +3,7 @@ from seqwire.v1 import ctc_pb2 as _ctc_pb2
 from seqwire.v1 import error_pb2 as _error_pb2
 from seqwire.v1 import layer_pb2 as _layer_pb2
 from seqwire.v1 import matrix_pb2 as _matrix_pb2
+from seqwire.v1 import model_pb2 as _model_pb2
 from seqwire.v1 import optimizer_pb2 as _optimizer_pb2
 from seqwire.v1 import profile_pb2 as _profile_pb2
 from seqwire.v1 import recognize_pb2 as _recognize_pb2
@@ -55,7 +56,7 @@ class Hello(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., resumable: bool = ..., secret: _Optional[bytes] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "call", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile", "create_routine", "run_routine", "create_language_model", "create_decoder", "create_aligner", "read_segments")
+    __slots__ = ("id", "free", "sync", "acknowledge", "get_session_info", "call", "zeros", "upload", "upload_chunk", "read", "copy", "cast", "arithmetic", "matmul", "concatenate", "create_layer", "layer_forward", "layer_backward", "seed", "get_random_state", "set_random_state", "rnn_forward", "rnn_backward", "get_rnn_state", "create_ctc", "set_ctc", "ctc_loss", "ctc_decode", "ctc_align", "get_ctc_workspace", "create_optimizer", "optimizer_step", "matrix_call", "create_structured_matrix", "create_program", "record", "finish_program", "run_program", "start_profile", "stop_profile", "create_routine", "run_routine", "create_language_model", "create_decoder", "create_aligner", "read_segments", "create_model", "run_model")
     ID_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -102,6 +103,8 @@ class Command(_message.Message):
     CREATE_DECODER_FIELD_NUMBER: _ClassVar[int]
     CREATE_ALIGNER_FIELD_NUMBER: _ClassVar[int]
     READ_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    CREATE_MODEL_FIELD_NUMBER: _ClassVar[int]
+    RUN_MODEL_FIELD_NUMBER: _ClassVar[int]
     id: int
     free: Free
     sync: Sync
@@ -148,10 +151,12 @@ class Command(_message.Message):
     create_decoder: _text_pb2.CreateDecoder
     create_aligner: _text_pb2.CreateAligner
     read_segments: _text_pb2.ReadSegments
-    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., call: _Optional[_Union[_call_pb2.Call, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ..., matrix_call: _Optional[_Union[_matrix_pb2.MatrixCall, _Mapping]] = ..., create_structured_matrix: _Optional[_Union[_matrix_pb2.CreateStructuredMatrix, _Mapping]] = ..., create_program: _Optional[_Union[CreateProgram, _Mapping]] = ..., record: _Optional[_Union[Record, _Mapping]] = ..., finish_program: _Optional[_Union[FinishProgram, _Mapping]] = ..., run_program: _Optional[_Union[RunProgram, _Mapping]] = ..., start_profile: _Optional[_Union[_profile_pb2.StartProfile, _Mapping]] = ..., stop_profile: _Optional[_Union[_profile_pb2.StopProfile, _Mapping]] = ..., create_routine: _Optional[_Union[_call_pb2.CreateRoutine, _Mapping]] = ..., run_routine: _Optional[_Union[_call_pb2.RunRoutine, _Mapping]] = ..., create_language_model: _Optional[_Union[_text_pb2.CreateLanguageModel, _Mapping]] = ..., create_decoder: _Optional[_Union[_text_pb2.CreateDecoder, _Mapping]] = ..., create_aligner: _Optional[_Union[_text_pb2.CreateAligner, _Mapping]] = ..., read_segments: _Optional[_Union[_text_pb2.ReadSegments, _Mapping]] = ...) -> None: ...
+    create_model: _model_pb2.CreateModel
+    run_model: _model_pb2.RunModel
+    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Union[Free, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., acknowledge: _Optional[_Union[Acknowledge, _Mapping]] = ..., get_session_info: _Optional[_Union[GetSessionInfo, _Mapping]] = ..., call: _Optional[_Union[_call_pb2.Call, _Mapping]] = ..., zeros: _Optional[_Union[_tensor_pb2.Zeros, _Mapping]] = ..., upload: _Optional[_Union[_tensor_pb2.Upload, _Mapping]] = ..., upload_chunk: _Optional[_Union[_tensor_pb2.UploadChunk, _Mapping]] = ..., read: _Optional[_Union[_tensor_pb2.Read, _Mapping]] = ..., copy: _Optional[_Union[_tensor_pb2.Copy, _Mapping]] = ..., cast: _Optional[_Union[_tensor_pb2.Cast, _Mapping]] = ..., arithmetic: _Optional[_Union[_tensor_pb2.Arithmetic, _Mapping]] = ..., matmul: _Optional[_Union[_tensor_pb2.Matmul, _Mapping]] = ..., concatenate: _Optional[_Union[_tensor_pb2.Concatenate, _Mapping]] = ..., create_layer: _Optional[_Union[_layer_pb2.CreateLayer, _Mapping]] = ..., layer_forward: _Optional[_Union[_layer_pb2.LayerForward, _Mapping]] = ..., layer_backward: _Optional[_Union[_layer_pb2.LayerBackward, _Mapping]] = ..., seed: _Optional[_Union[_layer_pb2.Seed, _Mapping]] = ..., get_random_state: _Optional[_Union[_layer_pb2.GetRandomState, _Mapping]] = ..., set_random_state: _Optional[_Union[_layer_pb2.SetRandomState, _Mapping]] = ..., rnn_forward: _Optional[_Union[_rnn_pb2.RnnForward, _Mapping]] = ..., rnn_backward: _Optional[_Union[_rnn_pb2.RnnBackward, _Mapping]] = ..., get_rnn_state: _Optional[_Union[_rnn_pb2.GetRnnState, _Mapping]] = ..., create_ctc: _Optional[_Union[_ctc_pb2.CreateCtc, _Mapping]] = ..., set_ctc: _Optional[_Union[_ctc_pb2.SetCtc, _Mapping]] = ..., ctc_loss: _Optional[_Union[_ctc_pb2.CtcLoss, _Mapping]] = ..., ctc_decode: _Optional[_Union[_ctc_pb2.CtcDecode, _Mapping]] = ..., ctc_align: _Optional[_Union[_ctc_pb2.CtcAlign, _Mapping]] = ..., get_ctc_workspace: _Optional[_Union[_ctc_pb2.GetCtcWorkspace, _Mapping]] = ..., create_optimizer: _Optional[_Union[_optimizer_pb2.CreateOptimizer, _Mapping]] = ..., optimizer_step: _Optional[_Union[_optimizer_pb2.OptimizerStep, _Mapping]] = ..., matrix_call: _Optional[_Union[_matrix_pb2.MatrixCall, _Mapping]] = ..., create_structured_matrix: _Optional[_Union[_matrix_pb2.CreateStructuredMatrix, _Mapping]] = ..., create_program: _Optional[_Union[CreateProgram, _Mapping]] = ..., record: _Optional[_Union[Record, _Mapping]] = ..., finish_program: _Optional[_Union[FinishProgram, _Mapping]] = ..., run_program: _Optional[_Union[RunProgram, _Mapping]] = ..., start_profile: _Optional[_Union[_profile_pb2.StartProfile, _Mapping]] = ..., stop_profile: _Optional[_Union[_profile_pb2.StopProfile, _Mapping]] = ..., create_routine: _Optional[_Union[_call_pb2.CreateRoutine, _Mapping]] = ..., run_routine: _Optional[_Union[_call_pb2.RunRoutine, _Mapping]] = ..., create_language_model: _Optional[_Union[_text_pb2.CreateLanguageModel, _Mapping]] = ..., create_decoder: _Optional[_Union[_text_pb2.CreateDecoder, _Mapping]] = ..., create_aligner: _Optional[_Union[_text_pb2.CreateAligner, _Mapping]] = ..., read_segments: _Optional[_Union[_text_pb2.ReadSegments, _Mapping]] = ..., create_model: _Optional[_Union[_model_pb2.CreateModel, _Mapping]] = ..., run_model: _Optional[_Union[_model_pb2.RunModel, _Mapping]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("command_id", "failure", "synced", "session_info", "read_chunk", "random_state", "rnn_state", "workspace_bytes", "segments_chunk", "profile")
+    __slots__ = ("command_id", "failure", "synced", "session_info", "read_chunk", "random_state", "rnn_state", "workspace_bytes", "segments_chunk", "output_shapes", "profile")
     COMMAND_ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     SYNCED_FIELD_NUMBER: _ClassVar[int]
@@ -161,6 +166,7 @@ class Reply(_message.Message):
     RNN_STATE_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_BYTES_FIELD_NUMBER: _ClassVar[int]
     SEGMENTS_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_SHAPES_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     command_id: int
     failure: _error_pb2.Error
@@ -171,8 +177,9 @@ class Reply(_message.Message):
     rnn_state: _rnn_pb2.RnnState
     workspace_bytes: int
     segments_chunk: _text_pb2.SegmentsChunk
+    output_shapes: _model_pb2.OutputShapes
     profile: _profile_pb2.Profile
-    def __init__(self, command_id: _Optional[int] = ..., failure: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., synced: _Optional[_Union[Synced, _Mapping]] = ..., session_info: _Optional[_Union[SessionInfo, _Mapping]] = ..., read_chunk: _Optional[_Union[_tensor_pb2.ReadChunk, _Mapping]] = ..., random_state: _Optional[int] = ..., rnn_state: _Optional[_Union[_rnn_pb2.RnnState, _Mapping]] = ..., workspace_bytes: _Optional[int] = ..., segments_chunk: _Optional[_Union[_text_pb2.SegmentsChunk, _Mapping]] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ...) -> None: ...
+    def __init__(self, command_id: _Optional[int] = ..., failure: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., synced: _Optional[_Union[Synced, _Mapping]] = ..., session_info: _Optional[_Union[SessionInfo, _Mapping]] = ..., read_chunk: _Optional[_Union[_tensor_pb2.ReadChunk, _Mapping]] = ..., random_state: _Optional[int] = ..., rnn_state: _Optional[_Union[_rnn_pb2.RnnState, _Mapping]] = ..., workspace_bytes: _Optional[int] = ..., segments_chunk: _Optional[_Union[_text_pb2.SegmentsChunk, _Mapping]] = ..., output_shapes: _Optional[_Union[_model_pb2.OutputShapes, _Mapping]] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ...) -> None: ...
 
 class Free(_message.Message):
     __slots__ = ("handles",)
@@ -275,7 +282,7 @@ class Activity(_message.Message):
     def __init__(self, uptime_seconds: _Optional[float] = ..., sessions: _Optional[int] = ..., disconnected_sessions: _Optional[int] = ..., commands: _Optional[int] = ..., received_bytes: _Optional[int] = ..., sent_bytes: _Optional[int] = ..., streams: _Optional[int] = ..., frames: _Optional[int] = ...) -> None: ...
 
 class ServerInfo(_message.Message):
-    __slots__ = ("revision", "version", "backend", "device", "server_bytes", "limits", "models")
+    __slots__ = ("revision", "version", "backend", "device", "server_bytes", "limits", "models", "graphs")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
@@ -283,6 +290,7 @@ class ServerInfo(_message.Message):
     SERVER_BYTES_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
+    GRAPHS_FIELD_NUMBER: _ClassVar[int]
     revision: int
     version: str
     backend: str
@@ -290,7 +298,8 @@ class ServerInfo(_message.Message):
     server_bytes: int
     limits: Limits
     models: _containers.RepeatedCompositeFieldContainer[_recognize_pb2.ModelInfo]
-    def __init__(self, revision: _Optional[int] = ..., version: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., server_bytes: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., models: _Optional[_Iterable[_Union[_recognize_pb2.ModelInfo, _Mapping]]] = ...) -> None: ...
+    graphs: _containers.RepeatedCompositeFieldContainer[_model_pb2.GraphInfo]
+    def __init__(self, revision: _Optional[int] = ..., version: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., server_bytes: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., models: _Optional[_Iterable[_Union[_recognize_pb2.ModelInfo, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[_model_pb2.GraphInfo, _Mapping]]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_message_bytes", "max_rank", "memory_bytes", "session_memory_bytes", "max_sessions", "max_handles", "max_batch_commands", "max_queued_bytes", "max_queued_messages", "max_program_bytes", "lease_seconds", "max_streams")

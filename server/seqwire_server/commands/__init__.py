@@ -7,6 +7,7 @@ from seqwire_server.commands import (  # noqa: F401
     calls,
     ctc,
     layers,
+    models,
     optimizers,
     programs,
     routines,

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ class Scope:
         self.buffers: weakref.WeakSet[Storage] = weakref.WeakSet()  # Those of its plans.
         self.repeats: dict[bytes, Any] = {}  # See plans/repeats.py.
         self.step: Any = None  # A session has one. See plans/steps.py.
+        self.find_model: Callable[[str], Any] = lambda _: None  # A served ONNX model, by its name.
+        self.served: dict[Any, Any] = {}  # Its runner for each of those.
+        self.runners: weakref.WeakSet[Any] = weakref.WeakSet()  # All of them. See onnx/runner.py.
 
     def naming(self, handles: Handles) -> "Scope":
         """The same, with other handles."""

@@ -8,7 +8,7 @@ import numpy as np
 from seqwire._shared.checks import Described, invalid, nbytes
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.parameters import Elements, Number, Parameter, References
-from seqwire._shared.operations.table import Made
+from seqwire._shared.operations.table import Arguments, Made
 from seqwire._shared.typed_commands import result_fields
 from seqwire.errors import SeqwireError
 from seqwire.v1 import call_pb2 as pb
@@ -34,9 +34,10 @@ class Call:
 
     __slots__ = ("_scope", "arguments", "made", "operation", "sizes", "written")
 
-    def __init__(self, scope: Scope, operation: Operation, message: pb.Call) -> None:
+    def __init__(self, scope: Scope, operation: Operation, message: pb.Call | Arguments) -> None:
+        """The server's own calls come with their arguments decoded."""
         self._scope, self.operation = scope, operation
-        self.arguments = decode(scope, operation, message)
+        self.arguments = message if isinstance(message, dict) else decode(scope, operation, message)
         self.sizes, self.made = operation.check(self.arguments)
         target = operation.writes and self.arguments[operation.writes]
         self.written: list[Resident] = target or []

@@ -120,15 +120,20 @@ def _joined(calls: Sequence[Checked], links: Sequence[_Link]) -> Checked:
 
 
 @functools.lru_cache(4096)  # A GPU keeps a kernel for each function.
-def _operation(chain: _Chain, count: int) -> Operation:
-    names = [f"x{place}" for place in range(count)]
-
+def chained(chain: _Chain) -> Formula:
     def formula(*inputs: Array) -> Array:
         results: list[Array] = []
         for own, places, is_mask in chain:
             value = own(*(inputs[n] if n >= 0 else results[-1 - n] for n in places))
             results.append(value if is_mask else Real(value))
         return results[-1]
+
+    return formula
+
+
+@functools.lru_cache(4096)
+def _operation(chain: _Chain, count: int) -> Operation:
+    names, formula = [f"x{place}" for place in range(count)], chained(chain)
 
     def definition(arguments: Arguments) -> None:
         arguments["device"].elementwise(formula, arguments["result"], *map(arguments.get, names))

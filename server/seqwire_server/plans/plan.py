@@ -13,7 +13,7 @@ from typing import Any
 
 from seqwire._shared import checks
 from seqwire._shared.operations import Operation
-from seqwire._shared.operations.table import Made
+from seqwire._shared.operations.table import Arguments, Made
 from seqwire._shared.typed_commands import to_call
 from seqwire.errors import SeqwireError
 from seqwire.v1 import call_pb2 as pb
@@ -28,6 +28,8 @@ from seqwire_server.plans.placement import share_buffers, take_buffers
 
 MAX_SEGMENT_CALLS = 1000
 FLOPS_PER_BYTE = 16  # About what a device computes while it moves a byte.
+
+_NO_MESSAGE = pb.Call()
 
 
 @dataclass
@@ -80,6 +82,12 @@ class Plan:
         self._place(steps, users, kept)
         for step in steps:
             self._append(step)
+
+    def add(self, operation: Operation, arguments: Arguments, places: list[Storage | None]) -> None:
+        """In the place of `build`: a call whose tensors all have their memory. An object that it
+        takes must not change."""
+        call = Call(self._scope, operation, arguments)
+        self._append(_Step(operation, _NO_MESSAGE, call, False, places))
 
     def run(self, session: Scope, changes: Mapping[int, OptimizerStep]) -> Iterator[None]:
         """`changes` has new steps for some optimisers, by their handles."""

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 from seqwire import __version__
@@ -18,8 +19,10 @@ from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends import Pending, open_backend
 from seqwire_server.backends.recognizer import Network, Recognizer
 from seqwire_server.commands import Answer
+from seqwire_server.model_names import find_model
 from seqwire_server.objects.handles import MAX_HANDLES
 from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
+from seqwire_server.onnx import Model
 from seqwire_server.sessions.heap import trim_heaps
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.selftest import self_test
@@ -61,6 +64,7 @@ class Executor:
         self._backend = open_backend(backend, device)
         self._limits = _all_limits(chosen, self._backend.memory_bytes)
         self.models: dict[str, Batcher] = {}
+        self.graphs: dict[str, Model] = {}  # What sessions can run by name.
         self._memory = self._payer = Account("the server", self._limits.memory_bytes)
         self_test(self._backend, self.info)
         if self._limits.session_memory_bytes < self._backend.memory_bytes:
@@ -87,6 +91,7 @@ class Executor:
             server_bytes=self._memory.used_bytes,
             limits=self._limits,
             models=[model.info for model in self.models.values()],
+            graphs=[model.info(name) for name, model in self.graphs.items()],
         )
 
     def serve(self, name: str, network: Network, max_batch: int) -> None:
@@ -114,7 +119,7 @@ class Executor:
 
     def open_session(self) -> Session:
         account = Account("this session", self._limits.session_memory_bytes, self._memory)
-        return Session(self._backend, account, self.info)
+        return Session(self._backend, account, self.info, partial(find_model, self.graphs))
 
     def close_session(self, session: Session) -> asyncio.Future[None]:
         """Free what the session holds, even if nobody waits for that."""

@@ -13,6 +13,7 @@ from seqwire_server.commands import HANDLERS, Answer, Handler, calls
 from seqwire_server.objects.handles import Handles
 from seqwire_server.objects.memory import Account
 from seqwire_server.objects.scope import Scope
+from seqwire_server.onnx import Model
 from seqwire_server.plans.steps import LateError, Step
 from seqwire_server.sessions.profile import Profiler
 
@@ -27,7 +28,11 @@ class Session:
     """Its work runs on the device's thread alone."""
 
     def __init__(
-        self, backend: Backend, memory: Account, info: Callable[[], pb.ServerInfo]
+        self,
+        backend: Backend,
+        memory: Account,
+        info: Callable[[], pb.ServerInfo],
+        find_model: Callable[[str], Model | None] = lambda _: None,
     ) -> None:
         self.memory = memory
         self.closed = False
@@ -35,7 +40,7 @@ class Session:
         self._handles = Handles()
         self._scope = Scope(backend, self._handles, memory)
         self._step = self._scope.step = Step(self._scope)
-        memory.reclaim = self._step.reclaim
+        self._scope.find_model, memory.reclaim = find_model, self._reclaim
         self._is_shared = False
         self._failed_id: int | None = None
         self._deadline = 0.0
@@ -93,9 +98,13 @@ class Session:
         self.closed = True
         self._work = iter(())  # On Python 3.12.3, a generator's `close` would keep its locals.
         self._handles.clear()
+        self._scope.served.clear()
         self._step.close()
         self.memory.reclaim = self._scope.step = None
         self._handlers = self._plain_handlers = {}  # They refer to this session.
+
+    def _reclaim(self) -> bool:
+        return self._step.reclaim() or any(each.drop_plans() for each in self._scope.runners)
 
     def _run(self, commands: Iterable[pb.Command], *tail: memoryview) -> Iterator[Answer | None]:
         step = self._step

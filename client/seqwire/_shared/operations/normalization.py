@@ -26,7 +26,7 @@ def _centred_and_scale(x: Array, eps: Array) -> tuple[Array, Array]:
     return centred, 1 / np.sqrt((centred * centred).mean(-1, keepdims=True) + eps)
 
 
-def _normalised(x: Array, weight: Array, bias: Array, eps: Array) -> Array:
+def normalised(x: Array, weight: Array, bias: Array, eps: Array) -> Array:
     centred, scale = _centred_and_scale(x, eps)
     return centred * scale * weight + bias
 
@@ -43,7 +43,7 @@ def layer_norm(
     """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis."""
     if x.size:
         affine = 1.0 if weight is None else weight, 0.0 if bias is None else bias
-        device.lines(_normalised, result, x, *affine, eps)
+        device.lines(normalised, result, x, *affine, eps)
 
 
 def _backward_scratch(x: Typed) -> int:

@@ -62,14 +62,16 @@ class _Axis(NamedTuple):
         if self.antialias:
             indexes = np.clip(np.floor(centres + 1 - self.radius), 0, self.old).astype("i8") + taps
             distances = (indexes - centres) / max(self.step, 1)
-            weights = _kernel(self.mode, distances, -0.5) * (indexes < self.old)
+            weights = interpolation_kernel(self.mode, distances, -0.5) * (indexes < self.old)
             return indexes, weights / np.where(weights.any(0), weights.sum(0), 1)
         centres = np.minimum(results * self.step if self.align_corners else centres, self.old + 2)
         indexes = np.floor(centres).astype("i8") + 1 - _RADII[self.mode] + taps
-        return indexes.clip(0, self.old - 1), _kernel(self.mode, indexes - centres, -0.75)
+        return indexes.clip(0, self.old - 1), interpolation_kernel(
+            self.mode, indexes - centres, -0.75
+        )
 
 
-def _kernel(mode: str, distances: NDArray[Any], a: float) -> Any:
+def interpolation_kernel(mode: str, distances: NDArray[Any], a: float) -> Any:
     """A triangle, or Keys's cubic with the slope `a` at 1."""
     d = np.abs(distances)
     if mode == "linear":

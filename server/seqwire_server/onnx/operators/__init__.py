@@ -1,0 +1,17 @@
+"""ONNX's operators. Each is a function of values, and importing its module enters it."""
+
+from seqwire_server.onnx.operators import (  # noqa: F401
+    attention,
+    convolution,
+    elementwise,
+    indexing,
+    normalization,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+)
+from seqwire_server.onnx.operators.table import OPERATORS, Operator
+
+__all__ = ["OPERATORS", "Operator"]

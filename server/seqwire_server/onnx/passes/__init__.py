@@ -1,0 +1,1 @@
+"""Passes over a graph's values. Each takes the outputs, and returns equal ones."""
