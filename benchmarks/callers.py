@@ -67,21 +67,24 @@ async def knock(gpu: aio.Session, start: float, end: float) -> list[float]:
     return waits
 
 
-async def work(address: str, how: str, streams: int) -> list[float]:
-    """Open the streams, say so, and be told when to start and to end."""
+async def work(address: str, how: str, streams: int) -> tuple[list[float], float]:
+    """Open the streams, say so, and be told when to start and to end. Return what the callers
+    report, and the processor time that they took."""
     async with aio.connect(address) as gpu, contextlib.AsyncExitStack() as stack:
         opening = (stack.enter_async_context(gpu.recognize(MODEL)) for _ in range(streams))
         opened = await asyncio.gather(*opening)
         gc.collect()
-        print("ready", flush=True)
+        print("ready", seqwire.__version__, flush=True)
         times = json.loads(await asyncio.to_thread(sys.stdin.readline))
         if how == "knock":
-            return await knock(gpu, *times)
+            return await knock(gpu, *times), 0
         caller = {"real time": real_time, "flat out": flat_out}[how]
+        before = time.process_time()
         results = await asyncio.gather(*(caller(stream, *times) for stream in opened))
+        seconds = time.process_time() - before
         await until(times[1] + 0.2)  # Others are still being timed.
         await asyncio.gather(*(stream.finish() for stream in opened))
-    return [each for result in results for each in result]
+    return [each for result in results for each in result], seconds
 
 
 async def main() -> None:

@@ -52,7 +52,7 @@ ON_THE_GPU = {
     "crowd": sharing.run_crowd,
     "leaks": sharing.run_leaks,
 }
-BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run}
+BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run, "streams-cpu": streams.run_cpu}
 
 
 def main() -> None:
@@ -62,7 +62,7 @@ def main() -> None:
     with seqwire.connect() as gpu:
         info = gpu.info()
         if ON_THE_GPU.keys() & names and not (info.backend == "cuda" and torch.cuda.is_available()):
-            sys.exit("All but `--only cpu ctc-cpu` need a GPU, for the server and for PyTorch.")
+            sys.exit("All but those named *cpu need a GPU, for the server and for PyTorch.")
         torch.manual_seed(0)
         print(f"{info.device}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
     missed = []

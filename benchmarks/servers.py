@@ -26,10 +26,11 @@ class Server(NamedTuple):
 
 
 @contextlib.contextmanager
-def started(*arguments: object) -> Iterator[Server]:
+def started(*arguments: object, env: dict[str, str] | None = None) -> Iterator[Server]:
     """Run Python with those arguments, until it has printed "listening on ADDRESS"."""
     command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=env, **pipes) as process:
         try:
             yield Server(process.stdout.readline().split()[-1].decode(), process.pid)
         finally:

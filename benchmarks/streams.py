@@ -1,12 +1,15 @@
-"""Live streams through a served model: latency against their number, and what batching gains."""
+"""Live streams through a served model: their latency and their rate, beside release 0.1.0's."""
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,54 +18,120 @@ import seqwire
 import servers
 from harness import header, require, row
 
-HIDDEN, LAYERS, CLASSES = 512, 3, 29
+RELEASE = "0.1.0"
+CLASSES = 29
 PROCESSES = 8
 SECONDS = 3.0
-CURVE = (100, 500, 1000, 1250, 1500)
-STREAMS, MOST_P99_MS, LEAST_GAIN = 1000, 50, 10
+CURVE = (100, 1000, 2000)
+FLAT_OUT_STREAMS = 1000
+MOST_P99_MS, LEAST_SPEED_UP, LEAST_BATCHING_GAIN = 50, 4, 10
 
 
-class Generator(contextlib.ExitStack):
-    def __init__(self) -> None:
+class Load(NamedTuple):
+    """
+    Attributes:
+        values, refusals: what the streams' processes report, and what the knocking one does.
+        client_seconds, server_seconds: of processor time.
+    """
+
+    start: float
+    values: np.ndarray
+    refusals: np.ndarray
+    client_seconds: float
+    server_seconds: float
+
+    @property
+    def rate(self) -> float:
+        """Of callers who go flat out: chunks a second, once under way."""
+        counted = (self.values > self.start + 1) & (self.values <= self.start + SECONDS)
+        return counted.sum() / (SECONDS - 1)
+
+
+class Version(contextlib.ExitStack):
+    """One version's callers, in processes of their own, and its servers."""
+
+    def __init__(self, name: str, env: dict[str, str] | None, processes: int) -> None:
         super().__init__()
+        self.name, self._env = name, env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        command = sys.executable, callers.__file__
         self._processes = [
-            self.enter_context(subprocess.Popen([sys.executable, callers.__file__], **pipes))
-            for _ in range(PROCESSES + 1)
+            self.enter_context(subprocess.Popen(command, env=env, **pipes))
+            for _ in range(processes + 1)
         ]
 
-    def load(self, address: str, how: str, streams: int, knock: bool = False) -> tuple:
-        """The start, what the streams' processes report, and what the knocking one does."""
-        jobs = [(how, len(part)) for part in np.array_split(range(streams), PROCESSES)]
+    @contextlib.contextmanager
+    def serving(self, model: "Model", *options: object) -> Iterator[servers.Server]:
+        command = "-m", "seqwire_server", "serve", "--listen", "127.0.0.1:0", *options
+        own = "--backend", model.backend, "--model", f"{callers.MODEL}={model.path}"
+        with servers.started(*command, *own, env=self._env) as server:
+            check(server.address, self.name, model.offline)
+            yield server
+
+    def load(self, server: servers.Server, how: str, streams: int, knock: bool = False) -> Load:
+        count = len(self._processes) - 1
+        jobs = [(how, len(part)) for part in np.array_split(range(streams), count)]
         jobs += [("knock", 0)] * knock
         busy = self._processes[: len(jobs)]
-        for process, (kind, count) in zip(busy, jobs, strict=True):
-            print(
-                json.dumps({"address": address, "how": kind, "streams": count}), file=process.stdin
-            )
-        if any(process.stdout.readline() != "ready\n" for process in busy):
-            raise SystemExit("a caller could not open its streams")
-        start = time.monotonic() + 0.1
+        for process, (kind, share) in zip(busy, jobs, strict=True):
+            job = {"address": server.address, "how": kind, "streams": share}
+            print(json.dumps(job), file=process.stdin)
+        if any(process.stdout.readline() != f"ready {self.name}\n" for process in busy):
+            raise SystemExit(f"a caller of {self.name} could not open its streams")
+        start, before = time.monotonic() + 0.1, processor_seconds(server.pid)
         for process in busy:
             print(json.dumps([start, start + SECONDS]), file=process.stdin)
-        reports = [json.loads(process.stdout.readline()) for process in busy]
-        return start, np.concatenate(reports[:PROCESSES]), np.ravel(reports[PROCESSES:])
+        time.sleep(max(start + SECONDS + 0.2 - time.monotonic(), 0))  # Then the streams finish.
+        spent = processor_seconds(server.pid) - before
+        values, seconds = zip(*(json.loads(each.stdout.readline()) for each in busy), strict=True)
+        refusals = np.ravel(values[count:])
+        return Load(start, np.concatenate(values[:count]), refusals, sum(seconds), spent)
 
 
-def save_model(gpu: seqwire.Session, path: Path) -> seqwire.Hypothesis:
-    """Untrained, but scaled so that labels keep coming. Return the callers' chunks, decoded."""
+class Model(NamedTuple):
+    path: Path
+    backend: str
+    offline: seqwire.Hypothesis  # The callers' chunks, decoded.
+
+
+def processor_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def contestants(
+    gpu: seqwire.Session, hidden: int, layers: int, processes: int
+) -> Iterator[tuple[Model, Version, Version]]:
+    """The model, this version and the release. That comes from git, or from $SEQWIRE_RELEASES."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    from release.history import importing, source_of
+
+    with tempfile.TemporaryDirectory() as folder:
+        released = os.environ | importing(source_of(RELEASE, Path(folder)))
+        with (
+            Version(seqwire.__version__, None, processes) as ours,
+            Version(RELEASE, released, processes) as release,
+        ):
+            yield save_model(gpu, Path(folder, "model"), hidden, layers), ours, release
+
+
+def save_model(gpu: seqwire.Session, path: Path, hidden: int, layers: int) -> Model:
+    """Untrained, but scaled so that labels keep coming."""
     gpu.seed(0)
-    rnn = seqwire.Rnn(gpu, "lstm", callers.FEATURES, HIDDEN, num_layers=LAYERS)
-    head = seqwire.Linear(gpu, HIDDEN, CLASSES)
+    rnn = seqwire.Rnn(gpu, "lstm", callers.FEATURES, hidden, num_layers=layers)
+    head = seqwire.Linear(gpu, hidden, CLASSES)
     for name, parameter in (rnn.parameters() | head.parameters()).items():
         parameter.scale(0 if "bias" in name else 100 if name == "weight" else 3)
     seqwire.save(path, rnn=rnn, head=head)
     y = rnn.forward(callers.CHUNKS.reshape(-1, 1, callers.FEATURES)).y
-    return seqwire.Ctc(gpu).decode(head.forward(y).y)[0][0]
+    return Model(path, gpu.info().backend, seqwire.Ctc(gpu).decode(head.forward(y).y)[0][0])
 
 
-def check(address: str, offline: seqwire.Hypothesis) -> None:
+def check(address: str, version: str, offline: seqwire.Hypothesis) -> None:
     with seqwire.connect(address) as gpu, gpu.recognize(callers.MODEL) as stream:
+        if gpu.info().version != version:
+            raise SystemExit(f"the server is {gpu.info().version}, and not {version}")
         for chunk in callers.CHUNKS:
             stream.send(chunk)
         found, wanted = (
@@ -77,43 +146,48 @@ def latency_row(name: str, latencies: np.ndarray) -> float:
     return p99
 
 
+def rate_table(loads: dict[str, Load]) -> None:
+    title = f"{FLAT_OUT_STREAMS:,} streams flat out, with processor time in µs for each chunk"
+    header(title, "server and client", "chunks a second", "server's time", "client's time")
+    for name, load in loads.items():
+        times = 1e6 * np.array([load.server_seconds, load.client_seconds]) / len(load.values)
+        row(name, f"{load.rate:,.0f}", *(f"{each:.1f}" for each in times))
+
+
 def run(gpu: seqwire.Session) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder, Generator() as generator:
-        offline = save_model(gpu, path := Path(folder) / "model")
-
-        @contextlib.contextmanager
-        def serving(*options: object):
-            command = "-m", "seqwire_server", "serve", "--listen", "127.0.0.1:0", *options
-            with servers.started(*command, "--model", f"{callers.MODEL}={path}") as server:
-                check(server.address, offline)
-                yield server.address
-
-        def throughput(address: str) -> float:
-            """Chunks a second, once under way."""
-            start, answers, _ = generator.load(address, "flat out", STREAMS)
-            return ((answers > start + 1) & (answers <= start + SECONDS)).sum() / (SECONDS - 1)
-
+    most, flat_out = CURVE[-1], ("flat out", FLAT_OUT_STREAMS)
+    with contestants(gpu, 512, 3, PROCESSES) as (model, ours, release):
         header("Real-time streams: ms from chunk to result", "streams", "median", "p99", "worst")
-        with serving() as address:
-            p99 = {
-                n: latency_row(f"{n:,}", generator.load(address, "real time", n)[1]) for n in CURVE
-            }
-            batched = throughput(address)
-        with serving("--max-streams", STREAMS, "--grace", 0) as address:
-            _, latencies, refusals = generator.load(address, "real time", STREAMS, knock=True)
-            full_p99 = latency_row(f"{STREAMS:,}, the limit, refusing 100 a second", latencies)
-            latency_row("those refusals", refusals)
-        with serving("--max-batch", 1) as address:
-            alone = throughput(address)
+        with ours.serving(model, "--max-streams", most) as server:
+            for streams in CURVE:
+                p99 = latency_row(f"{streams:,}", ours.load(server, "real time", streams).values)
+            full = ours.load(server, "real time", most, knock=True)
+            full_p99 = latency_row(f"{most:,}, the limit, refusing 100 a second", full.values)
+            latency_row("those refusals", full.refusals)
+            batched = ours.load(server, *flat_out)
+        with release.serving(model) as server:
+            latency_row(f"1,000 in {RELEASE}", release.load(server, "real time", 1000).values)
+            released = release.load(server, *flat_out)
+        with ours.serving(model, "--max-batch", 1) as server:
+            alone = ours.load(server, *flat_out)
 
-    header(
-        f"{STREAMS:,} streams flat out", "batching", "chunks a second", "real-time streams' worth"
-    )
-    for name, rate in [("on", batched), ("off", alone)]:
-        row(name, f"{rate:,.0f}", f"{rate * callers.PERIOD_SECONDS:,.0f}")
+    rate_table({ours.name: batched, "with --max-batch 1": alone, RELEASE: released})
+    speed_up, gain = batched.rate / released.rate, batched.rate / alone.rate
     met = {
-        f"p99 of {p99[STREAMS]:.0f} ms": p99[STREAMS] < MOST_P99_MS,
+        f"p99 of {p99:.0f} ms at {most:,}": p99 < MOST_P99_MS,
         f"p99 of {full_p99:.0f} ms at the limit": full_p99 < MOST_P99_MS,
-        f"batching gains {batched / alone:.1f} times": batched >= LEAST_GAIN * alone,
+        f"{speed_up:.1f} times the rate of {RELEASE}": speed_up >= LEAST_SPEED_UP,
+        f"batching gains {gain:.1f} times": gain >= LEAST_BATCHING_GAIN,
     }
     return [f"streams: {miss}" for miss in met if not met[miss]]
+
+
+def run_cpu(gpu: seqwire.Session) -> list[str]:
+    """With a model so small that nearly all the time is the host's. It needs no GPU."""
+    loads = {}
+    with contestants(gpu, 4, 1, PROCESSES) as (model, *versions):
+        for version in versions:
+            with version.serving(model) as server:
+                loads[version.name] = version.load(server, "flat out", FLAT_OUT_STREAMS)
+    rate_table(loads)
+    return []

@@ -12,7 +12,7 @@ from seqwire._shared.checks import ITEM_BYTES
 from seqwire._shared.framing import BULK_BYTES
 from seqwire._shared.wire import REVISION
 from seqwire.v1 import compute_pb2 as pb
-from seqwire.v1.recognize_pb2 import RecognizeRequest
+from seqwire.v1.recognize_pb2 import RecognizeManyRequest, RecognizeRequest
 from seqwire.v1.rnn_pb2 import RnnSettings
 from seqwire.v1.tensor_pb2 import Operand
 
@@ -37,7 +37,7 @@ def draw(seed, number, small=False):
     if (chance := rng.random()) < 0.05:
         return _unary(script, mutator)
     if chance > 0.96:
-        return _recognition(script, mutator)
+        return (_recognition if chance > 0.98 else _group)(script, mutator)
     rng.choices(list(SEEDS), SEEDS.values())[0](script)
     if chance < 0.1:
         return _broken_stream(script, mutator)
@@ -113,13 +113,31 @@ def _recognition(script, mutator):
     for _ in range(script.pick(0, 1, 3)):
         features = [rng.gauss(0, 1) for _ in range(FEATURES * script.pick(0, 1, 5, 70))]
         requests.append(RecognizeRequest(width=FEATURES, features=array("f", features).tobytes()))
+    return _changed("Recognize", requests, rng, mutator)
+
+
+def _group(script, mutator):
+    rng, numbers = script.rng, [1, 2, 3]
+    requests = [RecognizeManyRequest(open=[{"stream": n, "model": MODEL} for n in numbers])]
+    for _ in range(script.pick(0, 1, 3)):
+        counts = [script.pick(1, 5, 70) for _ in numbers]
+        features = array("f", [rng.gauss(0, 1) for _ in range(FEATURES * sum(counts))]).tobytes()
+        sizes = {"frame_counts": counts, "widths": [FEATURES] * len(numbers)}
+        requests.append(RecognizeManyRequest(streams=numbers, features=features, **sizes))
+    requests += RecognizeManyRequest(finish=[1], close=[2]), RecognizeManyRequest(end=True)
+    for number, request in enumerate(requests, 1):
+        request.number = number
+    return _changed("RecognizeMany", requests, rng, mutator)
+
+
+def _changed(method, requests, rng, mutator):
     at, by_bytes = rng.randrange(len(requests)), rng.random() < 0.3
     if not by_bytes:
         mutator.mutate(requests[at])
     messages = [each.SerializeToString() for each in requests]
     if by_bytes:
         messages[at] = mutator.corrupt(messages[at])
-    return Case("Recognize", messages)
+    return Case(method, messages)
 
 
 def _broken_stream(script, mutator):

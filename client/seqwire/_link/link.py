@@ -40,6 +40,8 @@ class Traffic(NamedTuple):
 
 
 class LiveStream(Protocol):
+    """A thread that carries some."""
+
     def abandon(self, why: str) -> None: ...
     def is_alive(self) -> bool: ...
     def join(self, timeout: float) -> None: ...
@@ -70,6 +72,7 @@ class Link(_OnServer):
         self.profiling = False
         self._channel: grpc.Channel | None = None
         self.streams: weakref.WeakSet[LiveStream] = weakref.WeakSet()  # On that channel.
+        self.streams_lock = threading.RLock()
         self._opening = threading.Lock()
         self.recorders: dict[object, Recorder] = {}  # By who records.
         self.encoded_calls: dict[object, Any] = {}  # Calls that were checked before.

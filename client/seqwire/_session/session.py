@@ -16,8 +16,8 @@ from seqwire._matrix import Matrix, StructuredMatrix, densify, new_matrix, struc
 from seqwire._mode import HasMode, Mode
 from seqwire._model.model import Model
 from seqwire._profile import Profile, profiling
-from seqwire._recognize.exchange import Searcher, search_options
 from seqwire._recognize.recognition import Recognition
+from seqwire._recognize.stream import Searcher, search_options
 from seqwire._session.operations import Operations
 from seqwire._shared import checks
 from seqwire._shared.checks import reported_as

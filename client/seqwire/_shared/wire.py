@@ -61,6 +61,12 @@ def channel_options(window_bytes: int) -> list[tuple[str, int]]:
     ]
 
 
+@functools.lru_cache(64)
+def max_chunk_frames(width: int) -> int:
+    """Of a stream that shares its call with others."""
+    return min(max((1 << 20) // (4 * width), 1), MAX_CHUNK_FRAMES)
+
+
 def chunk_bytes(total: int) -> int:
     """Short chunks reach the other side sooner, and long ones cost less for each byte. Equal
     ones keep both sides busy."""

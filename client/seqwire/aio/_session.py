@@ -18,7 +18,7 @@ from seqwire._layers.part import Part
 from seqwire._link import Link
 from seqwire._link.waiting import arrival, finish_later, is_interruption
 from seqwire._mode import Awaited, Later
-from seqwire._recognize.exchange import Searcher, search_options
+from seqwire._recognize.stream import Searcher, search_options
 from seqwire._shared.checks import reported_as
 from seqwire.aio._opening import Opening
 from seqwire.aio._recognize import Recognition, Streams
@@ -34,7 +34,7 @@ class Session(seqwire.Session[Awaited]):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         link.serve_asyncio(_task_or_thread)
-        self._streams = Streams(link.endpoint)
+        self._streams = Streams(link.endpoint, link.revision)
 
     def __enter__(self) -> Self:
         raise TypeError("use `async with` on a session of seqwire.aio")

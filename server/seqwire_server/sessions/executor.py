@@ -17,7 +17,7 @@ from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends import Pending, open_backend
-from seqwire_server.backends.recognizer import Network, Recognizer
+from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, Network, Recognizer
 from seqwire_server.commands import Answer
 from seqwire_server.model_names import find_model
 from seqwire_server.objects.handles import MAX_HANDLES
@@ -27,7 +27,7 @@ from seqwire_server.sessions.heap import trim_heaps
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session
-from seqwire_server.sessions.streams import MAX_BATCH_FRAMES, Batcher
+from seqwire_server.sessions.streams import Batcher
 from seqwire_server.sessions.thread import DeviceThread
 
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
@@ -99,7 +99,8 @@ class Executor:
         slots = self._limits.max_streams
         # Its own account, which is not the server's: `charge` has counted all that it allocates.
         payer = self._payer = Account(f"the model {name}", self._backend.memory_bytes)
-        size_bytes = network.size_bytes(slots, MAX_BATCH_FRAMES)
+        # The graphs' memory stands beside that of a batch that has none yet.
+        size_bytes = network.size_bytes(slots, MAX_BATCH_FRAMES * (1 + self._backend.has_graphs))
         charge = self._memory.allocate(size_bytes), self._memory.charge(size_bytes)
         recognizer = Recognizer(self._backend, network, slots)
         recognizer.warm_up(min(max_batch, slots))

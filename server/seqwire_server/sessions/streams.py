@@ -2,64 +2,61 @@
 
 import asyncio
 import functools
-import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._shared.checks import invalid
+from seqwire.errors import SeqwireError
 from seqwire.v1.recognize_pb2 import ModelInfo, StreamSearch
-from seqwire_server.backends.recognizer import Recognizer, Step
+from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, MAX_TURN_FRAMES, Recognizer, Step
 from seqwire_server.backends.text.live import LiveSearch
 from seqwire_server.backends.text.scores import log_probabilities
 from seqwire_server.objects.text import Decoder
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.session import explain
 
-# A longer chunk takes several batches, so that it does not hold up the short ones.
-MAX_TURN_FRAMES = 64
-MAX_BATCH_FRAMES = 16384
+Integers = NDArray[np.int64]
 
 
-@dataclass(eq=False)
+class Listener(Protocol):
+    def decoded(self, stream: "Stream", labels: list[int], frames: list[int]) -> None:
+        """The stream's oldest chunk is done, and those labels begin in it, at those frames."""
+
+    def failed(self, stream: "Stream", error: SeqwireError) -> None:
+        """None of its chunks will be decoded."""
+
+
 class Stream:
-    """What has been decoded of one utterance.
+    """One utterance in a model.
 
     Attributes:
-        slot: where the recogniser keeps its recurrent state.
-        last: the best class of its last frame.
-        labels, frames: those that its caller has not had yet.
+        number: the listener's name for it.
+        slot: where the recogniser keeps its state.
+        chunks: those that are not done, as the bytes of their frames.
+        frames_given, frames_seen: those that were fed, and those that are decoded.
+        frames_answered: for the listener to count.
         search: for its words, if they are wanted, with what that needs `kept`.
     """
 
-    slot: int
-    last: int
-    frames_seen: int = 0
-    score: float = 0.0
-    labels: list[int] = field(default_factory=list)
-    frames: list[int] = field(default_factory=list)
-    search: LiveSearch | None = None
-    kept: object = None
+    def __init__(self, model: "Batcher", slot: int, listener: Listener, number: int) -> None:
+        self.model, self.slot, self.listener, self.number = model, slot, listener, number
+        self.chunks: deque[memoryview] = deque()
+        self.frames_given = self.frames_seen = self.frames_answered = 0
+        self.score = 0.0
+        self.search: LiveSearch | None = None
+        self.kept: object = None
+        self._last = model.info.blank  # The best class of its last frame.
+        self._earlier: tuple[list[int], list[int]] | None = None  # Of a long chunk's first turns.
 
 
-class _Decoded(asyncio.Future[None]):
-    """A task that awaits this is cancelled only afterwards, so a stream is never left between two
-    states."""
-
-    __slots__ = ()
-
-    def cancel(self, msg: object = None) -> bool:
-        return False
-
-
-class _Chunk(NamedTuple):
-    stream: Stream
-    frames: NDArray[np.float32]
-    done: asyncio.Future[None]
+class _Batch(NamedTuple):
+    streams: list[Stream]
+    pieces: list[memoryview]
+    lengths: Integers
 
 
 class Batcher:
@@ -76,20 +73,28 @@ class Batcher:
         on_device: Callable[[Callable[[], Any]], Awaitable[Any]],
         max_batch: int,
     ) -> None:
-        self.info = info
+        self.info, self.width = info, info.input_size
         self.batches = 0
         self._recognizer = recognizer
         self._on_device = on_device
         self._max_batch = max_batch
+        self._frame_bytes = 4 * self.width
+        self._turn_bytes = MAX_TURN_FRAMES * self._frame_bytes
         self._free_slots = list(range(recognizer.blank_slate))
-        self._waiting: deque[_Chunk] = deque()
+        self._waiting: deque[Stream] = deque()  # Those with chunks, but not in the batch.
         self._running: asyncio.Task[None] | None = None
 
-    def open(self) -> Stream:
-        return Stream(self._free_slots.pop(), self.info.blank)
+    @property
+    def replays(self) -> int:
+        return self._recognizer.graphs.replays
+
+    def open(self, listener: Listener, number: int = 0) -> Stream:
+        return Stream(self, self._free_slots.pop(), listener, number)
 
     def close(self, stream: Stream) -> None:
+        """Its listener hears no more of it."""
         self._free_slots.append(stream.slot)
+        stream.chunks.clear()
         stream.search = stream.kept = None
 
     async def add_search(self, stream: Stream, asked: StreamSearch) -> None:
@@ -103,53 +108,56 @@ class Batcher:
         job = functools.partial(decoder.live, asked.hotwords[:], asked.nbest or 1)
         stream.search, stream.kept = await self._on_device(job)
 
-    def decode(self, stream: Stream, frames: NDArray[np.float32]) -> asyncio.Future[None]:
-        """Queue 1 to `MAX_TURN_FRAMES` frames. Wait for them before giving the stream more."""
-        loop = asyncio.get_running_loop()
-        self._waiting.append(chunk := _Chunk(stream, frames, _Decoded(loop=loop)))
-        self._running = self._running or loop.create_task(self._run())
-        return chunk.done
+    def feed(self, stream: Stream, chunk: memoryview) -> None:
+        """Queue the bytes of one or more frames of finite float32."""
+        if not stream.chunks:
+            self._waiting.append(stream)
+        stream.chunks.append(chunk)
+        stream.frames_given += len(chunk) // self._frame_bytes
+        if self._running is None:
+            self._running = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
-        while batch := self._take():
+        while (batch := self._take()).streams:
             try:
                 step = await self._on_device(self._job(batch))
                 await until(step.pending.done)
                 self._deliver(batch, *step.result())
             except Exception as error:
                 failure = explain(error, "recognize")
-                for chunk in batch:
-                    if not chunk.done.done():
-                        chunk.done.set_exception(failure)
+                for stream in batch.streams:
+                    _fail(stream, failure)
         self._running = None
 
-    def _take(self) -> list[_Chunk]:
-        batch: list[_Chunk] = []
-        room = MAX_BATCH_FRAMES
-        while self._waiting and len(batch) < self._max_batch and room >= MAX_TURN_FRAMES:
-            batch.append(self._waiting.popleft())
-            room -= len(batch[-1].frames)
-        return batch
+    def _take(self) -> _Batch:
+        """A turn of the oldest chunk of each stream in line, while there is room."""
+        streams, pieces = list[Stream](), list[memoryview]()
+        waiting, turn, room = self._waiting, self._turn_bytes, MAX_BATCH_FRAMES * self._frame_bytes
+        while waiting and len(streams) < self._max_batch and room >= turn:
+            if (stream := waiting.popleft()).chunks:  # Or else it was closed.
+                streams.append(stream)
+                pieces.append(piece := stream.chunks[0][:turn])
+                room -= len(piece)
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        return _Batch(streams, pieces, sizes // self._frame_bytes)
 
-    def _job(self, batch: list[_Chunk]) -> Callable[[], Step]:
+    def _job(self, batch: _Batch) -> Callable[[], Step]:
         self.batches += 1
-        streams, chunks, _ = zip(*batch, strict=True)
         slate = self._recognizer.blank_slate
-        before = [stream.slot if stream.frames_seen else slate for stream in streams]
-        after = [stream.slot for stream in streams]
-        searches = [stream.search for stream in streams]
+        before = [stream.slot if stream.frames_seen else slate for stream in batch.streams]
+        after = [stream.slot for stream in batch.streams]
+        searches = [stream.search for stream in batch.streams]
 
         def job() -> Step:
-            step = self._recognizer.step(list(chunks), before, after)
+            x = np.frombuffer(b"".join(batch.pieces), "<f4").reshape(-1, self.width)
+            step = self._recognizer.step(x, batch.lengths, before, after)
             if any(searches):
-                self._search(step, searches, np.array([len(chunk) for chunk in chunks]))
+                self._search(step, searches, batch.lengths)
             return step
 
         return job
 
-    def _search(
-        self, step: Step, searches: list[LiveSearch | None], lengths: NDArray[np.int64]
-    ) -> None:
+    def _search(self, step: Step, searches: list[LiveSearch | None], lengths: Integers) -> None:
         """Streams with the same options are searched together."""
         backend, rows = self._recognizer.backend, np.split(step.order.argsort(), lengths.cumsum())
         groups: dict[tuple[int, int], dict[int, LiveSearch]] = {}
@@ -162,31 +170,47 @@ class Batcher:
             LiveSearch.advance([*group.values()], logs, lengths[[*group]])
 
     def _deliver(
-        self, batch: list[_Chunk], best: NDArray[np.float64], scores: NDArray[np.float64]
+        self, batch: _Batch, best: NDArray[np.float64], scores: NDArray[np.float64]
     ) -> None:
         """Collapse the best path: a label begins where the class changes, and not to the blank."""
-        bounds = [0, *itertools.accumulate(len(chunk.frames) for chunk in batch)]
-        starts, classes = np.array(bounds[:-1]), best.astype(np.int64)
-        previous = np.roll(classes, 1)
-        previous[starts] = [chunk.stream.last for chunk in batch]
+        ends, classes = batch.lengths.cumsum(), best.astype(np.int64)
+        starts, previous = ends - batch.lengths, np.empty_like(classes)
+        previous[1:], previous[starts] = classes[:-1], [each._last for each in batch.streams]
         begins = np.flatnonzero((classes != previous) & (classes != self.info.blank))
-        owners = starts.searchsorted(begins, "right") - 1
-        seen = np.array([chunk.stream.frames_seen for chunk in batch])
-        labels, frames = classes[begins].tolist(), (begins + (seen - starts)[owners]).tolist()
-        cuts = itertools.pairwise(begins.searchsorted(bounds).tolist())
-        totals, lasts = np.add.reduceat(scores, starts), classes[np.subtract(bounds[1:], 1)]
+        offsets = np.array([each.frames_seen for each in batch.streams]) - starts
+        labels = classes[begins].tolist()
+        frames = (begins + offsets[ends.searchsorted(begins, "right")]).tolist()
+        cuts = begins.searchsorted(starts), begins.searchsorted(ends)
+        columns = batch.lengths, np.add.reduceat(scores, starts), classes[ends - 1], *cuts
 
-        for (stream, given, done), (first, end), total, last in zip(
-            batch, cuts, totals.tolist(), lasts.tolist(), strict=True
+        for stream, length, total, last, first, end in zip(
+            batch.streams, *(column.tolist() for column in columns), strict=True
         ):
+            if not (chunks := stream.chunks):
+                continue
             if total != total:
                 got = f"too large from frame {stream.frames_seen} on: the scores are not finite"
-                done.set_exception(invalid("features", got, "values that the model can take"))
+                _fail(stream, invalid("features", got, "values that the model can take"))
                 continue
-            if first < end:
-                stream.labels += labels[first:end]
-                stream.frames += frames[first:end]
-            stream.frames_seen += len(given)
+            stream.frames_seen += length
             stream.score += total
-            stream.last = last
-            done.set_result(None)
+            stream._last = last
+            found = labels[first:end], frames[first:end]
+            if earlier := stream._earlier:
+                earlier[0].extend(found[0])
+                earlier[1].extend(found[1])
+                found, stream._earlier = earlier, None
+            if len(chunks[0]) > self._turn_bytes:
+                chunks[0], stream._earlier = chunks[0][self._turn_bytes :], found
+                self._waiting.append(stream)
+                continue
+            chunks.popleft()
+            if chunks:
+                self._waiting.append(stream)
+            stream.listener.decoded(stream, *found)
+
+
+def _fail(stream: Stream, error: SeqwireError) -> None:
+    if stream.chunks:
+        stream.chunks.clear()
+        stream.listener.failed(stream, error)

@@ -48,7 +48,7 @@ class _Loop(asyncio.SelectorEventLoop):
     """gRPC writes a byte to a socket for each event. Woken by that, it handles all events but
     reads one byte, so each of the others would cost an idle pass. Here they are discarded.
 
-    Live streams get 10,800 chunks a second with this, and 8,600 without.
+    Live streams with a call each get 10,800 chunks a second with this, and 8,600 without.
     """
 
     def add_reader(self, fd: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]

@@ -54,13 +54,14 @@ class _Collector:
 
         counts, info = self.counts, self.executor.info()
         batches = sum(model.batches for model in self.executor.models.values())
+        replays = sum(model.replays for model in self.executor.models.values())
         about = {"version": info.version, "backend": info.backend, "device": info.device}
         yield InfoMetricFamily("seqwire", "The server.", about)
         for name, meaning, value in [
             ("serving", "1 while health says SERVING.", counts.serving),
             ("sessions", "Open sessions.", counts.sessions),
             ("disconnected_sessions", "Those that wait to resume.", counts.disconnected_sessions),
-            ("streams", "Open Recognize calls.", counts.streams),
+            ("streams", "Open live streams.", counts.streams),
             ("memory_bytes", "Tensors and saved passes of all sessions.", info.server_bytes),
             ("memory_limit_bytes", "What all sessions may hold.", info.limits.memory_bytes),
         ]:
@@ -69,6 +70,7 @@ class _Collector:
             ("commands", "Commands begun.", counts.commands),
             ("frames", "Frames that streams have had decoded.", counts.frames),
             ("batches", "The batches that those made.", batches),
+            ("graph_batches", "The batches that ran as one CUDA graph.", replays),
             ("received_bytes", "The size of requests.", counts.received_bytes),
             ("sent_bytes", "The size of responses.", counts.sent_bytes),
         ]:

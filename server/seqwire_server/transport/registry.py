@@ -6,15 +6,19 @@ import itertools
 import logging
 import secrets
 from collections.abc import Iterator
+from functools import partial
 from typing import TypeVar
 
 from seqwire._shared.checks import invalid
 from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError, UnavailableError
 from seqwire_server.model_names import find_model
 from seqwire_server.sessions import Executor
+from seqwire_server.sessions.streams import Batcher
 from seqwire_server.transport.conversation import Conversation
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.recognize import Utterance
+from seqwire_server.transport.recognize_many import StreamGroup
+from seqwire_server.transport.resumable import Resumable
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +32,8 @@ class SessionRegistry:
         self._max_streams = executor.info().limits.max_streams
         self._open: dict[bytes, tuple[int, Conversation]] = {}  # By secret, issued or not.
         self._lease_seconds = executor.info().limits.lease_seconds
-        self._streams: dict[bytes, Utterance] = {}  # The same.
-        self._finished: dict[bytes, Utterance] = {}  # Those that keep only their last responses.
+        self._streams: dict[bytes, Resumable] = {}  # The same.
+        self._empty: dict[bytes, Resumable] = {}  # Those that keep only their last responses.
         self._numbers = itertools.count(1)  # Which name sessions in the log.
         self._left = asyncio.Event()
 
@@ -61,34 +65,43 @@ class SessionRegistry:
         finally:
             self._leave()
 
-    def open_stream(self, name: str, resumable: bool) -> Utterance:
+    def take_place(self, model: str) -> Batcher:
+        """Admit a live stream to the model of that name."""
         self._check_room("streams", self._counts.streams, self._max_streams)
-        if (model := find_model(self._executor.models, name)) is None:
+        if (found := find_model(self._executor.models, model)) is None:
             self._counts.failures["NOT_FOUND"] += 1
             served = (
                 ", ".join(self._executor.models) or "none; start the server with --model NAME=FILE"
             )
-            raise invalid("model", repr(name), f"one that is served: {served}", "NOT_FOUND")
-        secret = secrets.token_bytes(32)
+            raise invalid("model", repr(model), f"one that is served: {served}", "NOT_FOUND")
+        self._counts.streams += 1
+        return found
+
+    def free_place(self) -> None:
+        self._counts.streams -= 1
+        self._left.set()
+
+    def open_stream(self, name: str, resumable: bool) -> Resumable:
+        model, secret = self.take_place(name), secrets.token_bytes(32)
 
         def on_release() -> None:
-            self._counts.streams -= 1
-            self._left.set()
-            self._finished[secret] = self._streams[secret]
-            if len(self._finished) > self._max_streams:
-                next(iter(self._finished.values())).end()
+            self.free_place()
+            self._note_empty(secret, True)
 
-        def on_end() -> None:
-            del self._streams[secret], self._finished[secret]
-
-        self._counts.streams += 1
-        self._streams[secret] = Utterance(
-            model, self._counts, secret * resumable, self._lease_seconds, on_release, on_end
-        )
+        terms = self._counts, secret * resumable, self._lease_seconds
+        self._streams[secret] = Utterance(model, *terms, on_release, partial(self._forget, secret))
         return self._streams[secret]
 
-    def resume_stream(self, secret: bytes) -> Utterance:
-        return self._find(self._streams, secret)
+    def open_group(self) -> Resumable:
+        secret = secrets.token_bytes(32)
+        hooks = partial(self._note_empty, secret), partial(self._forget, secret)
+        self._streams[secret] = StreamGroup(self, self._counts, secret, self._lease_seconds, *hooks)
+        return self._streams[secret]
+
+    def resume_streams(self, secret: bytes, kind: type[Resumable]) -> Resumable:
+        if not isinstance(found := self._find(self._streams, secret), kind):
+            raise invalid("secret", "from another method", "one that this method gave")
+        return found
 
     async def wait_until_empty(self) -> None:
         while self._counts.sessions or self._counts.streams:
@@ -98,8 +111,20 @@ class SessionRegistry:
     def end_all(self, reason: SeqwireError) -> None:
         for _, conversation in list(self._open.values()):
             conversation.end(reason)
-        for utterance in list(self._streams.values()):
-            utterance.end(reason)
+        for streams in list(self._streams.values()):
+            streams.end(reason)
+
+    def _note_empty(self, secret: bytes, is_empty: bool) -> None:
+        if not is_empty:
+            self._empty.pop(secret, None)
+            return
+        self._empty[secret] = self._streams[secret]
+        if len(self._empty) > self._max_streams:
+            next(iter(self._empty.values())).end()
+
+    def _forget(self, secret: bytes) -> None:
+        del self._streams[secret]
+        self._empty.pop(secret, None)
 
     def _find(self, by_secret: dict[bytes, _T], secret: bytes) -> _T:
         if secret not in by_secret:

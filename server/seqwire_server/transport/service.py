@@ -13,16 +13,18 @@ from seqwire.errors import InvalidArgumentError, SeqwireError, UnavailableError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.call_pb2 import OperationInfo
 from seqwire.v1.ctc_pb2 import CtcLossRequest
-from seqwire.v1.recognize_pb2 import RecognizeRequest
+from seqwire.v1.recognize_pb2 import RecognizeManyRequest, RecognizeRequest
 from seqwire_server.sessions import Executor
 from seqwire_server.transport import stateless
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
+from seqwire_server.transport.recognize import Utterance
+from seqwire_server.transport.recognize_many import StreamGroup
 from seqwire_server.transport.registry import SessionRegistry
+from seqwire_server.transport.results import MAX_DETAILS
 
 HELLO_SECONDS = 30.0
-_MAX_DETAILS = 1000  # Characters. A status travels in a header, of 8 KiB at most.
 
 _Method = Callable[[Any, Context], Awaitable[bytes | None]]
 
@@ -40,6 +42,7 @@ class Compute:
             "GetInfo": grpc.unary_unary_rpc_method_handler(_with_status(self._get_info)),
             "CtcLoss": grpc.unary_unary_rpc_method_handler(_with_status(self._ctc_loss)),
             "Recognize": grpc.stream_stream_rpc_method_handler(_with_status(self._recognize)),
+            "RecognizeMany": grpc.stream_stream_rpc_method_handler(_with_status(self._many)),
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
@@ -76,10 +79,21 @@ class Compute:
         self._counts.received_bytes += len(message)
         first = decode(RecognizeRequest, message)
         if first.HasField("resume"):
-            utterance = self._registry.resume_stream(first.resume.secret)
+            utterance = self._registry.resume_streams(first.resume.secret, Utterance)
         else:
             utterance = self._registry.open_stream(first.model, first.resumable)
         await utterance.attend(context, first)
+
+    async def _many(self, _: object, context: Context) -> None:
+        if (message := await _first_message(context)) is None:
+            return
+        self._counts.received_bytes += len(message)
+        first = decode(RecognizeManyRequest, message)
+        if first.HasField("resume"):
+            group = self._registry.resume_streams(first.resume.secret, StreamGroup)
+        else:
+            group = self._registry.open_group()
+        await group.attend(context, first)
 
     async def _session(self, _: object, context: Context) -> None:
         if (message := await _first_message(context)) is None:
@@ -116,6 +130,6 @@ def _with_status(method: _Method) -> Any:
         try:
             return await method(request, context)
         except SeqwireError as error:
-            await context.abort(grpc.StatusCode[error.code], error.message[:_MAX_DETAILS])
+            await context.abort(grpc.StatusCode[error.code], error.message[:MAX_DETAILS])
 
     return call

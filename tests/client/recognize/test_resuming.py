@@ -18,7 +18,8 @@ from helpers.proxy import Proxy
 from helpers.served import FEATURES, Model, cut, utterance
 from helpers.wire import channel_to, get_info
 from seqwire import aio
-from seqwire._recognize.exchange import METHOD, Exchange
+from seqwire._recognize.exchange import SingleExchange
+from seqwire._recognize.stream import Stream
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 
 
@@ -157,7 +158,7 @@ class RawCall:
     def __init__(self, channel, **first):
         self._requests = queue.SimpleQueue()
         method = channel.stream_stream(
-            METHOD, RecognizeRequest.SerializeToString, RecognizeResponse.FromString
+            SingleExchange.method, RecognizeRequest.SerializeToString, RecognizeResponse.FromString
         )
         self.call = method(iter(self._requests.get, None), timeout=PATIENCE_SECONDS)
         self.send(**first)
@@ -199,20 +200,26 @@ def test_a_count_of_responses_that_cannot_be_is_refused(serving):
     assert streams(serving) == 0
 
 
-def long_exchange():
-    exchange = Exchange("any", "")
-    exchange.receive(RecognizeResponse(labels=[1] * 100_000, frames=[2] * 100_000))
-    return exchange
+def long_stream():
+    """And what gives it one more label."""
+    stream, exchange = Stream("any", None, lambda: None), SingleExchange("", lambda: None)
+    exchange.add(stream)
+
+    def receive(labels, frames):
+        exchange.receive(RecognizeResponse(labels=labels, frames=frames).SerializeToString())
+
+    receive([1] * 100_000, [2] * 100_000)
+    return stream, lambda number: receive([number], [number])
 
 
 def test_a_partial_result_after_each_chunk_copies_only_what_is_new():
-    exchange, copied = long_exchange(), []
+    (stream, add), copied = long_stream(), []
     tracemalloc.start()
     for number in range(50):
-        exchange.receive(RecognizeResponse(labels=[number], frames=[number]))
+        add(number)
         tracemalloc.reset_peak()
         before, _ = tracemalloc.get_traced_memory()
-        so_far = exchange.transcript().labels
+        so_far = stream.transcript().labels
         copied.append(tracemalloc.get_traced_memory()[1] - before > 100_000)
         assert (len(so_far), so_far[-1]) == (100_001 + number, number)
     tracemalloc.stop()
@@ -220,10 +227,10 @@ def test_a_partial_result_after_each_chunk_copies_only_what_is_new():
 
 
 def test_partial_results_are_lists_of_their_own():
-    exchange, kept = long_exchange(), []
+    (stream, add), kept = long_stream(), []
     for number in range(20):
-        exchange.receive(RecognizeResponse(labels=[number], frames=[number]))
-        partial = exchange.transcript()
+        add(number)
+        partial = stream.transcript()
         assert partial.labels == [1] * 100_000 + list(range(number + 1))
         if number % 3:
             partial.labels[0] = 7

@@ -21,7 +21,7 @@ from helpers.processes import PATIENCE_SECONDS, Server, eventually, run_python
 from helpers.served import CLASSES, FEATURES, MODELS, Model, cut, utterance
 from helpers.wire import SERVICE, channel_to
 from seqwire import aio
-from seqwire._recognize.exchange import Exchange
+from seqwire._recognize.stream import Stream
 from seqwire.v1.recognize_pb2 import RecognizeRequest, RecognizeResponse
 
 MAX_STREAMS = 80
@@ -131,11 +131,10 @@ def test_an_empty_utterance_and_one_beyond_a_message(gpu, models, rng):
     frames = utterance(rng, 300)
     doubles = np.asfortranarray(frames, ">f8")
     models["gru"].check(transcribe(gpu, "gru", [doubles[:100], frames[100:].tolist()]), frames)
-    requests = Exchange("gru", "").requests(long := utterance(rng, 250_000))
-    assert max(map(len, requests)) < 2**21
-    assert (
-        b"".join(RecognizeRequest.FromString(each).features for each in requests) == long.tobytes()
-    )
+    long = utterance(rng, 250_000)
+    pieces = [features for *_, features in Stream("gru", None, None).chunks(long)]
+    assert max(map(len, pieces)) <= 2**20
+    assert b"".join(pieces) == long.tobytes()
 
 
 def test_partial_results_come_before_the_end(gpu, models, rng):
@@ -154,7 +153,7 @@ def test_partial_results_come_before_the_end(gpu, models, rng):
             stream.send(frames)
 
 
-def test_many_callers_share_batches_and_slots(serving, models):
+def test_many_callers_share_batches_and_slots(serving, models, backend):
     """Twice as many as there are slots for, so each slot's second stream must start afresh."""
 
     async def caller(gpu, room, number):
@@ -178,10 +177,11 @@ def test_many_callers_share_batches_and_slots(serving, models):
             room = asyncio.Semaphore(MAX_STREAMS)
             return await asyncio.gather(*(caller(gpu, room, n) for n in range(2 * MAX_STREAMS)))
 
-    before = [metric(serving, name) for name in ("batches_total", "frames_total")]
+    before = [metric(serving, f"{name}_total") for name in ("batches", "frames", "graph_batches")]
     chunks, frames = np.sum(asyncio.run(main()), axis=0)
     assert 0 < metric(serving, "batches_total") - before[0] < chunks
     assert metric(serving, "frames_total") - before[1] == frames
+    assert (metric(serving, "graph_batches_total") > before[2]) == (backend == "cuda")
 
 
 def test_callers_who_misbehave_affect_no_one_else(gpu, serving, models, rng):

@@ -105,7 +105,7 @@ def test_a_long_stream_is_settled_as_it_goes(gpu, model, rng, tokens):
     with gpu.recognize("m", decoder=decoder, nbest=2) as stream:
         stream.send(frames)
         found = stream.finish().segment
-        tentative = stream._exchange._last.tentative
+        tentative = stream._stream._tentative
     assert found.text == decoder.decode(logits(model, frames), nbest=2).text
     assert all(word.start_seconds >= 0.02 * 3 * OPEN_FRAMES for word in tentative.words)
 

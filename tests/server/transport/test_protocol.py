@@ -194,7 +194,7 @@ def test_a_stream_out_of_order_is_ended(channel, requests, complaint):
 
 def test_a_newer_client_is_told_the_servers_revision(channel):
     [response] = open_stream(channel, iter([pb.SessionRequest(hello={"revision": 99})]))
-    assert response.welcome.revision == 3
+    assert response.welcome.revision == 4
 
 
 def test_get_info_agrees_with_the_session(channel, gpu, backend):

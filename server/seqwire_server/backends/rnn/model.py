@@ -1,6 +1,7 @@
 """A stack of recurrent layers, from padded batch to padded batch."""
 
 import threading
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -99,6 +100,10 @@ class Rnn:
         initial states. A graph can hold it together with its forward pass. `version` is that
         of the weights, if they may have been written to since."""
         return Work(partial(self._backward, tape, retain, version), key=retain)
+
+    def launches(self, packing: Packing) -> Hashable:
+        """What decides the launches of `advance`, beyond the batch's sizes."""
+        return self._pick_engine(packing).launches(packing)
 
     def advance(self, packing: Packing, rows: Array, states: States) -> Array:
         """Inference from packed rows to packed rows. The states are updated in place."""
