@@ -1,6 +1,8 @@
 # docker compose up          a CPU server on 127.0.0.1:50051
 # docker compose up gpu      a GPU server on 127.0.0.1:50052
 # docker compose up proxy    three CPU servers behind nginx on 127.0.0.1:50053
+# docker compose up asr      a CPU server on 127.0.0.1:50054, with the folder $MODEL as "asr"
+# docker compose up asr-gpu  the same on a GPU, in float16, on 127.0.0.1:50055
 #
 # These admit anyone who can reach them, so they are published on loopback only.
 # docs/deployment.md says how to share one.
@@ -15,15 +17,22 @@ x-confined: &confined
 x-server: &server
   <<: *confined
   build: {context: ., dockerfile: docker/Dockerfile, target: cpu}
-  environment: {SEQWIRE_INSECURE: "1", SEQWIRE_GRACE: "20"}
+  environment: &environment {SEQWIRE_INSECURE: "1", SEQWIRE_GRACE: "20"}
   stop_grace_period: 30s
+
+x-model: &model
+  type: bind
+  source: ${MODEL:-./asr}  # What `seqwire export` wrote.
+  target: /models/asr
+  read_only: true
+  bind: {create_host_path: false}
 
 services:
   cpu:
     <<: *server
     ports: ["127.0.0.1:50051:50051"]
 
-  gpu:
+  gpu: &gpu
     <<: *server
     profiles: [gpu]
     build:
@@ -37,6 +46,20 @@ services:
       resources:
         reservations:
           devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
+
+  asr:
+    <<: *server
+    profiles: [asr]
+    environment: {<<: *environment, SEQWIRE_MODEL: asr=/models/asr}
+    ports: ["127.0.0.1:50054:50051"]
+    volumes: [*model]
+
+  asr-gpu:
+    <<: *gpu
+    profiles: [asr-gpu]
+    environment: {<<: *environment, SEQWIRE_MODEL: asr=/models/asr, SEQWIRE_DTYPE: float16}
+    ports: ["127.0.0.1:50055:50051"]
+    volumes: [*model, "kernels:/var/cache/seqwire"]
 
   # The proxy hashes names, so each server has its own. Replicas of one service would share one.
   server-0: &scaled

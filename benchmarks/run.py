@@ -22,6 +22,7 @@ import sharing
 import small
 import streams
 import training
+import transcription
 import transfer
 import wire
 
@@ -42,6 +43,7 @@ ON_THE_GPU = {
     "products": products.run,
     "small": small.run,
     "streams": streams.run,
+    "transcription": transcription.run,
     "latency": wire.run_latency,
     "commands": wire.run_commands,
     "transfer": transfer.run,
@@ -53,6 +55,7 @@ ON_THE_GPU = {
     "leaks": sharing.run_leaks,
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run, "streams-cpu": streams.run_cpu}
+BENCHMARKS |= {"transcription-cpu": transcription.run_cpu, "overheads-cpu": transcription.run_costs}
 
 
 def main() -> None:

@@ -1,7 +1,10 @@
 """What a server tells of itself."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
+from seqwire._shared.alphabets.alphabet import Alphabet
+from seqwire._shared.text_messages import decode_alphabet
+from seqwire.v1 import recognize_pb2
 from seqwire.v1.compute_pb2 import SessionInfo
 
 
@@ -25,11 +28,23 @@ class Limits:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """A model that `Session.recognize` can use: the features in a frame, and its CTC classes."""
+    """A served CTC model.
+
+    Attributes:
+        input_size: the features in a frame, for a checkpoint. 0 if it takes audio.
+        alphabet: what its classes spell. None for a checkpoint without tokens.
+        sample_rate: None if it takes features.
+        frame_seconds: the time from one frame of its scores to the next.
+        live: whether `Session.recognize` can use it.
+    """
 
     input_size: int
     classes: int
     blank: int
+    alphabet: Alphabet | None = field(default=None, compare=False)
+    sample_rate: int | None = None
+    frame_seconds: float = 0.01
+    live: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +68,18 @@ class Info:
     replayed_steps: int = 0
 
 
+def decode_model(info: recognize_pb2.ModelInfo) -> ModelInfo:
+    return ModelInfo(
+        info.input_size,
+        info.classes,
+        info.blank,
+        Alphabet._of(decode_alphabet(info.alphabet)) if info.HasField("alphabet") else None,
+        info.sample_rate or None,
+        info.frame_seconds or ModelInfo.frame_seconds,
+        not info.whole_recordings_only,
+    )
+
+
 def decode_info(info: SessionInfo) -> Info:
     server, limits = info.server, info.server.limits
     return Info(
@@ -62,10 +89,7 @@ def decode_info(info: SessionInfo) -> Info:
         session_bytes=info.session_bytes,
         server_bytes=server.server_bytes,
         limits=Limits(**{each.name: getattr(limits, each.name) for each in fields(Limits)}),
-        models={
-            each.name: ModelInfo(each.input_size, each.classes, each.blank)
-            for each in server.models
-        },
+        models={each.name: decode_model(each) for each in server.models},
         step_graphs=info.step_graphs,
         replayed_steps=info.replayed_steps,
     )

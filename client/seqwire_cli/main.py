@@ -6,11 +6,17 @@ import os
 import sys
 
 from seqwire.errors import SeqwireError
-from seqwire_cli import export, serve, status
+from seqwire_cli import align, export, serve, status, transcribe
 from seqwire_cli.options import add_options, join_values
 
-COMMANDS = {"serve": serve, "status": status, "export": export}
-ABOUT = "CTC loss, recurrent layers and Kaldi's matrices on a shared GPU, over gRPC."
+COMMANDS = {
+    "serve": serve,
+    "status": status,
+    "export": export,
+    "transcribe": transcribe,
+    "align": align,
+}
+ABOUT = "Serve and train sequence models on a shared GPU, over gRPC."
 
 
 def main() -> None:

@@ -1,8 +1,11 @@
 """An option's value comes from its flag, else from its environment variable, else by default."""
 
 import argparse
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,6 +73,24 @@ def parse_switch(text: str) -> bool:
     if not on and word not in ("0", "false", "f", "no", "n", "off", ""):
         raise ValueError(f"{text!r} is not 1 or 0")
     return on
+
+
+def parse_choice(choices: Sequence[str], text: str) -> str:
+    if text not in choices:
+        raise ValueError(f"{text!r} is not {', '.join(choices[:-1])} or {choices[-1]}")
+    return text
+
+
+def parse_integer(text: str, least: int = 1, most: float = math.inf) -> int:
+    found = re.fullmatch(r"\s*([+-]?\d+(?:_\d+)*)(?:\.0+)?\s*", text)
+    if not (found and least <= int(found[1]) <= most):
+        raise ValueError(f"{text!r} is no whole number in [{least}, {most}]")
+    return int(found[1])
+
+
+def choice(name: str, meaning: str, choices: Sequence[str]) -> Option:
+    """The first is the default."""
+    return Option(name, meaning, choices[0], partial(parse_choice, choices), "|".join(choices))
 
 
 def parse_file(text: str) -> Path:

@@ -11,7 +11,14 @@ from pathlib import Path
 from seqwire._shared.address import asks_for_tls, to_target, without_scheme
 from seqwire._shared.checks import invalid
 from seqwire._shared.platform import check_can_serve
-from seqwire_cli.options import Option, parse_file, parse_switch, read_options
+from seqwire_cli.options import (
+    Option,
+    choice,
+    parse_file,
+    parse_integer,
+    parse_switch,
+    read_options,
+)
 from seqwire_server import defaults
 from seqwire_server.extra import needing_the_extra
 from seqwire_server.logs import log_to_stderr
@@ -20,19 +27,6 @@ from seqwire_server.model_names import MAX_LENGTH, find_model, is_model_name
 log = logging.getLogger(__name__)
 
 LEAST_LIKELY_BYTES = 1 << 20  # A smaller number with no unit has probably lost it.
-
-
-def parse_backend(text: str) -> str:
-    if text not in ("auto", "cuda", "cpu"):
-        raise ValueError(f"{text!r} is not auto, cuda or cpu")
-    return text
-
-
-def parse_integer(text: str, least: int = 1, most: float = math.inf) -> int:
-    found = re.fullmatch(r"\s*([+-]?\d+(?:_\d+)*)(?:\.0+)?\s*", text)
-    if not (found and least <= int(found[1]) <= most):
-        raise ValueError(f"{text!r} is no whole number in [{least}, {most}]")
-    return int(found[1])
 
 
 def parse_size(option: str, text: str) -> int:
@@ -76,7 +70,7 @@ def parse_models(given: list[str]) -> dict[str, Path]:
         name, _, path = text.partition("=")
         if not (path and is_model_name(name)):
             raise ValueError(
-                f"{text!r} is not NAME=FILE, with a name of up to {MAX_LENGTH} letters and digits"
+                f"{text!r} is not NAME=PATH, with a name of up to {MAX_LENGTH} letters and digits"
             )
         if name in models:
             raise ValueError(f"two models are named {name!r}")
@@ -98,12 +92,13 @@ _count = partial(Option, parse=partial(parse_integer, least=1, most=10**6), meta
 
 OPTIONS = (
     Option("--listen", "Port 0 picks one.", defaults.LISTEN, metavar="HOST:PORT|unix:PATH"),
-    Option("--backend", "auto takes cpu if no GPU works.", "auto", parse_backend, "auto|cuda|cpu"),
+    choice("--backend", "auto takes cpu if no GPU works.", ("auto", "cuda", "cpu")),
     Option("--device", "Which GPU.", defaults.DEVICE, partial(parse_integer, least=0), "N"),
     _size("--memory", "What all sessions may hold.", parse=partial(parse_size, "--memory")),
     _size("--session-memory", "What one may hold.", parse=partial(parse_size, "--session-memory")),
     _count("--max-sessions", "How many may be open.", defaults.MAX_SESSIONS),
-    Option("--model", "To serve; may repeat.", None, parse_models, "NAME=FILE", split_models),
+    Option("--model", "To serve; may repeat.", None, parse_models, "NAME=PATH", split_models),
+    choice("--dtype", "In which model folders compute.", ("float32", "float16")),
     _count("--max-streams", "How many may be open.", defaults.MAX_STREAMS),
     _count("--max-batch", "The streams in a batch. 1 turns batching off.", parse=parse_integer),
     _seconds("--lease", "How long a session outlives its connection.", defaults.LEASE_SECONDS),

@@ -12,6 +12,10 @@ const { Compute } = grpc.loadPackageDefinition(
   }),
 ).seqwire.v1;
 
+export function connect(address) {
+  return new Compute(address, grpc.credentials.createInsecure(), { "grpc.enable_http_proxy": 0 });
+}
+
 export class Session {
   #client;
   #stream;
@@ -23,8 +27,7 @@ export class Session {
 
   static async open(address) {
     const session = new Session();
-    const options = { "grpc.enable_http_proxy": 0 };
-    session.#client = new Compute(address, grpc.credentials.createInsecure(), options);
+    session.#client = connect(address);
     session.#stream = session.#client.Session();
     session.#responses = session.#stream[Symbol.asyncIterator]();
     session.#stream.write({ hello: { revision: 1 } });

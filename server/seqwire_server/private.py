@@ -1,4 +1,5 @@
-"""The child process behind `seqwire.local`. Its one argument is the backend.
+"""The child process behind `seqwire.local`. Its arguments are the backend, the type of its models,
+and then each model's name and path.
 
 It prints one line, its address or why it cannot start, and serves until its standard input closes.
 That happens however the parent ends.
@@ -39,13 +40,16 @@ def _socket_folder() -> tempfile.TemporaryDirectory[str]:
         ) from error
 
 
-def _serve(backend: str) -> None:
+def _serve(backend: str, dtype: str = "float32", *pairs: str) -> None:
     from seqwire_server.transport import Options, serve
 
     with _socket_folder() as folder:
         # One slash: gRPC takes two for a host's name, and counts three against the path's length.
         address = f"{UNIX}/{quote(os.fsencode(folder.lstrip('/')))}/socket"
-        options = Options(listen=address, backend=backend, lease=0, grace=0)
+        models = dict(zip(pairs[::2], map(Path, pairs[1::2]), strict=True))
+        options = Options(
+            listen=address, backend=backend, models=models, dtype=dtype, lease=0, grace=0
+        )
         serve(options, _report, sys.stdin.fileno())
 
 
@@ -53,6 +57,6 @@ if __name__ == "__main__":
     logging.basicConfig(format="seqwire: %(message)s")
     try:
         with needing_the_extra():
-            _serve(sys.argv[1])
+            _serve(*sys.argv[1:])
     except SeqwireError as error:
         _report(str(error))

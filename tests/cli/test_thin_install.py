@@ -17,7 +17,7 @@ def test_status_describes_a_server(server):
     assert "health   SERVING\nversion" in done.stdout
 
 
-@pytest.mark.parametrize("command", ["--help", "serve", "status"])
+@pytest.mark.parametrize("command", ["--help", "serve", "status", "export", "transcribe"])
 def test_help_is_shown(command):
     done = run_python(*after(THIN, command), "--help")
     assert done.returncode == 0, done.stderr

@@ -115,17 +115,28 @@ def test_the_cuda_image_names_an_extra_and_caches_on_its_volume():
 @needs("docker-compose")
 @pytest.mark.parametrize(
     ("profile", "added"),
-    [("none", []), ("gpu", ["gpu"]), ("scaled", ["proxy", "server-0", "server-1", "server-2"])],
+    [
+        ("none", []),
+        ("gpu", ["gpu"]),
+        ("scaled", ["proxy", "server-0", "server-1", "server-2"]),
+        ("asr", ["asr"]),
+        ("asr-gpu", ["asr-gpu"]),
+    ],
 )
 def test_compose_services_are_confined(profile, added, variables):
     services = yaml.safe_load(output("docker-compose", "--profile", profile, "config"))["services"]
-    assert sorted(services) == ["cpu", *added]
+    assert sorted(services) == sorted(["cpu", *added])
     for service in services.values():
         assert service["read_only"]
         assert set(service.get("environment", ())) <= variables
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
-        mounts = (each for each in service.get("volumes", ()) if each["type"] == "bind")
-        assert all(Path(each["source"]).is_file() for each in mounts)
+        mounts = [each for each in service.get("volumes", ()) if each["type"] == "bind"]
+        if model := service.get("environment", {}).get("SEQWIRE_MODEL"):
+            [mount] = mounts
+            assert (model, mount["read_only"]) == (f"asr={mount['target']}", True)
+            assert Path(mount["source"]) == ROOT / "asr"
+        else:
+            assert all(Path(each["source"]).is_file() for each in mounts)
 
 
 @pytest.fixture(scope="module")

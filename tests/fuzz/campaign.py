@@ -72,7 +72,7 @@ def send(channel, case, patience=PATIENCE_SECONDS):
             for response in call(iter(case.messages), timeout=patience):
                 failed = (reply for reply in response.replies if reply.HasField("failure"))
                 failures |= {reply.command_id: reply.failure for reply in failed}
-        elif case.method.startswith("Recognize"):
+        elif case.method.startswith(("Recognize", "Transcribe")):
             list(channel.stream_stream(path)(iter(case.messages), timeout=patience))
         else:
             channel.unary_unary(path)(*case.messages, timeout=patience)

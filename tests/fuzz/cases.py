@@ -15,6 +15,7 @@ from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.recognize_pb2 import RecognizeManyRequest, RecognizeRequest
 from seqwire.v1.rnn_pb2 import RnnSettings
 from seqwire.v1.tensor_pb2 import Operand
+from seqwire.v1.transcribe_pb2 import TranscribeRequest
 
 HELLO = pb.SessionRequest(hello={"revision": REVISION})
 
@@ -36,6 +37,8 @@ def draw(seed, number, small=False):
     script = Script(rng, small, extreme=rng.random() < 0.2)
     if (chance := rng.random()) < 0.05:
         return _unary(script, mutator)
+    if 0.94 < chance <= 0.96:
+        return _transcription(script, mutator)
     if chance > 0.96:
         return (_recognition if chance > 0.98 else _group)(script, mutator)
     rng.choices(list(SEEDS), SEEDS.values())[0](script)
@@ -128,6 +131,22 @@ def _group(script, mutator):
     for number, request in enumerate(requests, 1):
         request.number = number
     return _changed("RecognizeMany", requests, rng, mutator)
+
+
+def _transcription(script, mutator):
+    rng, aligns = script.rng, script.flag()
+    settings = {
+        "model": MODEL,
+        "format": "SAMPLE_FORMAT_FLOAT32",
+        "width": FEATURES,
+        "align": aligns,
+    }
+    settings["hotwords"] = ["1 2"] * (script.flag() and not aligns)
+    requests = [TranscribeRequest(settings=settings, lines=["1 2 3", "4"] * aligns)]
+    for _ in range(script.pick(0, 1, 3)):
+        features = [rng.gauss(0, 1) for _ in range(FEATURES * script.pick(0, 1, 5, 70))]
+        requests.append(TranscribeRequest(samples=array("f", features).tobytes()))
+    return _changed("Transcribe", requests, rng, mutator)
 
 
 def _changed(method, requests, rng, mutator):

@@ -1,9 +1,12 @@
 """Tiny speech models with random weights, and what transformers makes of audio with them."""
 
+import itertools
 import json
 import string
+import wave
 
 import numpy as np
+import pytest
 import tokenizers
 import torch
 import transformers
@@ -26,6 +29,12 @@ def wav2vec2(folder, kind="wav2vec2", **changes):
     }  # fmt: skip
     config = transformers.AutoConfig.for_model(kind, **sizes | changes)
     return config, transformers.Wav2Vec2FeatureExtractor(), tokenizer
+
+
+def local(folder):
+    """A frame depends on a fraction of a second around it, so windows can change nothing."""
+    config, _, tokenizer = wav2vec2(folder, num_hidden_layers=0, feat_extract_norm="layer")
+    return config, transformers.Wav2Vec2FeatureExtractor(do_normalize=False), tokenizer
 
 
 def parakeet(_):
@@ -54,6 +63,9 @@ class Tiny:
         config, self.extractor, self.tokenizer = make(self.source, **changes)
         torch.manual_seed(0)
         self.model = transformers.AutoModelForCTC.from_config(config).eval()
+        head = [*self.model.children()][-1]
+        head.weight.data *= 8  # Sure of itself, as a trained one is,
+        head.bias.data[[config.pad_token_id, 2]] += 10  # and with blanks and short words.
         for part in (self.model, self.extractor, self.tokenizer):
             part.save_pretrained(self.source)
         export(str(self.source), self.folder)
@@ -70,10 +82,57 @@ class Tiny:
             ]
         return logits.numpy()
 
+    def words(self, samples, frame_seconds):
+        """Greedy decoding, a frame at a time: the text, start and end of each word."""
+        words, is_open, frame = [], False, 0
+        for label, run in itertools.groupby(self.logits(samples).argmax(1).tolist()):
+            token = self.tokenizer.convert_ids_to_tokens(label)
+            start, frame = frame, frame + len(list(run))
+            is_open &= token[0] not in "|\u2581"
+            if token[0] not in "|<":
+                if not is_open:
+                    words.append(["", start * frame_seconds, None])
+                words[-1][0] += token.lstrip("\u2581")
+                words[-1][2], is_open = frame * frame_seconds, True
+        return [(text, round(start, 6), round(end, 6)) for text, start, end in words]
+
+
+def timed_words(segments):
+    return [(w.text, round(w.start, 6), round(w.end, 6)) for s in segments for w in s.words]
+
+
+def runners_up(decoder, logits):
+    """Words that a decoder nearly wrote. As hot words they change its text."""
+    best = decoder.decode(logits[:100], nbest=16)
+    others = {word for each in best.alternatives for word in each.text.split()[:-1]}
+    return sorted(others - set(best.text.split()))
+
 
 def babble(rng, seconds):
     """int16 tones and noise, which change about ten times a second."""
     count = round(seconds * RATE)
     pitch, level = rng.uniform(0, 1, (2, count // 1500 + 1)).repeat(1500, 1)[:, :count]
-    wave = level * np.sin(np.cumsum(pitch**2)) + 0.05 * rng.standard_normal(count)
-    return (12000 * wave).astype(np.int16)
+    sound = level * np.sin(np.cumsum(pitch**2)) + 0.05 * rng.standard_normal(count)
+    return (12000 * sound).astype(np.int16)
+
+
+def write_audio(path, channels, rate, codec=None, layout=None, start=0.0):
+    """Encode floats, [channels, samples], in the format that the suffix names."""
+    av = pytest.importorskip("av")
+    layout = layout or ["mono", "stereo"][len(channels) - 1]
+    with av.open(path, "w") as file:
+        stream = file.add_stream(codec or file.default_audio_codec, rate, layout=layout)
+        interleaved = np.float32(channels).T.reshape(1, -1).copy()
+        frame = av.AudioFrame.from_ndarray(interleaved, "flt", layout)
+        frame.sample_rate, frame.pts = rate, round(start * rate)
+        file.mux(stream.encode(frame) + stream.encode(None))
+    return path
+
+
+def write_wav(path, *pieces):
+    """int16, with the standard library."""
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        for piece in pieces:
+            file.writeframes(piece.tobytes())
+    return path

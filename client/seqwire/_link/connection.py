@@ -39,7 +39,7 @@ class Connection(threading.Thread):
         self.received_bytes = 0
         self.server = ServerInfo()
         self._endpoint = endpoint
-        self._metadata = endpoint.call_metadata()
+        self.metadata = endpoint.call_metadata()
         self._outbox = outbox
         self._pipeline = pipeline
         self._responses = Received()
@@ -96,7 +96,7 @@ class Connection(threading.Thread):
         try:
             with self._endpoint.open_channel() as channel:
                 method: Any = channel.stream_stream(f"/{SERVICE}/Session", None, self._decode)
-                call = self._call = method(requests(), metadata=self._metadata)
+                call = self._call = method(requests(), metadata=self.metadata)
                 if self._cancelled.is_set():
                     call.cancel()
                 for response, tail, size_bytes in call:

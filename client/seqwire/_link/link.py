@@ -104,6 +104,11 @@ class Link(_OnServer):
             )
 
     @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """For a call that a proxy must bring to this session's server."""
+        return self._connection.metadata
+
+    @property
     def recorder(self) -> Recorder | None:
         """What records this thread's commands, if anything does."""
         return self.recorders.get(self.who()) if self.recorders else None

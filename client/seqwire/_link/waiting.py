@@ -6,6 +6,7 @@ blocking caller, anything with a future's `result` will do.
 
 import functools
 import math
+import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
@@ -104,6 +105,20 @@ def finish_later(steps: Steps[_T]) -> Coroutine[Any, Any, _T]:
         return _follow(steps, next(steps))
     except StopIteration as stop:
         return _at_once(stop.value)
+
+
+def in_background(work: Callable[[], _T]) -> Future[_T]:
+    """Run it on a daemon thread. `asyncio.run` would wait for one of the loop's executor."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="seqwire-aio", daemon=True).start()
+    return future
 
 
 async def arrival(future: Future[Any]) -> None:

@@ -20,13 +20,14 @@ from seqwire._shared.onnx_files import Port
 from seqwire._tensor.references import tensor_class
 from seqwire._tensor.tensor import Tensor, TensorLike
 from seqwire._tensor.uploads import argument
+from seqwire._transcribe.methods import Transcribing
 from seqwire.v1.compute_pb2 import Command
 from seqwire.v1.model_pb2 import RunModel
 
 _REVISION = 4
 
 
-class Model(HasMode[Mode]):
+class Model(Transcribing[Mode]):
     """An ONNX model, read here and kept for this session. `Session.model` gives a served one.
 
     A blocking session waits until the server has accepted it. With asyncio, a refusal is raised

@@ -26,7 +26,7 @@ _MAX_WIDTH = 1 << 19
 _MAX_NAME_CHARACTERS = 1 << 16
 
 _FLOAT = np.dtype("<f4")
-_ERRORS: dict[str, type[errors.SeqwireError]] = {
+ERRORS: dict[str, type[errors.SeqwireError]] = {
     "INVALID_ARGUMENT": errors.InvalidArgumentError,
     "NOT_FOUND": errors.InvalidArgumentError,
     "UNIMPLEMENTED": errors.UnsupportedError,
@@ -134,6 +134,6 @@ class Stream:
     def fail(self, code: str, message: str, released: bool = True) -> None:
         if not self.ended:
             lost = errors.SessionLostError if self.answered else errors.UnavailableError
-            self.error = _ERRORS.get(code, lost)(message, code=code, operation="recognize")
+            self.error = ERRORS.get(code, lost)(message, code=code, operation="recognize")
         self.ended, self.released = True, released
         self.notify()

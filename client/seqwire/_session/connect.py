@@ -1,8 +1,10 @@
 """The two ways to get a session."""
 
+import os
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 
 from seqwire._link import Link
 from seqwire._link.endpoint import Endpoint, File, find_endpoint
@@ -64,7 +66,9 @@ def _open(endpoint: Endpoint, timeout: float) -> Session:
 
 
 @reported_as("local")
-def local(backend: str = "auto") -> Session:
+def local(
+    backend: str = "auto", *, models: Mapping[str, File] | None = None, dtype: str = "float32"
+) -> Session:
     """Start a private server as a child process, and open a session with it.
 
     The server stops when the session ends or this process does. It needs the `server` extra,
@@ -72,11 +76,17 @@ def local(backend: str = "auto") -> Session:
 
     Args:
         backend: "cuda", "cpu", or "auto" for the GPU if one works.
+        models: model folders and checkpoints to serve, by name.
+        dtype: in which the folders' graphs compute: "float32" or "float16".
     """
     checks.choice("backend", backend, ("auto", "cuda", "cpu"))
+    checks.choice("dtype", dtype, ("float32", "float16"))
+    if not isinstance(models, Mapping | None):
+        raise checks.invalid("models", repr(models), 'paths by name, as in {"asr": "asr/"}')
+    pairs = [os.fspath(part) for pair in (models or {}).items() for part in pair]
     check_can_serve()
     server = subprocess.Popen(
-        [sys.executable, "-P", "-m", "seqwire_server.private", backend],
+        [sys.executable, "-P", "-m", "seqwire_server.private", backend, dtype, *pairs],
         stdin=subprocess.PIPE,  # It serves until this closes.
         stdout=subprocess.PIPE,
         start_new_session=True,  # Ctrl-C is for this process to handle.

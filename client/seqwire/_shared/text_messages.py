@@ -10,18 +10,25 @@ from seqwire.v1 import text_pb2 as pb
 _INPUTS = Names(ctc_pb2.CtcInput.DESCRIPTOR, "logits")
 
 
+def encode_alphabet(alphabet: AlphabetSettings) -> pb.Alphabet:
+    return pb.Alphabet(**vars(alphabet))
+
+
+def decode_alphabet(message: pb.Alphabet) -> AlphabetSettings:
+    return AlphabetSettings(tuple(message.tokens), tuple(message.pieces), message.blank)
+
+
 def encode_scores(settings: ScoreSettings) -> pb.ScoreSettings:
     return pb.ScoreSettings(
-        alphabet=pb.Alphabet(**vars(settings.alphabet)),
+        alphabet=encode_alphabet(settings.alphabet),
         input=_INPUTS.number(settings.input),
         frame_seconds=settings.frame_seconds,
     )
 
 
 def decode_scores(message: pb.ScoreSettings) -> ScoreSettings:
-    given = message.alphabet
     return ScoreSettings(
-        AlphabetSettings(tuple(given.tokens), tuple(given.pieces), given.blank),
+        decode_alphabet(message.alphabet),
         _INPUTS.name(message.input, "input"),
         message.frame_seconds if message.HasField("frame_seconds") else ScoreSettings.frame_seconds,
     )

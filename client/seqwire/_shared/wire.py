@@ -7,7 +7,15 @@ from google.protobuf.message import Message
 
 from seqwire import errors
 from seqwire._shared.checks import invalid, unsupported
-from seqwire.v1 import compute_pb2, ctc_pb2, error_pb2, matrix_member_pb2, optimizer_pb2, tensor_pb2
+from seqwire.v1 import (
+    compute_pb2,
+    ctc_pb2,
+    error_pb2,
+    matrix_member_pb2,
+    optimizer_pb2,
+    tensor_pb2,
+    transcribe_pb2,
+)
 
 REVISION = 4
 SERVICE = "seqwire.v1.Compute"
@@ -98,6 +106,7 @@ class Names:
 
 
 DTYPES = Names(tensor_pb2.DataType.DESCRIPTOR, "float32")
+SAMPLE_FORMATS = Names(transcribe_pb2.SampleFormat.DESCRIPTOR)
 OPERATORS = Names(tensor_pb2.Operator.DESCRIPTOR)
 REDUCTIONS = Names(ctc_pb2.Reduction.DESCRIPTOR, "none")
 ALGORITHMS = Names(optimizer_pb2.Algorithm.DESCRIPTOR, "adam")

@@ -9,14 +9,14 @@ import os
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any, ParamSpec, Self, TypeVar, get_type_hints
+from typing import Any, ParamSpec, Self, get_type_hints
 
 import seqwire
 from seqwire import _profile
 from seqwire._layers import checkpoint as _checkpoint
 from seqwire._layers.part import Part
 from seqwire._link import Link
-from seqwire._link.waiting import arrival, finish_later, is_interruption
+from seqwire._link.waiting import arrival, finish_later, in_background, is_interruption
 from seqwire._mode import Awaited, Later
 from seqwire._recognize.stream import Searcher, search_options
 from seqwire._shared.checks import reported_as
@@ -24,7 +24,6 @@ from seqwire.aio._opening import Opening
 from seqwire.aio._recognize import Recognition, Streams
 
 _P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 
 class Session(seqwire.Session[Awaited]):
@@ -94,27 +93,13 @@ class Session(seqwire.Session[Awaited]):
 
     async def _close(self, hurried: bool) -> None:
         await self._streams.close()
-        await arrival(closing := _in_background(lambda: self._link.close(hurried)))
+        await arrival(closing := in_background(lambda: self._link.close(hurried)))
         closing.result()
 
 
 class _SessionOpening(Opening[Session]):
     async def __aexit__(self, *raised: object) -> None:
         await self._opened.__aexit__(*raised)
-
-
-def _in_background(work: Callable[[], _T]) -> Future[_T]:
-    """Run it on a daemon thread. `asyncio.run` would wait for one of the loop's executor."""
-    future: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="seqwire-aio", daemon=True).start()
-    return future
 
 
 def _discard(opening: Future[seqwire.Session]) -> None:
@@ -133,7 +118,7 @@ def _task_or_thread() -> object:
 def _opener(blocking: Callable[_P, seqwire.Session]) -> Callable[_P, Opening[Session]]:
     def begin(*args: _P.args, **kwargs: _P.kwargs) -> Opening[Session]:
         async def open_it() -> Session:
-            opening = _in_background(lambda: blocking(*args, **kwargs))
+            opening = in_background(lambda: blocking(*args, **kwargs))
             try:
                 await arrival(opening)
             except BaseException:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import secrets
-import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Iterable, Iterator, ValuesView
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,13 @@ from seqwire._shared import checks
 from seqwire._shared.alphabets.alphabet import Alphabet
 from seqwire._shared.alphabets.listing import read_text
 from seqwire._shared.checks import invalid, reported_as
-from seqwire._shared.operations.text import check_lengths, check_options
+from seqwire._shared.operations.text import check_lengths
 from seqwire._shared.settings.text import DecoderSettings, SearchSettings
 from seqwire._shared.text.lookup import Lookup
 from seqwire._shared.text_messages import encode_scores
 from seqwire._shared.wire import encode_settings
 from seqwire._tensor.tensor import TensorLike
-from seqwire._tensor.texts import SentTexts, as_texts
+from seqwire._tensor.texts import SentTexts, as_hotwords, warn_of_unspellable
 from seqwire.text._language_model import LanguageModel
 from seqwire.text._scores import as_batch, read_segments, score_settings
 from seqwire.v1 import text_pb2 as pb
@@ -130,18 +129,10 @@ class Decoder(Resource[Mode]):
         return StreamSearch(decoder_key=self._key, hotwords=phrases, nbest=nbest)
 
     def _checked(self, hotwords: Iterable[str] | None, nbest: int) -> list[str]:
-        if isinstance(hotwords, Mapping):
-            raise invalid("hotwords", "a mapping", "a list. All have the decoder's hotword_weight")
-        phrases = [] if hotwords is None else as_texts("hotwords", hotwords)
-        check_options(self._settings.search.beam, phrases, nbest)
+        phrases = as_hotwords(hotwords, self._settings.search.beam, nbest)
         if phrases != self._hotwords:
             self._hotwords = phrases
-            if lost := self._lookup.unspellable(phrases):
-                warnings.warn(
-                    f"the alphabet cannot spell {len(lost)} of the hot words, such as {lost[0]!r}. "
-                    "Write them as they are spoken",
-                    stacklevel=6,  # The caller of `decode`.
-                )
+            warn_of_unspellable(self._lookup, phrases, stacklevel=6)  # The caller of `decode`.
         return phrases
 
 

@@ -12,6 +12,7 @@ from seqwire._shared.text.segments import Segment, Word
 from seqwire.text import _formats
 
 MAX_SECONDS = 1e9
+SUFFIXES = (".srt", ".vtt", ".ctm", ".TextGrid", ".json", ".txt")
 
 
 @checks.reported_as("write")

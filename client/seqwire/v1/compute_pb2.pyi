@@ -10,6 +10,7 @@ from seqwire.v1 import recognize_pb2 as _recognize_pb2
 from seqwire.v1 import rnn_pb2 as _rnn_pb2
 from seqwire.v1 import tensor_pb2 as _tensor_pb2
 from seqwire.v1 import text_pb2 as _text_pb2
+from seqwire.v1 import transcribe_pb2 as _transcribe_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message

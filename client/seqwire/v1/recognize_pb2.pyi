@@ -157,13 +157,21 @@ class StreamFailure(_message.Message):
     def __init__(self, stream: _Optional[int] = ..., code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "input_size", "classes", "blank")
+    __slots__ = ("name", "input_size", "classes", "blank", "alphabet", "sample_rate", "frame_seconds", "whole_recordings_only")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUT_SIZE_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     BLANK_FIELD_NUMBER: _ClassVar[int]
+    ALPHABET_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
+    FRAME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_RECORDINGS_ONLY_FIELD_NUMBER: _ClassVar[int]
     name: str
     input_size: int
     classes: int
     blank: int
-    def __init__(self, name: _Optional[str] = ..., input_size: _Optional[int] = ..., classes: _Optional[int] = ..., blank: _Optional[int] = ...) -> None: ...
+    alphabet: _text_pb2.Alphabet
+    sample_rate: int
+    frame_seconds: float
+    whole_recordings_only: bool
+    def __init__(self, name: _Optional[str] = ..., input_size: _Optional[int] = ..., classes: _Optional[int] = ..., blank: _Optional[int] = ..., alphabet: _Optional[_Union[_text_pb2.Alphabet, _Mapping]] = ..., sample_rate: _Optional[int] = ..., frame_seconds: _Optional[float] = ..., whole_recordings_only: bool = ...) -> None: ...

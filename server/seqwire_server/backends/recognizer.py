@@ -17,6 +17,7 @@ from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import States, folded_bytes
 from seqwire_server.backends.interface.work import Work
 from seqwire_server.backends.rnn.model import Rnn
+from seqwire_server.backends.text.scores import best_path
 from seqwire_server.backends.work_graphs import WorkGraphs
 
 # A longer chunk takes several batches, so that it does not hold up the short ones.
@@ -62,14 +63,6 @@ class Step(NamedTuple):
         for row, values in zip(best, packed, strict=True):
             row[self.order] = values[: len(row)]
         return best
-
-
-def _best(scores: Array) -> Array:
-    return scores.argmax(-1, keepdims=True)
-
-
-def _best_log_probability(scores: Array) -> Array:
-    return -np.log(np.exp(scores - scores.max(-1, keepdims=True)).sum(-1, keepdims=True))
 
 
 class Recognizer:
@@ -156,6 +149,5 @@ class Recognizer:
 
         scores = self._head.apply(y, version=0)
         best = backend.empty((2, packing.capacity, 1), "float64")
-        backend.primitives.lines(_best, best[0], scores)
-        backend.primitives.lines(_best_log_probability, best[1], scores)
+        best_path(backend.primitives, best, scores)
         return scores, best

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.checks import invalid
 from seqwire._shared.operations.text import (
     ALIGNER,
     DECODER,
@@ -91,6 +92,17 @@ class Decoder(Resource):
         self._charge = scope.memory.hold(self.decoder.nbytes + STRING_BYTES * len(pieces))
         self._hotwords: HeldHotwords | None = None
 
+    @classmethod
+    def find(cls, key: bytes, classes: int, blank: int) -> "Decoder":
+        """The one that has that key, for a served model with those classes."""
+        if (decoder := cls.shared.get(key)) is None:
+            raise invalid("decoder", "unknown to this server", "one that is open", "NOT_FOUND")
+        alphabet = decoder.settings.scores.alphabet
+        if (len(alphabet.tokens), alphabet.blank) != (classes, blank):
+            got = f"of {len(alphabet.tokens)} classes with the blank at {alphabet.blank}"
+            raise invalid("alphabet", got, f"the model's {classes}, and {blank}")
+        return decoder
+
     def hotwords(self, phrases: list[str]) -> HeldHotwords:
         """The last are kept, since the next call or stream often has the same."""
         if self._hotwords is None or self._hotwords.phrases != phrases:
@@ -100,6 +112,9 @@ class Decoder(Resource):
             size_bytes = sum(array.nbytes for array in automaton) + _text_bytes(phrases, 4)
             self._hotwords = HeldHotwords(phrases, automaton, self.memory.hold(size_bytes))
         return self._hotwords
+
+    def forget_hotwords(self) -> None:
+        self._hotwords = None
 
     def live(self, hotwords: list[str], nbest: int) -> tuple[LiveSearch, object]:
         """A search for a stream, and what must be kept for as long as that."""

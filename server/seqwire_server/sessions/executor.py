@@ -20,8 +20,9 @@ from seqwire_server.backends import Pending, open_backend
 from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, Network, Recognizer
 from seqwire_server.commands import Answer
 from seqwire_server.model_names import find_model
-from seqwire_server.objects.handles import MAX_HANDLES
+from seqwire_server.objects.handles import MAX_HANDLES, Handles
 from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
+from seqwire_server.objects.scope import Scope
 from seqwire_server.onnx import Model
 from seqwire_server.sessions.heap import trim_heaps
 from seqwire_server.sessions.polling import until
@@ -29,6 +30,7 @@ from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session
 from seqwire_server.sessions.streams import Batcher
 from seqwire_server.sessions.thread import DeviceThread
+from seqwire_server.sessions.transcription import Transcriber
 
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
 
@@ -65,6 +67,7 @@ class Executor:
         self._limits = _all_limits(chosen, self._backend.memory_bytes)
         self.models: dict[str, Batcher] = {}
         self.graphs: dict[str, Model] = {}  # What sessions can run by name.
+        self.transcribers: dict[str, Transcriber] = {}  # Those of `models` too.
         self._memory = self._payer = Account("the server", self._limits.memory_bytes)
         self_test(self._backend, self.info)
         if self._limits.session_memory_bytes < self._backend.memory_bytes:
@@ -90,7 +93,7 @@ class Executor:
             device=self._backend.device,
             server_bytes=self._memory.used_bytes,
             limits=self._limits,
-            models=[model.info for model in self.models.values()],
+            models=[model.info for model in self.transcribers.values()],
             graphs=[model.info(name) for name, model in self.graphs.items()],
         )
 
@@ -104,22 +107,33 @@ class Executor:
         charge = self._memory.allocate(size_bytes), self._memory.charge(size_bytes)
         recognizer = Recognizer(self._backend, network, slots)
         recognizer.warm_up(min(max_batch, slots))
+        width, classes = network.rnn.input_size, network.head.out_features
+        info = ModelInfo(name=name, input_size=width, classes=classes, blank=network.blank)
+        self.models[name] = Batcher(info, recognizer, self.turns(payer, charge), max_batch)
 
-        def on_device(job: Callable[[], Any]) -> asyncio.Future[Any]:
-            def turn() -> Any:
-                # While it competes, a session that trains flat out queues little ahead of it.
-                self._payer, self._last_work = payer, time.monotonic()
-                self._competitors[charge] = _Competitor(self._last_work)
-                return job()
+    def open_scope(self, model: str) -> Scope:
+        """For loading a model that all callers share. What is allocated next counts against it."""
+        self._payer = Account(f"the model {model}", self._limits.memory_bytes, self._memory)
+        return Scope(self._backend, Handles(), self._payer)
 
-            return self._thread.submit(turn)
+    def turns(self, payer: Account, kept: object = None) -> Callable[[Callable[[], Any]], Any]:
+        """What runs a model's job on the device's thread, and returns its future."""
+        who = payer, kept
 
-        sizes = {"input_size": network.rnn.input_size, "classes": network.head.out_features}
-        info = ModelInfo(name=name, blank=network.blank, **sizes)
-        self.models[name] = Batcher(info, recognizer, on_device, max_batch)
+        def turn(job: Callable[[], Any]) -> Any:
+            # While it competes, a session that trains flat out queues little ahead of it.
+            self._payer, self._last_work = payer, time.monotonic()
+            self._competitors[who] = _Competitor(self._last_work)
+            return job()
+
+        return lambda job: self._thread.submit(partial(turn, job))
+
+    def open_account(self, owner: str) -> Account:
+        """With a session's quota."""
+        return Account(owner, self._limits.session_memory_bytes, self._memory)
 
     def open_session(self) -> Session:
-        account = Account("this session", self._limits.session_memory_bytes, self._memory)
+        account = self.open_account("this session")
         return Session(self._backend, account, self.info, partial(find_model, self.graphs))
 
     def close_session(self, session: Session) -> asyncio.Future[None]:

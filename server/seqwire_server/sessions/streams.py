@@ -99,12 +99,7 @@ class Batcher:
 
     async def add_search(self, stream: Stream, asked: StreamSearch) -> None:
         """Before its first frames."""
-        if (decoder := Decoder.shared.get(asked.decoder_key)) is None:
-            raise invalid("decoder", "unknown to this server", "one that is open", "NOT_FOUND")
-        alphabet, info = decoder.settings.scores.alphabet, self.info
-        if (len(alphabet.tokens), alphabet.blank) != (info.classes, info.blank):
-            got = f"of {len(alphabet.tokens)} classes with the blank at {alphabet.blank}"
-            raise invalid("alphabet", got, f"the model's {info.classes}, and {info.blank}")
+        decoder = Decoder.find(asked.decoder_key, self.info.classes, self.info.blank)
         job = functools.partial(decoder.live, asked.hotwords[:], asked.nbest or 1)
         stream.search, stream.kept = await self._on_device(job)
 

@@ -23,6 +23,7 @@ class Counts:
     streams: int = 0
     commands: int = 0
     frames: int = 0
+    transcribed_seconds: float = 0.0
     received_bytes: int = 0
     sent_bytes: int = 0
     events: Counter[str] = field(default_factory=Counter)
@@ -55,8 +56,10 @@ class _Collector:
         counts, info = self.counts, self.executor.info()
         batches = sum(model.batches for model in self.executor.models.values())
         replays = sum(model.replays for model in self.executor.models.values())
+        batches += sum(model.batches for model in self.executor.transcribers.values())
         about = {"version": info.version, "backend": info.backend, "device": info.device}
         yield InfoMetricFamily("seqwire", "The server.", about)
+        value: float
         for name, meaning, value in [
             ("serving", "1 while health says SERVING.", counts.serving),
             ("sessions", "Open sessions.", counts.sessions),
@@ -71,6 +74,11 @@ class _Collector:
             ("frames", "Frames that streams have had decoded.", counts.frames),
             ("batches", "The batches that those made.", batches),
             ("graph_batches", "The batches that ran as one CUDA graph.", replays),
+            (
+                "transcribed_seconds",
+                "Of recordings, decoded or aligned.",
+                counts.transcribed_seconds,
+            ),
             ("received_bytes", "The size of requests.", counts.received_bytes),
             ("sent_bytes", "The size of responses.", counts.sent_bytes),
         ]:

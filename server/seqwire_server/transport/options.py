@@ -16,6 +16,7 @@ class Options:
     session_memory: int | None = None
     max_sessions: int = defaults.MAX_SESSIONS
     models: Mapping[str, Path] = field(default_factory=dict)
+    dtype: str = "float32"
     max_streams: int = defaults.MAX_STREAMS
     max_batch: int | None = None
     lease: float = defaults.LEASE_SECONDS

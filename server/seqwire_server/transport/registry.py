@@ -14,6 +14,7 @@ from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError, Una
 from seqwire_server.model_names import find_model
 from seqwire_server.sessions import Executor
 from seqwire_server.sessions.streams import Batcher
+from seqwire_server.sessions.transcription import Transcriber
 from seqwire_server.transport.conversation import Conversation
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.recognize import Utterance
@@ -65,15 +66,22 @@ class SessionRegistry:
         finally:
             self._leave()
 
+    @contextlib.contextmanager
+    def transcription(self, model: str) -> Iterator[Transcriber]:
+        """Count a call as a stream while it lasts."""
+        found = self._admit_stream(model)
+        self._counts.streams += 1
+        try:
+            yield found
+        finally:
+            self.free_place()
+
     def take_place(self, model: str) -> Batcher:
         """Admit a live stream to the model of that name."""
-        self._check_room("streams", self._counts.streams, self._max_streams)
-        if (found := find_model(self._executor.models, model)) is None:
-            self._counts.failures["NOT_FOUND"] += 1
-            served = (
-                ", ".join(self._executor.models) or "none; start the server with --model NAME=FILE"
-            )
-            raise invalid("model", repr(model), f"one that is served: {served}", "NOT_FOUND")
+        if (found := self._executor.models.get(self._admit_stream(model).info.name)) is None:
+            self._counts.failures["INVALID_ARGUMENT"] += 1
+            expected = "one for live streams. That one transcribes whole recordings only"
+            raise invalid("model", repr(model), expected)
         self._counts.streams += 1
         return found
 
@@ -135,6 +143,14 @@ class SessionRegistry:
     def _admit(self) -> None:
         self._check_room("sessions", self._counts.sessions, self._max_sessions)
         self._counts.sessions += 1
+
+    def _admit_stream(self, model: str) -> Transcriber:
+        self._check_room("streams", self._counts.streams, self._max_streams)
+        if (found := find_model(served := self._executor.transcribers, model)) is None:
+            self._counts.failures["NOT_FOUND"] += 1
+            names = ", ".join(served) or "none; start the server with --model NAME=PATH"
+            raise invalid("model", repr(model), f"one that is served: {names}", "NOT_FOUND")
+        return found
 
     def _check_room(self, kind: str, count: int, limit: int) -> None:
         if not self._counts.serving:

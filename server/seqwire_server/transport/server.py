@@ -16,7 +16,7 @@ from seqwire.errors import SessionLostError
 from seqwire.v1.compute_pb2 import Limits
 from seqwire_server.sessions import DeviceThread, Executor
 from seqwire_server.sessions.heap import keep_chunks_on_the_heap, share_heaps
-from seqwire_server.sessions.models import read_network
+from seqwire_server.sessions.loading import load_model, read_model
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics
 from seqwire_server.transport.options import Options
@@ -78,10 +78,11 @@ class _Server:
             max_streams=options.max_streams,
             lease_seconds=options.lease,
         )
-        networks = {name: read_network(path) for name, path in options.models.items()}
+        models = {name: read_model(path) for name, path in options.models.items()}
         self._executor = Executor(thread, options.backend, options.device, limits)
-        for name, network in networks.items():
-            self._executor.serve(name, network, options.max_batch or options.max_streams)
+        max_batch = options.max_batch or options.max_streams
+        for name, model in models.items():
+            load_model(self._executor, name, model, options.dtype, max_batch)
         self._registry = SessionRegistry(self._executor, self._counts)
         self._health = health.aio.HealthServicer()
         self._asked = thread.loop.create_future()  # To stop.

@@ -23,6 +23,7 @@ from seqwire_server.transport.recognize import Utterance
 from seqwire_server.transport.recognize_many import StreamGroup
 from seqwire_server.transport.registry import SessionRegistry
 from seqwire_server.transport.results import MAX_DETAILS
+from seqwire_server.transport.transcribe import transcribe
 
 HELLO_SECONDS = 30.0
 
@@ -39,6 +40,7 @@ class Compute:
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
             "Session": grpc.stream_stream_rpc_method_handler(_with_status(self._session)),
+            "Transcribe": grpc.stream_stream_rpc_method_handler(_with_status(self._transcribe)),
             "GetInfo": grpc.unary_unary_rpc_method_handler(_with_status(self._get_info)),
             "CtcLoss": grpc.unary_unary_rpc_method_handler(_with_status(self._ctc_loss)),
             "Recognize": grpc.stream_stream_rpc_method_handler(_with_status(self._recognize)),
@@ -95,6 +97,11 @@ class Compute:
             group = self._registry.open_group()
         await group.attend(context, first)
 
+    async def _transcribe(self, _: object, context: Context) -> None:
+        # No status can interrupt a response here, so the headers go with the first.
+        if (message := await _first_message(context, with_headers=False)) is not None:
+            await transcribe(self._executor, self._registry, self._counts, context, message)
+
     async def _session(self, _: object, context: Context) -> None:
         if (message := await _first_message(context)) is None:
             return
@@ -112,16 +119,18 @@ class Compute:
         await conversation.attend(context, received, hello.attempt)
 
 
-async def _first_message(context: Context) -> bytes | None:
+async def _first_message(context: Context, with_headers: bool = True) -> bytes | None:
     """Until it has come, a stream counts against no limit."""
     try:
-        message = await asyncio.wait_for(context.read(), HELLO_SECONDS)
+        async with asyncio.timeout(HELLO_SECONDS):
+            message = await context.read()
     except TimeoutError:
         raise UnavailableError(f"no hello came in {HELLO_SECONDS:g} s") from None
     if message is grpc.aio.EOF:
         return None
     # Now, or a status could find them still on their way with a response, and never be sent.
-    await context.send_initial_metadata(())
+    if with_headers:
+        await context.send_initial_metadata(())
     return cast("bytes", message)
 
 

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 import seqwire
 from helpers.processes import SERVE, run_python
-from seqwire_server.sessions.models import read_network
+from seqwire_server.sessions.models import read_checkpoint
 
 
 def save(gpu, path, width=4, metadata=None, extra=None, **options):
@@ -26,10 +26,14 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     ("reason", "damage"),
     [
-        ("rnn is bidirectional", lambda gpu, path: save(gpu, path, 8, bidirectional=True)),
+        ("8, which rnn gives", lambda gpu, path: save(gpu, path, bidirectional=True)),
+        (
+            "len(tokens) is 2",
+            lambda gpu, path: save(gpu, path, metadata={"transcription": {"tokens": "-a"}}),
+        ),
         ("head.in_features is 8", lambda gpu, path: save(gpu, path, 8)),
         ("blank", lambda gpu, path: save(gpu, path, metadata={"blank": 5})),
-        ("one Rnn and one Linear", lambda gpu, path: seqwire.save(path)),
+        ("Rnn and Linear layers", lambda gpu, path: seqwire.save(path)),
         (
             "first (embedding)",
             lambda gpu, path: save(gpu, path, extra={"first": seqwire.Embedding(gpu, 2, 3)}),
@@ -57,20 +61,20 @@ def rewrite(path, change):
 )
 def test_a_file_is_refused_with_its_name_and_the_reason(gpu, tmp_path, reason, damage):
     save(gpu, path := tmp_path / "model")
-    assert read_network(path).head.out_features == 5
+    assert read_checkpoint(path).layers[-1].outputs == 5
     damage(gpu, path)
     with pytest.raises(seqwire.SeqwireError) as caught:
-        read_network(path)
+        read_checkpoint(path)
     assert reason in str(caught.value)
     assert str(path) in str(caught.value)
 
 
 @pytest.mark.parametrize(
     ("reason", "given"),
-    [("bidirectional", ["a={}"]), ("NAME=FILE", ["{}"]), ("two models", ["a={}", "a={}"])],
+    [("head.in_features", ["a={}"]), ("NAME=PATH", ["{}"]), ("two models", ["a={}", "a={}"])],
 )
 def test_the_server_does_not_start(gpu, tmp_path, reason, given):
-    save(gpu, tmp_path / "model", 8, bidirectional=True)
+    save(gpu, tmp_path / "model", 8)
     options = [part for each in given for part in ("--model", each.format(tmp_path / "model"))]
     done = run_python(*SERVE, "--listen", "127.0.0.1:0", *options, env={"COLUMNS": "500"})
     assert done.returncode != 0

@@ -97,6 +97,12 @@ class Alphabet:
             raise invalid("classes", classes, f"{len(alphabet)}, as {path} gives with the blank")
         return alphabet
 
+    @classmethod
+    def _of(cls, settings: AlphabetSettings) -> Self:
+        alphabet = cls.__new__(cls)
+        alphabet._settings = settings
+        return alphabet
+
     @property
     def tokens(self) -> tuple[str, ...]:
         """Each class's token, with the blank's."""

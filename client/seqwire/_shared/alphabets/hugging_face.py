@@ -19,7 +19,7 @@ from seqwire._shared.text.alphabet import MAX_CLASSES
 
 
 def read_json(path: Path, language: str | None, classes: int | None) -> Listing:
-    vocabulary = _object(path)
+    vocabulary = read_object(path)
     settings = _beside(path, "special_tokens_map.json") | _beside(path, "tokenizer_config.json")
     config, added = _beside(path, "config.json"), _beside(path, "added_tokens.json")
     special = [_content(settings.get(f"{role}_token")) for role in ("unk", "bos", "eos", "pad")]
@@ -61,7 +61,7 @@ def read_json(path: Path, language: str | None, classes: int | None) -> Listing:
     )
 
 
-def _object(path: Path) -> dict[str, Any]:
+def read_object(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -72,7 +72,7 @@ def _object(path: Path) -> dict[str, Any]:
 
 
 def _beside(path: Path, name: str) -> dict[str, Any]:
-    return _object(other) if (other := path.with_name(name)).exists() else {}
+    return read_object(other) if (other := path.with_name(name)).exists() else {}
 
 
 def _content(token: object) -> str:

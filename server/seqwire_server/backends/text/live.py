@@ -46,6 +46,13 @@ class LiveSearch:
             own._best = own._read(0)
             own._settle(own._agreed_frames(own._best))
 
+    def follow(self, path: NDArray[np.int32], scores: NDArray[np.float32]) -> None:
+        """Greedy decoding, in place of `advance`: the one hypothesis goes on with those labels."""
+        self._paths = np.hstack([self._paths, path[None]])
+        self._scores = np.hstack([self._scores, scores[None]])
+        self._best = self._read(0)
+        self._settle(self._agreed_frames(self._best))
+
     def take_settled(self) -> Segment:
         """The words that were settled since the last call."""
         settled, self._settled = self._settled, Segment("", None, None)

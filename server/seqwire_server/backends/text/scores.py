@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared import checks
 from seqwire._shared.checks import invalid
+from seqwire._shared.operations.primitives import Primitives
 from seqwire_server.backends.interface import Array, Backend, wide_dtype
 
 _EXPECTED = {
@@ -41,6 +42,20 @@ def log_probabilities(backend: Backend, kind: str, x: Array) -> Array:
         shifted = backend.dense(x - top, "float32")
         shifted += -xp.log(xp.exp(shifted).sum(axis=1, keepdims=True)) if kind == "logits" else top
     return shifted
+
+
+def best_path(device: Primitives, best: Array, logits: Array) -> None:
+    """Fill [2, *frames, 1] with each frame's best class, and then that one's log-probability."""
+    device.lines(_best_class, best[0], logits)
+    device.lines(_best_log_probability, best[1], logits)
+
+
+def _best_class(logits: Array) -> Array:
+    return logits.argmax(-1, keepdims=True)
+
+
+def _best_log_probability(logits: Array) -> Array:
+    return -np.log(np.exp(logits - logits.max(-1, keepdims=True)).sum(-1, keepdims=True))
 
 
 def check_frames(

@@ -1,0 +1,1 @@
+"""Sending whole recordings to a served model: `Model.transcribe` and `Model.align`."""

@@ -1,0 +1,91 @@
+"""Windows that wait, and which of them form the next batch."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.text.segments import Segment
+from seqwire_server.backends import Array
+from seqwire_server.sessions.transcription.scorers import Scorer
+
+MAX_ROWS = 64
+
+
+class Frames(NamedTuple):
+    """What a model made of a window, or a part of that.
+
+    Attributes:
+        path, logs: each frame's best class, and that one's log-probability.
+        scores: the logits on the device, if they were wanted.
+        text: the words of that path, if they were wanted.
+    """
+
+    path: NDArray[np.int32]
+    logs: NDArray[np.float32]
+    scores: Array = None
+    text: Segment | None = None
+
+    def part(self, start: int, stop: int | None) -> "Frames":
+        scores = None if self.scores is None else self.scores[start:stop]
+        return Frames(self.path[start:stop], self.logs[start:stop], scores)
+
+
+@dataclass(eq=False, slots=True)
+class Window:
+    samples: NDArray[Any]
+    wants_scores: bool
+    wants_text: bool
+    done: asyncio.Future[Frames]
+    arrival: float = field(default_factory=time.monotonic)
+
+
+class Queue:
+    """
+    Args:
+        batch_seconds: the most in a batch, with its padding, unless it has only one row.
+    """
+
+    def __init__(self, scorer: Scorer, batch_seconds: int, max_rows: int) -> None:
+        self._scorer, self._max_rows = scorer, min(max_rows, MAX_ROWS)
+        self._room = batch_seconds * scorer.per_second
+        self._by_length: dict[int, deque[Window]] = {}  # Padded. None is empty.
+        self.count = 0
+
+    def rows(self, length: int) -> int:
+        """The most that a batch has of that padded length."""
+        return _power_below(min(self._room // length, self._max_rows) or 1)
+
+    def put(self, window: Window) -> None:
+        length = self._scorer.padded(len(window.samples))
+        self._by_length.setdefault(length, deque()).append(window)
+        self.count += 1
+
+    def take(self) -> tuple[list[Window], int]:
+        """The window that has waited longest, with others of its padded length, and that length.
+
+        Their number is a power of two. Shorter windows fill the batch up to one, where they can.
+        """
+        queues = self._by_length
+        length = min(queues, key=lambda each: queues[each][0].arrival)
+        shorter = sorted(each for each in queues if each < length and self._scorer.can_pad)
+        own = len(queues[length])
+        available = own + sum(len(queues[each]) for each in shorter)
+        rows = min(_power_below(2 * own - 1), _power_below(available), self.rows(length))
+        batch: list[Window] = []
+        for each in [length, *reversed(shorter)]:
+            queue = queues[each]
+            batch += [queue.popleft() for _ in range(min(len(queue), rows - len(batch)))]
+            if not queue:
+                del queues[each]
+        self.count -= rows
+        return batch, length
+
+
+def _power_below(count: int) -> int:
+    """The greatest power of two that is at most that."""
+    return 1 << count.bit_length() - 1

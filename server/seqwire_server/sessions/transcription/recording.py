@@ -1,0 +1,106 @@
+"""One caller's recording, as overlapping windows."""
+
+import asyncio
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqwire._shared.checks import invalid
+from seqwire._shared.text.segments import Segment
+from seqwire_server.sessions.transcription.batches import MAX_ROWS, Frames, Window
+from seqwire_server.sessions.transcription.readers import Reader
+from seqwire_server.sessions.transcription.seams import find_seam
+from seqwire_server.sessions.transcription.transcriber import BATCHES_AHEAD, Transcriber
+
+
+class Recording:
+    """Give it bytes with `add`, and call `take` for as long as it `is_due`. Then it holds only a
+    few windows, however long it is.
+
+    Attributes:
+        frames: those that its reader has had.
+    """
+
+    def __init__(self, model: Transcriber, dtype: str, reader: Reader) -> None:
+        self._model, self._reader, self._dtype = model, reader, np.dtype(dtype).newbyteorder("<")
+        self._unit_bytes = self._dtype.itemsize * (model.scorer.width or 1)
+        self._buffer = bytearray()
+        self._start = 0  # The buffer's place in the recording.
+        self._windows: deque[asyncio.Future[Frames]] = deque()
+        self._overlap: Frames | None = None  # The last window's frames that the next has too.
+        self._has_ended = self.is_done = False
+        self.frames = 0
+
+    def add(self, data: bytes | memoryview, is_last: bool) -> None:
+        scorer, unit = self._model.scorer, self._unit_bytes
+        rest: bytes | memoryview | bytearray = data
+        if self._buffer or not is_last or len(data) > scorer.window * unit:
+            self._buffer += data
+            rest = self._buffer
+        while len(rest) >= (scorer.window + 1) * unit:
+            if not scorer.stride:
+                raise invalid("the utterance", "too long", f"at most {scorer.window:,} frames")
+            self._submit(self._buffer[: scorer.window * unit], is_whole=False)
+            del self._buffer[: scorer.stride * unit]
+            self._start += scorer.stride
+        if is_last:
+            if extra := len(rest) % unit:
+                raise invalid("samples", f"left with {extra} bytes", f"a multiple of {unit} in all")
+            if len(rest) >= scorer.shortest * unit:
+                self._submit(rest, is_whole=not self._start)
+            self._has_ended = True
+
+    @property
+    def is_due(self) -> bool:
+        """While few windows wait, one recording may fill batches by itself."""
+        if self._has_ended or not self._windows:
+            return self._has_ended and not self.is_done
+        queue = self._model.queue
+        ahead = queue.rows(self._model.scorer.window) if queue.count < MAX_ROWS else 0
+        return self._windows[0].done() or len(self._windows) > BATCHES_AHEAD * ahead
+
+    async def take(self) -> list[Segment]:
+        """Wait for the oldest window, and return the segments that it completes."""
+        frames = await self._windows.popleft() if self._windows else None
+        self.is_done = self._has_ended and not self._windows
+        parts = [part for part in self._join(frames) if len(part.path)] if frames else []
+        self.frames += sum(len(part.path) for part in parts)
+        return await self._reader.read(parts, self.is_done)
+
+    def close(self) -> None:
+        self._reader.close()
+        for window in self._windows:
+            if not window.cancel():
+                window.exception()  # Or asyncio would log it.
+
+    def _join(self, frames: Frames) -> list[Frames]:
+        scorer, overlap = self._model.scorer, self._overlap
+        if overlap is None and self.is_done:
+            return [frames]
+        stride = scorer.stride // scorer.frame_length
+        self._overlap, stop = frames.part(stride, None), None if self.is_done else stride
+        if overlap is None:
+            return [frames.part(0, stop)]
+        seam = find_seam(overlap.path, frames.path, scorer.scores.alphabet.blank)
+        return [overlap.part(0, seam), frames.part(seam, stop)]
+
+    def _submit(self, data: bytes | memoryview | bytearray, is_whole: bool) -> None:
+        samples = np.frombuffer(data, self._dtype)
+        if self._dtype.kind == "f":
+            self._check_finite(samples)
+        if width := self._model.scorer.width:
+            samples = samples.reshape(-1, width)
+        done, wants_scores = asyncio.get_running_loop().create_future(), self._reader.wants_scores
+        self._windows.append(done)
+        self._model.submit(Window(samples, wants_scores, is_whole and not wants_scores, done))
+
+    def _check_finite(self, values: NDArray[Any]) -> None:
+        if not (math.isfinite(values.min()) and math.isfinite(values.max())):
+            at, width = int(np.isfinite(values).argmin()), self._model.scorer.width
+            where = (
+                f"features[{at // width}][{at % width}]" if width else f"sample {self._start + at}"
+            )
+            raise invalid(where, values[at], "a finite number")
