@@ -51,39 +51,36 @@ def callers(address: str, threads: str, kind: str) -> None:
 
 
 def timed(*options: str) -> None:
-    """Its total is the CPU time of the server's thread, less the arithmetic that a GPU would do.
-    Its batches are a GPU's, and it does not poll while it has nothing to do."""
+    """Its total is the CPU time of the server's thread. In place of the arithmetic that a GPU
+    would do, each shape of batch gets the scores that it had the first time. Batches are of 32,
+    as on a busy GPU, and the thread does not poll while it has nothing to do."""
     from seqwire_cli.main import main
     from seqwire_server.sessions import thread
     from seqwire_server.sessions.transcription import scorers, transcriber
 
-    clock, computing = time.pthread_getcpuclockid(threading.get_ident()), [0.0]
+    clock, known = time.pthread_getcpuclockid(threading.get_ident()), {}
 
-    def apart(function):
-        def run(*arguments):
-            started = time.thread_time()
-            result = function(*arguments)
-            computing[0] += time.thread_time() - started
-            return result
+    def run(self, x, lengths, compute=scorers.GraphScorer.run):
+        if x.shape not in known:
+            known[x.shape] = yield from compute(self, x, lengths)
+        return known[x.shape]
 
-        return run
+    def best_path(device, best, scores, compute=transcriber.best_path):
+        if best.shape not in known:
+            compute(device, known.setdefault(best.shape, best), scores)
+        best[...] = known[best.shape]
 
-    def run_at_once(steps):
-        try:
-            while True:
-                next(steps)
-        except StopIteration as stop:
-            return stop.value
-
-    def run(self, *arguments, plain=scorers.GraphScorer.run):
-        yield
-        return apart(run_at_once)(plain(self, *arguments))
+    def submit(self, window, waiting=[], plain=transcriber.Transcriber.submit):  # noqa: B006
+        waiting.append(window)
+        for _ in range(32 * (len(waiting) == 32)):
+            plain(self, waiting.pop())
 
     def report() -> None:
         for _ in sys.stdin:
-            print(time.clock_gettime(clock) - computing[0], flush=True)
+            print(time.clock_gettime(clock), flush=True)
 
-    scorers.GraphScorer.run, transcriber.best_path = run, apart(transcriber.best_path)
+    scorers.GraphScorer.run, transcriber.best_path = run, best_path
+    transcriber.Transcriber.submit = submit
     transcriber.BATCH_SECONDS["cpu"], thread.WATCH_SECONDS = transcriber.BATCH_SECONDS["cuda"], 0
     threading.Thread(target=report, daemon=True).start()
     sys.argv[1:] = ["serve", *options]

@@ -17,6 +17,7 @@ import pytest
 import seqwire
 from helpers.acoustic import RATE, babble, timed_words
 from helpers.processes import PATIENCE_SECONDS, ROOT, Server, eventually
+from helpers.proxy import Proxy
 from helpers.wire import channel_to
 from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeResponse
 
@@ -69,6 +70,26 @@ def test_a_mistake_is_the_calls_status(speech_server, reason, changes, later):
         list(transcribe(channel, [first, later]))
     assert caught.value.code().name in ("INVALID_ARGUMENT", "NOT_FOUND")
     assert reason in caught.value.details()
+
+
+def test_a_call_that_is_kept_open_takes_recordings_in_turn(speech_server, tiny, rng):
+    clips, kept = [babble(rng, 1), babble(rng, 0), babble(rng, 2)], SETTINGS | {"keep_open": True}
+    requests = [{"settings": kept, "samples": clip.tobytes(), "finish": True} for clip in clips]
+    with channel_to(speech_server.address) as channel:
+        responses = list(transcribe(channel, requests))
+    assert [each.final for each in responses] == [True] * 3
+    wanted = [tiny["local"].words(clip, 0.02) if len(clip) else [] for clip in clips]
+    assert [words([each]) for each in responses] == wanted
+
+
+def test_a_break_between_recordings_goes_unnoticed(speech_server, rng):
+    clip = babble(rng, 1)
+    with Proxy(speech_server.address) as proxy, seqwire.connect(proxy.address) as gpu:
+        model = gpu.model("local")
+        first = model.transcribe(clip, sample_rate=RATE)
+        for _ in range(3):
+            proxy.cut()
+            assert timed_words(model.transcribe(clip, sample_rate=RATE)) == timed_words(first)
 
 
 def test_an_abandoned_alignment_leaves_nothing(speech_server, speech, rng):

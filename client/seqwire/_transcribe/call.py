@@ -1,7 +1,8 @@
-"""One Transcribe call."""
+"""Sending one recording, and collecting its segments."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import grpc
@@ -12,11 +13,11 @@ from seqwire._recognize.stream import ERRORS
 from seqwire._shared.framing import header
 from seqwire._shared.text.segments import Segment
 from seqwire._shared.text_messages import decode_segment
-from seqwire._shared.wire import SAMPLE_FORMATS, SERVICE
+from seqwire._shared.wire import SAMPLE_FORMATS
 from seqwire._transcribe.audio import Source
-from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeResponse, TranscribeSettings
+from seqwire._transcribe.streams import IdleStreams, Stream
+from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeSettings
 
-METHOD = f"/{SERVICE}/Transcribe"
 LINES_CHARACTERS = 200_000  # A request of lines passes this by one line at most.
 
 Progress = Callable[[float, float | None], object]
@@ -26,48 +27,58 @@ _ERRORS = ERRORS | {"RESOURCE_EXHAUSTED": errors.OutOfMemoryError}
 
 
 class Call:
-    """The source is read only as fast as the server takes it."""
+    """Its source is read only as fast as the server takes it."""
 
-    def __init__(self, link: Link, settings: TranscribeSettings, lines: Sequence[str]) -> None:
-        self._link, self._settings, self._lines = link, settings, lines
+    def __init__(
+        self, link: Link, idle: IdleStreams, settings: TranscribeSettings, lines: Sequence[str]
+    ) -> None:
+        self._link, self._idle, self._settings, self._lines = link, idle, settings, lines
         self._call: Any = None
         self._is_cancelled = False
         self._failure: Exception | None = None  # Of the source, on gRPC's thread.
 
     def run(self, source: Source, progress: Progress | None) -> list[Segment]:
-        channel, requests = self._link.channel(), self._requests(source)
-        first, is_only = next(requests)
-        # A decoder is on its session's server, which a proxy finds by the session's key.
-        is_bound = self._settings.decoder_key
-        metadata = self._link.metadata if is_bound else self._link.endpoint.call_metadata()
+        self._link.channel()  # It raises if the session has ended.
+        first, is_only = next(requests := self._requests(source))
+        # An idle stream may have broken unnoticed, so it gets only what can be sent again.
+        if is_only and (stream := self._idle.take()):
+            with contextlib.suppress(errors.UnavailableError):
+                return self._exchange(stream, [first], source, progress)
+        stream = Stream(self._link)
+        return self._exchange(stream, self._guarded(first, requests), source, progress)
+
+    def _exchange(
+        self, stream: Stream, requests: Iterable[bytes], source: Source, progress: Progress | None
+    ) -> list[Segment]:
         segments: list[Segment] = []
+        self._call = stream.call
+        stream.send(requests)
         try:
-            if is_only:  # The same on the wire, and it needs no thread.
-                method: Any = channel.unary_stream(METHOD, None, TranscribeResponse.FromString)
-                self._call = method(first, metadata=metadata)
-            else:
-                method = channel.stream_stream(METHOD, None, TranscribeResponse.FromString)
-                self._call = method(self._guarded(first, requests), metadata=metadata)
             if self._is_cancelled:
-                self._call.cancel()
-            for response in self._call:
+                stream.call.cancel()
+            for response in stream.call:
                 segments += map(decode_segment, response.segments[:])
                 if progress:
                     progress(response.done_seconds, source.seconds)
-        except grpc.RpcError as error:
-            raise self._failure or self._error(error) from None
+                if response.final:
+                    self._call = None
+                    self._idle.put(stream)
+                    return segments
+        except grpc.RpcError:
+            pass
         except BaseException:
-            self.cancel()
+            stream.call.cancel()
             raise
-        if self._failure:
-            raise self._failure
-        return segments
+        finally:
+            if self._call is not None:
+                stream.close()
+        raise self._failure or self._error(stream.call)
 
     def cancel(self) -> None:
         """From any thread."""
         self._is_cancelled = True
-        if self._call is not None:
-            self._call.cancel()
+        if (call := self._call) is not None:
+            call.cancel()
 
     def _requests(self, source: Source) -> Iterator[tuple[bytes, bool]]:
         """Each with whether it is the last. Encoded messages merge when they are joined."""
@@ -98,9 +109,11 @@ class Call:
             self._failure = error
             self.cancel()
 
-    def _error(self, error: grpc.RpcError) -> errors.SeqwireError:
-        code, details = error.code().name, error.details() or "the call ended early"
+    def _error(self, call: Any) -> errors.SeqwireError:
+        code, details = call.code().name, call.details() or "the call ended early"
         if code in _ERRORS and not details.endswith("streams are in use"):
             return _ERRORS[code](details, code=code)
         self._link.channel()  # It raises if the session was closed.
-        return errors.UnavailableError(f"{self._link.address}: {details}", code=code)
+        return errors.UnavailableError(
+            f"{self._link.address}: {details}", code=None if code == "OK" else code
+        )

@@ -17,6 +17,7 @@ from seqwire._shared.wire import MAX_MESSAGE_BYTES
 from seqwire._tensor.texts import as_hotwords, as_texts, warn_of_unspellable
 from seqwire._transcribe.audio import Audio, open_audio, open_features
 from seqwire._transcribe.call import Call, Progress
+from seqwire._transcribe.streams import IdleStreams
 from seqwire.v1.transcribe_pb2 import TranscribeSettings
 
 MAX_LINE_CHARACTERS = MAX_MESSAGE_BYTES // 32  # So that a line's words fit in one response.
@@ -35,6 +36,10 @@ class Transcribing(HasMode[Mode]):
             expected = "a served checkpoint, or a served folder with an alphabet and audio settings"
             raise invalid("the model", "only a graph", expected, "FAILED_PRECONDITION")
         return decode_model(found[0])
+
+    @functools.cached_property
+    def _idle(self) -> IdleStreams:
+        return IdleStreams()
 
     @waits("transcribe")
     def transcribe(
@@ -68,7 +73,11 @@ class Transcribing(HasMode[Mode]):
             if alphabet := self.info.alphabet:
                 warn_of_unspellable(Lookup(alphabet._settings), phrases, stacklevel=5)
             settings.hotwords[:] = phrases
-        return (yield from self._send(Call(self._link, settings, ()), audio, sample_rate, progress))
+        return (
+            yield from self._send(
+                Call(self._link, self._idle, settings, ()), audio, sample_rate, progress
+            )
+        )
 
     @waits("align")
     def align(
@@ -90,13 +99,15 @@ class Transcribing(HasMode[Mode]):
                 got = f"{len(line):,} characters long"
                 raise invalid(f"lines[{n}]", got, f"at most {MAX_LINE_CHARACTERS:,}")
         return (
-            yield from self._send(Call(self._link, settings, lines), audio, sample_rate, progress)
+            yield from self._send(
+                Call(self._link, self._idle, settings, lines), audio, sample_rate, progress
+            )
         )
 
     def _settings_for_recording(self) -> TranscribeSettings:
         rate = self.info.sample_rate
         width = 0 if rate else self.info.input_size
-        return TranscribeSettings(model=self.name, sample_rate=rate, width=width)
+        return TranscribeSettings(model=self.name, sample_rate=rate, width=width, keep_open=True)
 
     def _send(
         self, call: Call, audio: Audio, sample_rate: int | None, progress: Progress | None

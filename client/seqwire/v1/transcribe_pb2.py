@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from seqwire.v1 import text_pb2 as seqwire_dot_v1_dot_text__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bseqwire/v1/transcribe.proto\x12\nseqwire.v1\x1a\x15seqwire/v1/text.proto\"u\n\x11TranscribeRequest\x12\x30\n\x08settings\x18\x01 \x01(\x0b\x32\x1e.seqwire.v1.TranscribeSettings\x12\r\n\x05lines\x18\x02 \x03(\t\x12\x0e\n\x06\x66inish\x18\x03 \x01(\x08\x12\x0f\n\x07samples\x18\x04 \x01(\x0c\"\xa7\x01\n\x12TranscribeSettings\x12\r\n\x05model\x18\x01 \x01(\t\x12(\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x18.seqwire.v1.SampleFormat\x12\x13\n\x0bsample_rate\x18\x03 \x01(\x05\x12\r\n\x05width\x18\x04 \x01(\x05\x12\x10\n\x08hotwords\x18\x05 \x03(\t\x12\x13\n\x0b\x64\x65\x63oder_key\x18\x06 \x01(\x0c\x12\r\n\x05\x61lign\x18\x07 \x01(\x08\"Q\n\x12TranscribeResponse\x12%\n\x08segments\x18\x01 \x03(\x0b\x32\x13.seqwire.v1.Segment\x12\x14\n\x0c\x64one_seconds\x18\x02 \x01(\x01*a\n\x0cSampleFormat\x12\x1d\n\x19SAMPLE_FORMAT_UNSPECIFIED\x10\x00\x12\x17\n\x13SAMPLE_FORMAT_INT16\x10\x01\x12\x19\n\x15SAMPLE_FORMAT_FLOAT32\x10\x02\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bseqwire/v1/transcribe.proto\x12\nseqwire.v1\x1a\x15seqwire/v1/text.proto\"u\n\x11TranscribeRequest\x12\x30\n\x08settings\x18\x01 \x01(\x0b\x32\x1e.seqwire.v1.TranscribeSettings\x12\r\n\x05lines\x18\x02 \x03(\t\x12\x0e\n\x06\x66inish\x18\x03 \x01(\x08\x12\x0f\n\x07samples\x18\x04 \x01(\x0c\"\xba\x01\n\x12TranscribeSettings\x12\r\n\x05model\x18\x01 \x01(\t\x12(\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x18.seqwire.v1.SampleFormat\x12\x13\n\x0bsample_rate\x18\x03 \x01(\x05\x12\r\n\x05width\x18\x04 \x01(\x05\x12\x10\n\x08hotwords\x18\x05 \x03(\t\x12\x13\n\x0b\x64\x65\x63oder_key\x18\x06 \x01(\x0c\x12\r\n\x05\x61lign\x18\x07 \x01(\x08\x12\x11\n\tkeep_open\x18\x08 \x01(\x08\"`\n\x12TranscribeResponse\x12%\n\x08segments\x18\x01 \x03(\x0b\x32\x13.seqwire.v1.Segment\x12\x14\n\x0c\x64one_seconds\x18\x02 \x01(\x01\x12\r\n\x05\x66inal\x18\x03 \x01(\x08*a\n\x0cSampleFormat\x12\x1d\n\x19SAMPLE_FORMAT_UNSPECIFIED\x10\x00\x12\x17\n\x13SAMPLE_FORMAT_INT16\x10\x01\x12\x19\n\x15SAMPLE_FORMAT_FLOAT32\x10\x02\x42=\n\nseqwire.v1P\x01Z example.com/seqwire/v1;seqwirev1\xaa\x02\nSeqwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,12 +33,12 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seqwire.v1.transcribe_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\nseqwire.v1P\001Z example.com/seqwire/v1;seqwirev1\252\002\nSeqwire.V1'
-  _globals['_SAMPLEFORMAT']._serialized_start=438
-  _globals['_SAMPLEFORMAT']._serialized_end=535
+  _globals['_SAMPLEFORMAT']._serialized_start=472
+  _globals['_SAMPLEFORMAT']._serialized_end=569
   _globals['_TRANSCRIBEREQUEST']._serialized_start=66
   _globals['_TRANSCRIBEREQUEST']._serialized_end=183
   _globals['_TRANSCRIBESETTINGS']._serialized_start=186
-  _globals['_TRANSCRIBESETTINGS']._serialized_end=353
-  _globals['_TRANSCRIBERESPONSE']._serialized_start=355
-  _globals['_TRANSCRIBERESPONSE']._serialized_end=436
+  _globals['_TRANSCRIBESETTINGS']._serialized_end=372
+  _globals['_TRANSCRIBERESPONSE']._serialized_start=374
+  _globals['_TRANSCRIBERESPONSE']._serialized_end=470
 # @@protoc_insertion_point(module_scope)

@@ -29,7 +29,7 @@ class TranscribeRequest(_message.Message):
     def __init__(self, settings: _Optional[_Union[TranscribeSettings, _Mapping]] = ..., lines: _Optional[_Iterable[str]] = ..., finish: bool = ..., samples: _Optional[bytes] = ...) -> None: ...
 
 class TranscribeSettings(_message.Message):
-    __slots__ = ("model", "format", "sample_rate", "width", "hotwords", "decoder_key", "align")
+    __slots__ = ("model", "format", "sample_rate", "width", "hotwords", "decoder_key", "align", "keep_open")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class TranscribeSettings(_message.Message):
     HOTWORDS_FIELD_NUMBER: _ClassVar[int]
     DECODER_KEY_FIELD_NUMBER: _ClassVar[int]
     ALIGN_FIELD_NUMBER: _ClassVar[int]
+    KEEP_OPEN_FIELD_NUMBER: _ClassVar[int]
     model: str
     format: SampleFormat
     sample_rate: int
@@ -44,12 +45,15 @@ class TranscribeSettings(_message.Message):
     hotwords: _containers.RepeatedScalarFieldContainer[str]
     decoder_key: bytes
     align: bool
-    def __init__(self, model: _Optional[str] = ..., format: _Optional[_Union[SampleFormat, str]] = ..., sample_rate: _Optional[int] = ..., width: _Optional[int] = ..., hotwords: _Optional[_Iterable[str]] = ..., decoder_key: _Optional[bytes] = ..., align: bool = ...) -> None: ...
+    keep_open: bool
+    def __init__(self, model: _Optional[str] = ..., format: _Optional[_Union[SampleFormat, str]] = ..., sample_rate: _Optional[int] = ..., width: _Optional[int] = ..., hotwords: _Optional[_Iterable[str]] = ..., decoder_key: _Optional[bytes] = ..., align: bool = ..., keep_open: bool = ...) -> None: ...
 
 class TranscribeResponse(_message.Message):
-    __slots__ = ("segments", "done_seconds")
+    __slots__ = ("segments", "done_seconds", "final")
     SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     DONE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FINAL_FIELD_NUMBER: _ClassVar[int]
     segments: _containers.RepeatedCompositeFieldContainer[_text_pb2.Segment]
     done_seconds: float
-    def __init__(self, segments: _Optional[_Iterable[_Union[_text_pb2.Segment, _Mapping]]] = ..., done_seconds: _Optional[float] = ...) -> None: ...
+    final: bool
+    def __init__(self, segments: _Optional[_Iterable[_Union[_text_pb2.Segment, _Mapping]]] = ..., done_seconds: _Optional[float] = ..., final: bool = ...) -> None: ...

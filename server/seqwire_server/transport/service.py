@@ -99,8 +99,9 @@ class Compute:
 
     async def _transcribe(self, _: object, context: Context) -> None:
         # No status can interrupt a response here, so the headers go with the first.
-        if (message := await _first_message(context, with_headers=False)) is not None:
-            await transcribe(self._executor, self._registry, self._counts, context, message)
+        while (message := await _first_message(context, with_headers=False)) is not None:
+            if not await transcribe(self._executor, self._registry, self._counts, context, message):
+                return
 
     async def _session(self, _: object, context: Context) -> None:
         if (message := await _first_message(context)) is None:

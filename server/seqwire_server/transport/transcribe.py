@@ -27,8 +27,8 @@ _WORD_BYTES = 40  # In a response, beside its text.
 
 async def transcribe(
     executor: Executor, registry: SessionRegistry, counts: Counts, context: Context, first: bytes
-) -> None:
-    """Raises what the call's status should be."""
+) -> bool:
+    """Serve one recording, and return whether another may follow. Raises the call's status."""
     request, samples = _decode(counts, first)
     if not request.HasField("settings"):
         raise invalid("settings", "missing", "them in the first request")
@@ -39,6 +39,7 @@ async def transcribe(
             failure = explain(error, "transcribe")
             counts.failures[failure.code] += 1
             raise failure from None
+    return request.settings.keep_open
 
 
 async def _converse(
@@ -64,7 +65,9 @@ async def _converse(
                 before, segments = recording.frames, await recording.take()
                 counts.frames += recording.frames - before
                 counts.transcribed_seconds += (recording.frames - before) * frame_seconds
-                for response in _responses(segments, recording.frames * frame_seconds):
+                for response in _responses(
+                    segments, recording.frames * frame_seconds, recording.is_done
+                ):
                     counts.sent_bytes += len(response)
                     await context.write(response)
             if recording.is_done:
@@ -121,7 +124,7 @@ def _find_decoder(model: Transcriber, key: bytes) -> Decoder:
     return decoder
 
 
-def _responses(segments: list[Segment], done_seconds: float) -> list[bytes]:
+def _responses(segments: list[Segment], done_seconds: float, final: bool) -> list[bytes]:
     responses, size_bytes = [TranscribeResponse(done_seconds=done_seconds)], 0
     for segment in segments:
         if size_bytes > RESPONSE_BYTES:
@@ -129,4 +132,5 @@ def _responses(segments: list[Segment], done_seconds: float) -> list[bytes]:
             size_bytes = 0
         encode_segment(segment, responses[-1].segments.add())
         size_bytes += 2 * len(segment.text.encode()) + _WORD_BYTES * (1 + len(segment.words))
+    responses[-1].final = final
     return [response.SerializeToString() for response in responses]

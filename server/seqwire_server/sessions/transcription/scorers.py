@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 BUCKET_SECONDS = (1, 2, 3, 4, 6, 8, 10, 12, 15, 20, 25, 30)
 WINDOW_SECONDS, OVERLAP_SECONDS = BUCKET_SECONDS[-1], 6
 
+INT16_STEP = np.float32(2**-15)
 MAX_UTTERANCE_FRAMES = 65_536  # For a checkpoint.
 
 _T = TypeVar("_T")
@@ -63,7 +64,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def run(self, x: Array, lengths: Integers) -> Steps[Array]:
-        """From zero-padded float32 to new float32 logits, [batch, frames, classes]."""
+        """From a zero-padded batch to new float32 logits, [batch, frames, classes]."""
 
 
 class GraphScorer(Scorer):
@@ -104,6 +105,9 @@ class GraphScorer(Scorer):
         return self._runner.output_lengths(lengths // self._features.hop)
 
     def run(self, x: Array, lengths: Integers) -> Steps[Array]:
+        if x.dtype == np.int16:
+            x = x.astype(np.float32)
+            x *= INT16_STEP
         features = self._features.compute(x, lengths)
         return (yield from self._runner.run(features, lengths // self._features.hop))
 

@@ -21,7 +21,7 @@ from seqwire_server.objects.text import Decoder, LanguageModel
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.session import explain
 from seqwire_server.sessions.transcription.batches import Frames, Queue, Window
-from seqwire_server.sessions.transcription.scorers import Scorer, Steps
+from seqwire_server.sessions.transcription.scorers import INT16_STEP, Scorer, Steps
 from seqwire_server.sessions.transcription.searches import Searches
 
 BATCH_SECONDS = {"cuda": 320, "cpu": 30}  # A CPU gains nothing from more.
@@ -122,7 +122,7 @@ class Transcriber:
         return _Launched(scores, scorer.frames(lengths), backend.download(best, 0, best.nbytes))
 
     def _upload(self, rows: list[NDArray[Any]], length: int) -> Array:
-        """A zero-padded float32 batch. If all rows are int16, the device converts them."""
+        """A zero-padded batch: int16 if all rows are, and otherwise float32."""
         is_short = all(row.itemsize == 2 for row in rows)
         shape, dtype = (len(rows), length, *rows[0].shape[1:]), "int16" if is_short else "float32"
         x = self.backend.xp.empty(shape, dtype)
@@ -130,10 +130,10 @@ class Transcriber:
             self._staging = np.empty(x.nbytes, np.uint8)
         data = self._staging[: x.nbytes]
         for target, row in zip(data.view(dtype).reshape(shape), rows, strict=True):
-            target[: len(row)] = row if row.itemsize == x.itemsize else row * np.float32(2**-15)
+            target[: len(row)] = row if row.itemsize == x.itemsize else row * INT16_STEP
             target[len(row) :] = 0
         self.backend.write(x, 0, data.data)
-        return self.backend.xp.multiply(x, np.float32(2**-15), dtype=np.float32) if is_short else x
+        return x
 
     async def _finish(self, batch: list[Window], launched: _Launched) -> None:
         try:
