@@ -18,6 +18,11 @@ LETTERS = ["<pad>", "<unk>", "|", *"ABCDEFGH"]
 SUBWORDS = ["<unk>", *(mark + c for mark in ("\u2581", "") for c in string.ascii_lowercase[:5])]
 
 
+# Older versions of transformers have only a stand-in for its extractor, unless librosa is there.
+HAS_PARAKEET = not getattr(transformers.ParakeetFeatureExtractor, "is_dummy", False)
+with_parakeet = pytest.mark.skipif(not HAS_PARAKEET, reason="this transformers needs librosa")
+
+
 def wav2vec2(folder, kind="wav2vec2", **changes):
     (folder / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(LETTERS)}))
     tokenizer = transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json")

@@ -3,17 +3,15 @@ import shutil
 import pytest
 
 import seqwire
-from helpers.acoustic import Tiny, local, parakeet, wav2vec2
+from helpers.acoustic import HAS_PARAKEET, Tiny, local, parakeet, wav2vec2
 from helpers.ngrams import write_arpa
 from helpers.processes import Server
 
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    parent = tmp_path_factory.mktemp("models")
-    return {
-        make.__name__: Tiny(parent / make.__name__, make) for make in (wav2vec2, local, parakeet)
-    }
+    parent, kinds = tmp_path_factory.mktemp("models"), [wav2vec2, local, *[parakeet] * HAS_PARAKEET]
+    return {make.__name__: Tiny(parent / make.__name__, make) for make in kinds}
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from helpers import emulator
-from helpers.acoustic import babble
+from helpers.acoustic import HAS_PARAKEET, babble
 from helpers.planner import Emulated, Planner
 from seqwire_server.backends import open_backend
 from seqwire_server.backends.features import LogMel, LogMelSettings, Waveform, WaveformSettings
@@ -22,6 +22,8 @@ OTHER = {"sampling_rate": 8000, "feature_size": 23, "hop_length": 50, "n_fft": 2
 
 def check(device, rng, kind, settings, lengths, padded):
     ours, described, theirs = KINDS[kind]
+    if kind == "log-mel" and not HAS_PARAKEET:
+        pytest.skip("this transformers needs librosa")
     clips = [babble(rng, length / 16000) / np.float32(32768) + 0.01 for length in lengths]
     batch = np.array([np.pad(clip, (0, padded - len(clip))) for clip in clips], np.float32)
     features = ours(device, described(**settings))
@@ -53,6 +55,20 @@ def test_each_row_of_a_padded_batch_is_as_transformers_has_it(backend, rng, kind
 
     with ThreadPoolExecutor(1) as thread:  # A GPU's backend takes over its thread's stream.
         thread.submit(run).result()
+
+
+@pytest.mark.cuda
+def test_log_mel_features_are_the_same_on_both_backends(rng):
+    batch, lengths = np.float32([babble(rng, 10) / 32768] * 2), np.array([160_000, 33_333])
+    batch[1, lengths[1] :] = 0
+
+    def run(name):
+        device = open_backend(name, 0).primitives
+        features = LogMel(device, LogMelSettings())
+        return device.to_host(features.compute(device.from_host(batch), lengths))
+
+    with ThreadPoolExecutor(1) as thread:
+        np.testing.assert_allclose(*thread.map(run, ["cuda", "cpu"]), atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", KINDS)

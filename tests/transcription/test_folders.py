@@ -9,7 +9,7 @@ import pytest
 import transformers
 
 import seqwire
-from helpers.acoustic import RATE, Tiny, babble, timed_words, wav2vec2
+from helpers.acoustic import RATE, Tiny, babble, timed_words, wav2vec2, with_parakeet
 from helpers.processes import after, run_python
 from seqwire_cli.exporter import export
 from seqwire_server.sessions.folders import read_folder
@@ -63,6 +63,7 @@ def changed(name, **changes):
         ("a.lm and b.lm", lambda folder: [(folder / f"{n}.lm").touch() for n in "ab"]),
     ],
 )
+@with_parakeet
 def test_a_folder_is_refused_with_its_name_and_the_reason(tiny, tmp_path, reason, damage):
     damage(folder := shutil.copytree(tiny["parakeet"].folder, tmp_path / "model"))
     with pytest.raises(seqwire.SeqwireError) as caught:

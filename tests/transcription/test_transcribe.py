@@ -8,9 +8,10 @@ import pytest
 
 import seqwire
 import seqwire.aio
-from helpers.acoustic import LETTERS, RATE, babble, runners_up, timed_words
+from helpers.acoustic import LETTERS, RATE, babble, runners_up, timed_words, with_parakeet
 from seqwire import text
 
+PARAKEET = pytest.param("parakeet", marks=with_parakeet)
 FRAME_SECONDS = {"wav2vec2": 0.02, "local": 0.02, "parakeet": 0.08}
 
 
@@ -26,12 +27,11 @@ def test_info_describes_the_model(speech):
     info = speech.info().models["wav2vec2"]
     assert info == seqwire.ModelInfo(0, len(LETTERS), 0, None, RATE, 0.02, live=False)
     assert list(info.alphabet.tokens) == LETTERS
-    assert speech.model("parakeet").info.frame_seconds == 0.08
     with pytest.raises(seqwire.InvalidArgumentError, match="whole recordings"):
         speech.recognize("wav2vec2")
 
 
-@pytest.mark.parametrize("name", ["wav2vec2", "parakeet"])
+@pytest.mark.parametrize("name", ["wav2vec2", PARAKEET])
 def test_words_are_those_of_transformers_whoever_shares_the_batch(speech, tiny, rng, name):
     clips = [babble(rng, seconds) for seconds in [2, 0.7, *rng.uniform(1, 4, 22)]]
     clips[::3] = [clip / np.float32(32768) for clip in clips[::3]]
@@ -61,9 +61,11 @@ def test_windows_lose_and_repeat_nothing(speech, tiny, rng, samples):
     assert seen[-1] == pytest.approx((samples / RATE, samples / RATE), abs=0.05)
 
 
+@with_parakeet
 def test_a_long_recording_of_features_keeps_its_times(speech, tiny, rng):
     """The first window's words stand as they are, up to its overlap with the second."""
     clip = babble(rng, 70)
+    assert speech.model("parakeet").info.frame_seconds == 0.08
     got = timed_words(speech.model("parakeet").transcribe(clip, sample_rate=RATE))
     for start, low, high in [(0, 0, 25), (24, 29, 49), (48, 53, 70)]:
         own = tiny["parakeet"].words(clip[start * RATE :][: 30 * RATE], 0.08)
@@ -72,7 +74,7 @@ def test_a_long_recording_of_features_keeps_its_times(speech, tiny, rng):
         assert_nearly_same(*inside)
 
 
-@pytest.mark.parametrize("name", ["wav2vec2", "parakeet", "with_lm"])
+@pytest.mark.parametrize("name", ["wav2vec2", PARAKEET, "with_lm"])
 def test_silence_and_next_to_nothing_have_no_segments(speech, rng, name):
     model = speech.model(name)
     for clip in [np.zeros(0), np.zeros(RATE, np.int16), np.zeros(40 * RATE), babble(rng, 0.01)]:
@@ -148,6 +150,7 @@ def test_a_mistake_is_named(speech, reason, audio, options):
         speech.model("local").transcribe(audio, **{"sample_rate": RATE} | options)
 
 
+@with_parakeet
 def test_a_decoder_must_fit_the_model(speech):
     model, clip = speech.model("parakeet"), np.ones(RATE)
     for reason, alphabet in [
