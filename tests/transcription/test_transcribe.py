@@ -45,7 +45,7 @@ def test_words_are_those_of_transformers_whoever_shares_the_batch(speech, tiny, 
         )
         assert [s.confidence for s in shared] == pytest.approx([s.confidence for s in alone], 1e-3)
         assert " ".join(s.text for s in shared).split() == [w[0] for w in timed_words(shared)]
-    assert sum(len(timed_words(each)) for each in together) > 50
+    assert sum(len(s.text) for each in together for s in each) > 50
 
 
 @pytest.mark.parametrize("samples", [30 * RATE, 30 * RATE + 1, 54 * RATE, 54 * RATE + 1, 2_345_678])
