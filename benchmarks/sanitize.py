@@ -3,7 +3,9 @@
 Each array gets an allocation of its own, so that a stray access cannot land in CuPy's pool.
 """
 
+import contextlib
 import os
+from types import SimpleNamespace
 
 import cupy
 import numpy as np
@@ -162,6 +164,44 @@ def matrices() -> None:
             print("matrix", t.shape, engine.total("max", members.identity, t).max(), flush=True)
 
 
+def call(name: str, **given: object) -> list:
+    """An entry of the table, on arrays. Return its results."""
+    entry, key = TABLE[name], backend.from_host(np.array(7))
+    given = entry.defaults | given
+    described = {
+        n: [*map(describe, x)] if type(x) is list else describe(x)
+        for n, _ in entry.operands
+        if (x := key if n == "key" else given[n]) is not None
+    }
+    results = [each and backend.empty(*each) for each in entry.check(given | described)[1]]
+    given |= dict(zip(entry.results, results, strict=True), key=SimpleNamespace(array=key))
+    (entry.cuda or entry.definition)(given | {"device": backend.primitives})
+    return results
+
+
+def describe(array) -> Described:
+    return Described(array.shape, array.dtype.name)
+
+
+def networks(dtype: str) -> None:
+    x, weight = normal(dtype, 3, 6, 9, 35), normal(dtype, 70, 3, 3, 2)
+    options = {"stride": (2, 3), "padding": (1, 2), "groups": 2, "precision": "fast"}
+    [y] = call("convolution", x=x, weight=weight, bias=normal(dtype, 70), **options)
+    call("convolution_transposed", x=y, weight=weight, **options)
+    call("convolution_weight_backward", dy=y, x=x, window=(3, 2), **options)
+    y, indexes = call("max_pool", x=x, window=(3, 2), ceil=True)
+    call("max_pool_backward", dy=y, indexes=indexes, size=(9, 35), window=(3, 2), ceil=True)
+    call("pick_rows", x=x, rows=backend.from_host(np.arange(-2, 9, dtype=np.int32)))
+    call("norms", parts=[x, weight])
+    call("for_each", function="add", a=[x, weight], b=[x, weight])
+    for width in (24, 21, 130):  # Fused with wide loads and with narrow ones, and in cuBLAS.
+        q, k = normal(dtype, 1, 70, 2, width).swapaxes(1, 2), normal(dtype, 1, 1, 67, width)
+        given = {"q": q, "k": k, "v": k, "mask": k[..., 0] > 0, "dropout": 0.1}
+        y, log_sum_exp = call("attention", **given)
+        dq = call("attention_backward", dy=y, log_sum_exp=log_sum_exp, swapped=True, **given)[0]
+    print("networks", dtype, np.abs(dq.get()).max(), flush=True)
+
+
 def operations() -> None:
     """Each operation that needs only floating tensors, on operands with any axes and strides."""
     for dtype, shape in [("float16", (3, 5, 2, 7, 7)), ("float32", (1100, 300)), ("float64", (1,))]:
@@ -172,15 +212,9 @@ def operations() -> None:
                 continue
             taken = {n: each for n, each in entry.operands if n in needed or each.axes == "N"}
             shapes = {n: shape[-1:] if each.axes == "N" else shape for n, each in taken.items()}
-            try:
-                described = {n: Described(shapes[n], dtype) for n in shapes}
-                _, made = entry.check(entry.defaults | described)
-            except InvalidArgumentError:  # It takes other shapes. The fuzzer has examples of those.
-                continue
-            given = entry.defaults | {n: normal(dtype, *shapes[n][::-1]).T for n in shapes}
-            results = zip(entry.results, made, strict=True)
-            given |= {n: each and backend.empty(*each) for n, each in results}
-            (entry.cuda or entry.definition)(given | {"device": backend.primitives})
+            # One may take other shapes. The fuzzer has examples of those.
+            with contextlib.suppress(InvalidArgumentError):
+                call(entry.name, **{n: normal(dtype, *shapes[n][::-1]).T for n in shapes})
         cupy.cuda.get_current_stream().synchronize()
         print("operations", dtype, flush=True)
 
@@ -194,4 +228,6 @@ if __name__ == "__main__":
     others()
     words()
     matrices()
+    networks("float16")
+    networks("float32")
     operations()
