@@ -116,7 +116,8 @@ def _joined(calls: Sequence[Checked], links: Sequence[_Link]) -> Checked:
         chain.append((link.formula, tuple(own), link.result.dtype == "bool"))
         places[link.handle, None] = -1 - number
     operation = _operation(tuple(chain), len(message.arguments))
-    return Checked(dataclasses.replace(operation, rule=lambda _: [links[-1].result]), message, None)
+    made = [links[-1].result]  # The links hold this run's operands, so the rule may not.
+    return Checked(dataclasses.replace(operation, rule=lambda _: made), message, None)
 
 
 @functools.lru_cache(4096)  # A GPU keeps a kernel for each function.

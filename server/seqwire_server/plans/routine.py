@@ -102,8 +102,8 @@ class Routine(Resource):
         fused = fuse(checked, self.results)
         steps = [_Step(each.operation, each.message) for each in fused]
         seen = {*self._operands, *self.results}
-        for step in steps[::-1] * (len(steps) > 1):
-            names = {*_names(step.message), *made.intersection(step.message.results)}
+        for step, (_, message, own) in [*zip(steps, fused, strict=True)][::-1] * (len(steps) > 1):
+            names = {*_names(message), *(dict(_made(own, message)) if own else message.results)}
             step.last_uses, seen = [*names - seen], seen | names
         return steps, fused[0].call if fused else None
 
@@ -119,12 +119,12 @@ def _names(message: pb.Call) -> list[int]:
 def _run(session: Scope, step: _Step, held: dict[int, Storage], call: Call | None) -> None:
     scope = session.naming(Handles(held))
     call = call or Call(scope, step.operation, step.message)
-    made, values = _made(call, step.message), call.operands()
+    values = call.operands()
     if step.may_record and _can_be_recorded(scope, call, values):
         step.may_record, step.recorded = False, _record(scope, call, step.message, held, values)
         return
-    step.may_record, results = False, dict(zip(step.message.results, call.run(), strict=True))
-    held |= {name: results[name] for name, _ in made}  # type: ignore[misc]
+    step.may_record, results = False, zip(step.message.results, call.run(), strict=True)
+    held |= {name: result for name, result in results if result}  # type: ignore[misc]
 
 
 def _can_be_recorded(scope: Scope, call: Call, values: list[Any]) -> bool:

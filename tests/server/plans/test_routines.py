@@ -199,3 +199,12 @@ def test_a_wrong_call_is_refused_before_any_runs(raw):
     assert (reply.failure.operation, reply.failure.argument) == ("matmul", "b.shape")
     raw.send({"acknowledge": {"command_id": 5}})
     assert read(raw, 1).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("unmade", [[3, 0], [5, 5]])
+def test_the_name_of_a_result_that_is_not_made_means_nothing(raw, unmade):
+    backward = call("linear_backward", 5, dy=4, weight=1, dx_dtype="float32")
+    backward["results"] += unmade
+    calls = call("negative", 3, x=1), call("negative", 4, x=3), backward
+    raw.send(upload(1, [[2]]), create([1], [5], *calls), run([1], [2]))
+    assert read(raw, 2) == 4

@@ -1,6 +1,6 @@
 """Looking an operation's arguments up among the traces, and recording one if there is none."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
@@ -17,7 +17,6 @@ from seqwire.torch._device.traces import Recording, Trace
 MAX_CACHED_BYTES = 32 << 20  # Of the server's memory, in each of two generations.
 
 Kernel = Callable[..., Any]
-Setting = Callable[[], Hashable] | None
 _Key = tuple[Any, ...]
 
 _HASHED = frozenset(
@@ -55,7 +54,7 @@ class _Cache:
 _CACHE = _Cache()
 
 
-def cached(operation: Any, form: Kernel, setting: Setting = None) -> Kernel:
+def cached(operation: Any, form: Kernel) -> Kernel:
     """`form`, which follows the rules of a lowering. Errors name the `operation`."""
 
     def kernel(*given: Any, **options: Any) -> Any:
@@ -64,13 +63,14 @@ def cached(operation: Any, form: Kernel, setting: Setting = None) -> Kernel:
         link = STATE.link
         if _CACHE.period != (period := STATE.period):
             _CACHE.clear(period)
-        parts = [form, torch.get_default_dtype(), setting and setting(), *options]
+        parts = [form, torch.get_default_dtype(), *options]
         slots: dict[Allocation, int] = {}
         tensors: list[Tensor] = []
         is_cacheable = _describe((*given, *options.values()), parts, slots, tensors)
         key = tuple(parts)
         try:
-            if is_cacheable and (trace := _CACHE.recent.get(key) or _CACHE.revive(key)):
+            trace = (_CACHE.recent.get(key) or _CACHE.revive(key)) if is_cacheable else None
+            if trace and (not trace.settings or trace.is_current()):
                 return trace.run(slots, tensors)
             own = key if is_cacheable else None
             return _record(operation, form, given, options, own, slots, tensors)

@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 
 from seqwire.errors import SeqwireError
 from seqwire.torch._device import aten, forms  # noqa: F401
-from seqwire.torch._device.caching import Kernel, Setting, cached
+from seqwire.torch._device.caching import Kernel, cached
 from seqwire.torch._device.failures import translated
 from seqwire.torch._device.lowerings import COMPOSITES, DECOMPOSED, LOWERINGS
 from seqwire.torch._device.missing import LacksError
@@ -33,15 +33,13 @@ def _listed() -> dict[OpOverload, Kernel]:
     named: dict[OpOverload, Kernel] = {}
     derived: dict[OpOverload, Kernel] = {}
 
-    def add(
-        operation: OpOverload, form: Kernel, function: Any, setting: Setting, derives: bool = True
-    ) -> None:
+    def add(operation: OpOverload, form: Kernel, function: Any, derives: bool = True) -> None:
         if not operation._schema.is_mutable:
             for other, own in forms.others(operation, form, function) if derives else ():
                 if not _is_composite(other):
-                    derived[other] = cached(other, own, setting)
+                    derived[other] = cached(other, own)
             form = forms.functional(form)
-        named[operation] = cached(operation, form, setting)
+        named[operation] = cached(operation, form)
 
     for operation in DECOMPOSED:
         if (
@@ -51,19 +49,17 @@ def _listed() -> dict[OpOverload, Kernel]:
         ):
             continue
         if operation.has_kernel_for_dispatch_key(_EXPLICIT):  # In C++, for every device.
-            add(
-                operation, functools.partial(operation._op_dk, _EXPLICIT), None, None, derives=False
-            )
+            add(operation, functools.partial(operation._op_dk, _EXPLICIT), None, derives=False)
         elif operation in decomposition_table:
-            add(operation, _decomposition(operation), None, None)
-    for operation, (function, setting, is_direct, outer) in LOWERINGS.items():
+            add(operation, _decomposition(operation), None)
+    for operation, (function, is_direct, outer) in LOWERINGS.items():
         if is_direct:
             named[operation] = function
         elif outer:
-            kernel = outer(operation, cached(operation, function, setting))
+            kernel = outer(operation, cached(operation, function))
             named[operation] = _guarded(operation, kernel)
         else:
-            add(operation, forms.by_position(operation, function), function, setting)
+            add(operation, forms.by_position(operation, function), function)
     return derived | named
 
 
@@ -77,10 +73,10 @@ def _unlisted(operation: OpOverload) -> Kernel:
             if operation in derived:
                 return cached(operation, derived[operation])
     if operation not in decomposition_table or operation.is_view:
-        return cached(operation, functools.partial(_lacks, operation), None)
+        return cached(operation, functools.partial(_lacks, operation))
     form = _decomposition(operation)
     is_mutable = operation._schema.is_mutable
-    return cached(operation, form if is_mutable else forms.functional(form), None)
+    return cached(operation, form if is_mutable else forms.functional(form))
 
 
 def _is_composite(operation: OpOverload) -> bool:

@@ -3,13 +3,13 @@
 A lowering computes an operation's functional form with `ops`, or with other functions of PyTorch.
 It gets every argument of the schema by position, with the defaults filled in, and returns new
 tensors. Its calls are cached, so they may depend only on its arguments' shapes, strides, types and
-numbers. If it reads, uploads or calls `uncacheable`, it runs each time.
+numbers, and on a `state.setting`. If it reads, uploads or calls `uncacheable`, it runs each time.
 
 The in-place and `out=` forms follow from the functional one. A lowering with the keyword `out` may
 write its result there, and return that.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -21,14 +21,12 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 class Lowering(NamedTuple):
     """
     Attributes:
-        setting: gives any global setting that the function reads.
         is_direct: whether it is the kernel as it stands, with no cache and no other forms.
         outer: makes the kernel, from the operation and the cached function. That kernel chooses
             the function's arguments, so it can keep changing numbers out of the cache.
     """
 
     function: Callable[..., Any]
-    setting: Callable[[], Hashable] | None = None
     is_direct: bool = False
     outer: Callable[..., Callable[..., Any]] | None = None
 
@@ -49,7 +47,6 @@ def overloads(names: str) -> list[OpOverload]:
 
 def lowers(
     names: str,
-    setting: Callable[[], Hashable] | None = None,
     direct: bool = False,
     outer: Callable[..., Callable[..., Any]] | None = None,
 ) -> Callable[[_F], _F]:
@@ -57,7 +54,7 @@ def lowers(
         for operation in overloads(names):
             if operation in LOWERINGS:
                 raise ValueError(f"{operation} has two lowerings")
-            LOWERINGS[operation] = Lowering(function, setting, direct, outer)
+            LOWERINGS[operation] = Lowering(function, direct, outer)
         return function
 
     return decorate

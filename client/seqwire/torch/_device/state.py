@@ -3,13 +3,16 @@
 import itertools
 import threading
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from seqwire._link import Link
 from seqwire._session.session import Session
 
 DEVICE_TYPE = "seqwire"
 _REMEMBERED_OPERATIONS = 1 << 16
+
+_T = TypeVar("_T")
 
 
 class State:
@@ -54,6 +57,18 @@ class _Thread(threading.local):
 
 
 STATE, THREAD = State(), _Thread()
+
+
+def setting(read: Callable[[], _T]) -> Callable[[], _T]:
+    """For a global setting that lowerings read. A trace holds only while it has the same value."""
+
+    def noted() -> _T:
+        value = read()
+        if THREAD.recording is not None:
+            THREAD.recording.settings[read] = value
+        return value
+
+    return noted
 
 
 def uncacheable() -> None:

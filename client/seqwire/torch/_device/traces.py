@@ -6,7 +6,7 @@ decomposition runs again.
 
 import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -39,12 +39,14 @@ class Recording:
         calls: each encoded, with the handles that it needs.
         named: the handles in them, encoded.
         operations: those being decomposed, from the outermost in.
+        settings: the global ones that were read, by the function that reads each.
     """
 
     def __init__(self, is_cacheable: bool) -> None:
         self.calls: deque[tuple[bytes, object]] = deque()
         self.named: set[bytes] = set()
         self.operations: list[Any] = []
+        self.settings: dict[Callable[[], object], object] = {}
         self.is_cacheable = is_cacheable
         self._size_bytes = 0
 
@@ -95,6 +97,7 @@ class Trace:
         self, given: Iterable[Allocation], tensors: list[Tensor], recording: Recording, result: Any
     ) -> None:
         results: list[Handle] = []
+        self.settings = recording.settings
         self._result = _described(result, tensors, results)
         self._results, self._routine, self.size_bytes = range(len(results)), None, 256
         # An operand that only lends its shape need not exist on the server.
@@ -109,6 +112,9 @@ class Trace:
             self.size_bytes = host_bytes(len(message), len(calls), sum(self._used) + len(results))
             _send(Command.CREATE_ROUTINE_FIELD_NUMBER, message)
             _send(_RUN, self._start + handles)
+
+    def is_current(self) -> bool:
+        return all(read() == value for read, value in self.settings.items())
 
     def run(self, given: Iterable[Allocation], tensors: list[Tensor]) -> Any:
         link = STATE.link

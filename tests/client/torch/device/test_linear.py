@@ -91,3 +91,20 @@ def test_mixed_types_are_refused_without_autocast(device):
     x, weight, _ = moved(operands(), device)
     with pytest.raises(RuntimeError, match="same dtype"):
         linear(x.half(), weight)
+
+
+def test_under_autocast_x_may_be_written_to_afterwards(device):
+    def residual(x, weight):
+        x = 2 * x
+        with torch.autocast(x.device.type, torch.bfloat16):
+            x += linear(x, weight)
+        return x
+
+    assert_like_the_cpu(device, residual, *operands((3, 5), (5, 5)), tolerance=3e-2)
+
+
+def test_batched_gradients(device):
+    def jacobian(*given):
+        return torch.autograd.functional.jacobian(linear, given, vectorize=True)
+
+    assert_like_the_cpu(device, jacobian, *operands())

@@ -129,3 +129,18 @@ def test_a_tensor_of_an_earlier_session_is_an_error(device, server):
             with pytest.raises(RuntimeError, match="no longer uses"):
                 use()
         assert nn.GRU(3, 3).to(device)(new)[0].isfinite().sum().item() == 6
+
+
+@pytest.mark.parametrize("function", [nn.functional.elu, nn.functional.glu, nn.functional.mish])
+def test_a_fused_chain_keeps_no_operand(device, function):
+    function(torch.ones(10, 10, device=device, requires_grad=True)).sum().backward()
+    assert torch.seqwire.memory_allocated() == 0
+
+
+def test_a_skipped_backward_pass_through_packing_can_be_repeated(device):
+    x = torch.ones(3, 2, device=device, requires_grad=True)
+    loss = nn.utils.rnn.pack_padded_sequence(x, [3, 1]).data.sum()
+    x.detach()[torch.tensor([7], device=device)]
+    with pytest.raises(RuntimeError, match="index"):
+        torch.autograd.grad(loss, x, retain_graph=True)[0].cpu()
+    assert torch.autograd.grad(loss, x)[0].tolist() == [[1, 1], [1, 0], [1, 0]]

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from helpers.torch_device import assert_like_the_cpu, assert_same_results
+from seqwire.torch._device.calls import ops
 
 
 @pytest.mark.parametrize(
@@ -44,3 +45,16 @@ def test_lists_that_share_memory_are_taken_in_order(device, places):
         return x
 
     assert_like_the_cpu(device, lambda x: added(x.clone()), torch.arange(6.0).view(2, 3))
+
+
+def test_a_trace_holds_only_for_the_settings_that_its_parts_read(device, monkeypatch):
+    asked, x = [], torch.ones(30, 4, device=device)
+    matmul = ops.matmul
+    monkeypatch.setattr(ops, "matmul", lambda *given: asked.append(given[-1]) or matmul(*given))
+    for allowed in (True, True, False):
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        try:
+            torch.addbmm(x[0, 0], x[None], x.T[None])
+        finally:
+            torch.backends.cuda.matmul.allow_tf32 = False
+    assert asked == ["fast", "exact"]

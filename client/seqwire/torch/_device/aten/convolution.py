@@ -10,12 +10,14 @@ from seqwire._shared.operations.windows import Windows
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.images import laid_out, require_floats
 from seqwire.torch._device.lowerings import decomposed, lowers
+from seqwire.torch._device.state import setting
 
 _Ints = list[int]
 
 decomposed("conv_tbc pixel_shuffle pixel_unshuffle channel_shuffle")
 
 
+@setting
 def _precision() -> str:
     flags: Any = torch.backends.cudnn
     return "fast" if flags.conv.fp32_precision == "tf32" else "exact"
@@ -25,7 +27,7 @@ def _per_axis(x: Tensor, *lists: _Ints) -> list[_Ints]:
     return [each * (x.dim() - 2) if len(each) == 1 else each for each in lists]
 
 
-@lowers("convolution _convolution", setting=_precision)
+@lowers("convolution _convolution")
 def _convolution(
     x: Tensor,
     weight: Tensor,
@@ -47,7 +49,7 @@ def _convolution(
     return laid_out(ops.convolution_transposed(*given, extra), x, weight)
 
 
-@lowers("convolution_backward", setting=_precision)
+@lowers("convolution_backward")
 def _convolution_backward(
     dy: Tensor,
     x: Tensor,

@@ -1,6 +1,6 @@
 """pack_padded_sequence and pad_packed_sequence. PyTorch's own take the frames one by one."""
 
-import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -33,31 +33,34 @@ class Packing:
         if frames * len(lengths) >= 2**31:
             raise RuntimeError("a padded batch must have fewer than 2**31 frames in all")
         self.lengths, self._is_real = lengths, np.arange(frames)[:, None] < lengths
+        self._uploads: dict[object, Tensor] = {}
 
     @classmethod
     def of(cls, lengths: _Counts, frames: int) -> "Packing":
-        if (found := cls._in_use.get(key := (STATE.period, lengths.tobytes(), frames))) is None:
+        if (found := cls._in_use.get(key := (lengths.tobytes(), frames))) is None:
             found = cls._in_use[key] = cls(lengths, frames)
         return found
 
     def pack(self, x: Tensor) -> Any:
-        return _packed(x, self._cells)
+        return _packed(x, self._resident(self._find_cells))
 
     def pad(self, rows: Tensor, value: Any = 0) -> Any:
-        padded = _padded(rows, self._rows)
+        padded = _padded(rows, places := self._resident(self._find_rows))
         if value:
-            is_padding = (self._rows < 0).view(*padded.shape[:2], *[1] * (rows.dim() - 1))
+            is_padding = (places < 0).view(*padded.shape[:2], *[1] * (rows.dim() - 1))
             padded.masked_fill_(is_padding, value)
         return padded
 
-    @functools.cached_property
-    def _cells(self) -> Tensor:
-        return uploaded(np.flatnonzero(self._is_real), torch.int32)
+    def _find_cells(self) -> _Counts:
+        return np.flatnonzero(self._is_real)
 
-    @functools.cached_property
-    def _rows(self) -> Tensor:
-        counts = self._is_real.cumsum().reshape(self._is_real.shape)
-        return uploaded(np.where(self._is_real, counts - 1, -1), torch.int32)
+    def _find_rows(self) -> _Counts:
+        return np.where(self._is_real, self._is_real.cumsum().reshape(self._is_real.shape) - 1, -1)
+
+    def _resident(self, find: Callable[[], _Counts]) -> Tensor:
+        if (key := (STATE.period, find.__name__)) not in self._uploads:
+            self._uploads[key] = uploaded(find(), torch.int32)
+        return self._uploads[key]
 
 
 class _Pack(torch.autograd.Function):

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.lowerings import lowers
+from seqwire.torch._device.state import setting
 
 
+@setting
 def precision() -> str:
     return "fast" if torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32" else "exact"
 
@@ -30,11 +32,11 @@ def _product(a: Tensor, b: Tensor, ranks: tuple[int, int], bias: Tensor | None =
 
 
 def _lower(name: str, added: str, ranks: tuple[int, int]) -> None:
-    @lowers(name, precision)
+    @lowers(name)
     def plain(a: Tensor, b: Tensor) -> Tensor:
         return _product(a, b, ranks)
 
-    @lowers(added, precision)
+    @lowers(added)
     def with_sum(c: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
         if alpha == beta == 1:
             return _product(a, b, ranks, c)
@@ -50,6 +52,6 @@ _lower("mv", "addmv", (2, 1))
 _lower("dot vdot", "", (1, 1))
 
 
-@lowers("addbmm", precision)
+@lowers("addbmm")
 def _addbmm(c: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
     return torch.addmm(c, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
