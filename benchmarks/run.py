@@ -14,6 +14,7 @@ import dropin
 import engines
 import matrices
 import memory
+import models
 import paths
 import products
 import rnn
@@ -43,6 +44,7 @@ ON_THE_GPU = {
     "products": products.run,
     "small": small.run,
     "streams": streams.run,
+    "models": models.run,
     "transcription": transcription.run,
     "latency": wire.run_latency,
     "commands": wire.run_commands,
@@ -56,6 +58,7 @@ ON_THE_GPU = {
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run, "streams-cpu": streams.run_cpu}
 BENCHMARKS |= {"transcription-cpu": transcription.run_cpu, "overheads-cpu": transcription.run_costs}
+BENCHMARKS |= {"models-cpu": models.run_cpu}
 
 
 def main() -> None:

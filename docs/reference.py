@@ -1,4 +1,4 @@
-"""Writes the lists of operations from the table: the manual's three, and the protocol's of members.
+"""Writes the lists of operations from the table: the manual's four, and the protocol's of members.
 
 `make stubs` runs it. With --check it writes nothing, and fails if a list is stale.
 """
@@ -16,9 +16,11 @@ from seqwire._matrix.call import Members
 from seqwire._shared.operations import TABLE, Operation
 from seqwire._shared.operations.matrix.members import MEMBERS, positional
 from seqwire._shared.operations.parameters import spelled
+from seqwire_server.onnx.operators import OPERATORS
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/matrix-members.md"
+ONNX = ROOT / "docs/onnx.md"
 OPERATIONS = ROOT / "docs/operations.md"
 TORCH = ROOT / "docs/pytorch-operations.md"
 PROTO = ROOT / "protos/seqwire/v1/matrix_member.proto"
@@ -194,9 +196,15 @@ def proto() -> str:
     return PROTO_HEAD + "\n".join(lines) + "\n}\n"
 
 
+def onnx_page() -> str:
+    """Only its end is written here."""
+    head, mark, _ = ONNX.read_text().partition("<!-- operators -->")
+    return f"{head}{mark}\n\n{textwrap.fill(', '.join(sorted(OPERATORS)), 100)}\n"
+
+
 if __name__ == "__main__":
     pages = {PAGE: page(), PROTO: proto(), OPERATIONS: operations(), TORCH: torch_reference.page()}
-    for path, content in pages.items():
+    for path, content in (pages | {ONNX: onnx_page()}).items():
         if "--check" not in sys.argv:
             path.write_text(content)
         elif path.read_text() != content:

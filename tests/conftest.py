@@ -41,7 +41,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-samples",
         action="store_true",
-        help="run all of PyTorch's samples on its device, and not a seeded part",
+        help="run all of PyTorch's samples, and on a GPU ONNX's, and not a seeded part",
     )
 
 

@@ -42,6 +42,13 @@ def test_a_page_prints_what_it_says(server, page, printed):
     assert done.stdout.splitlines() == printed, done.stderr
 
 
+def test_the_onnx_page_prints_what_it_says(server, empty_folder):
+    done = run_python(
+        "-c", block("docs/onnx.md", "python"), env={"SEQWIRE_ADDRESS": server.address}
+    )
+    assert done.stdout.splitlines() == ["('batch', 40, 'frames')", "(8, 29, 98)"], done.stderr
+
+
 def test_the_kaldi_page_reads_what_it_writes(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     files, command = blocks("docs/kaldi-files.md", "python")

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import onnx
 
 from fuzz.calls import table_call
 from fuzz.script import SIZES
@@ -228,6 +229,33 @@ def routine(s):
         s.read(y)
 
 
+_GRAPH = """<ir_version: 9, opset_import: ["": 20]>
+main (float[B, 2, T] x, bool c) => (float[?, ?, ?] y) {{
+    a = Conv<pads = [{}, 1], strides = [{}]>(x, w)
+    b = Transpose<perm = [0, 2, 1]>(a)
+    y = If<then_branch = yes() => (float z) {{ z = Softmax<axis = {}>(b) }},
+           else_branch = no() => (float z) {{ z = Concat<axis = 1>(b, b) }}>(c)
+}}"""
+
+
+def model(s):
+    """Its weight is a tensor, and its branch depends on an input."""
+    message = onnx.parser.parse_model(
+        _GRAPH.format(min(s.size(), 2**62), min(s.size(1), 2**62), s.pick(1, -1))
+    )
+    weight = message.graph.initializer.add(name="w", dims=[4, 2, 2], data_type=1, data_location=1)
+    weight.external_data.add(key="tensor", value="0")
+    graph = s.constant(np.frombuffer(message.SerializeToString(), np.uint8), "uint8")
+    weights, handle = [s.upload(np.ones((4, 2, 2)), "float32")], s.handle()
+    dtype = DTYPES.number(s.variant("float32", "float16"))
+    s.add(create_model={"result": handle, "graph": graph, "weights": weights, "dtype": dtype})
+    x = s.reals([s.size(), 2, s.size(1)], "float32")
+    for _ in range(2):
+        inputs = [{"name": "x", "tensor": x}, {"name": "c", "tensor": s.constant(s.flag(), "bool")}]
+        s.add(run_model={"model": handle, "inputs": inputs, "results": [y := s.handle()]})
+        s.read(y)
+
+
 def housekeeping(s):
     s.add(seed={"seed": s.rng.getrandbits(64)})
     s.add(start_profile={})
@@ -253,6 +281,7 @@ SEEDS = {
     optimizer: 1,
     program: 1,
     routine: 2,
+    model: 2,
     housekeeping: 2,
 }
 

@@ -22,7 +22,7 @@ _DATA = "raw_data", "float_data", "double_data", "int32_data", "int64_data", "ex
 def upload_model(link: Link, path: Path, dtype: str) -> tuple[Handle, list[Port], list[Port]]:
     """Return the model's handle, its inputs and its outputs."""
     try:
-        model = onnx_files.parse(path.read_bytes(), str(path))
+        model = onnx_files.read_model(path)
     except ModuleNotFoundError as error:
         raise ImportError("seqwire.Model needs onnx: pip install 'seqwire[onnx]'") from error
     ports, weights = onnx_files.ports_of(model.graph), []

@@ -47,6 +47,17 @@ def parse(data: bytes, name: str) -> "onnx.ModelProto":
     return model
 
 
+def read_model(path: Path) -> "onnx.ModelProto":
+    """With its own functions written out, and without its external weights."""
+    import onnx.inliner
+
+    model = parse(path.read_bytes(), str(path))
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise invalid(str(path), f"damaged ({error})", "an ONNX model") from error
+
+
 def graphs_in(graph: "onnx.GraphProto", depth: int = 0) -> Iterator["onnx.GraphProto"]:
     """Itself, and those in its nodes."""
     if depth > MAX_NESTING:
@@ -75,6 +86,8 @@ def ports_of(graph: "onnx.GraphProto") -> tuple[list[Port], list[Port]]:
 
 
 def _port(info: "onnx.ValueInfoProto") -> Port:
+    if not isinstance(info.name, str):  # Protobuf gives the bytes of what is not UTF-8.
+        raise invalid("the name of an input or an output", info.name, "text")
     if (kind := info.type.WhichOneof("value")) != "tensor_type":
         raise unsupported(f"the type of {info.name}", kind or "missing", "a tensor")
     tensor = info.type.tensor_type

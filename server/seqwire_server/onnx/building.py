@@ -1,5 +1,6 @@
 """Making a plan of a graph's values: the passes, the constants, and a place for each tensor."""
 
+import functools
 import itertools
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from seqwire_server.onnx.constants import Digests, evaluate
 from seqwire_server.onnx.kernels import Buffer, Step, View
 from seqwire_server.onnx.model import Model, aligned
 from seqwire_server.onnx.passes.precision import in_float16
-from seqwire_server.onnx.passes.products import convolve_by_products, join_products
+from seqwire_server.onnx.passes.products import convolve_by_products, join_products, swap_heads
 from seqwire_server.onnx.passes.rewriting import merge_equal
 from seqwire_server.onnx.scheduling import Schedule
 from seqwire_server.onnx.values import Value, ordered
@@ -46,7 +47,7 @@ class Builder:
         self._shared = WeakValueDictionary[bytes, Any]()  # By their digests.
 
     def build(self, outputs: Sequence[Value]) -> Generator[None, None, Built]:
-        passes = [merge_equal, convolve_by_products, join_products]
+        passes = [merge_equal, convolve_by_products, swap_heads, join_products]
         for each in passes + [in_float16] * (self._model.dtype == "float16"):
             outputs = yield from each(outputs)
         yield from (schedule := Schedule()).build(outputs)
@@ -57,17 +58,7 @@ class Builder:
         for buffer in lives:
             if buffer.constant:
                 storages[buffer] = yield from self._constant(buffer.constant, digests)
-
-        def resident(view: Any) -> Any:
-            if not isinstance(view, View):
-                return [*map(resident, view)] if type(view) is list else view
-            storage, layout = storages[view.buffer], view.layout
-            if layout.size > view.buffer.whole.layout.size:  # An operation may spell it out.
-                scope.require(layout.shape, storage.dtype)
-            return Resident(
-                scope.backend, 0, storage, None if view == view.buffer.whole else layout
-            )
-
+        resident = functools.partial(_resident, scope, storages)
         for operation, given, results in schedule.steps:
             arguments = {name: resident(each) for name, each in given.items()}
             if "layer" in arguments:
@@ -150,6 +141,19 @@ class Builder:
             scope.backend.xp.copyto(parameters[name].array, scope.backend.from_host(values))
         layer = self._shared[key] = Recurrent(scope, settings, engine, parameters, gradients)
         return layer
+
+
+def _resident(scope: Scope, storages: dict[Buffer, Storage], view: Any) -> Any:
+    """An argument as a call takes it."""
+    if not isinstance(view, View):
+        return [_resident(scope, storages, each) for each in view] if type(view) is list else view
+    storage, layout, whole = storages[view.buffer], view.layout, view.buffer.whole.layout
+    low, high = layout.bounds()
+    if layout.size and not 0 <= low <= high < whole.size:  # A kernel must never get such a one.
+        raise AssertionError(f"{layout} is not within {storage.shape}")
+    if layout.size > whole.size:  # An operation may spell it out.
+        scope.require(layout.shape, storage.dtype)
+    return Resident(scope.backend, 0, storage, None if layout == whole else layout)
 
 
 def _lives(schedule: Schedule) -> dict[Buffer, list[int]]:

@@ -37,8 +37,9 @@ class Node(NamedTuple):
 
 
 class Body(NamedTuple):
-    """The main graph, or a branch."""
+    """The main graph, a branch, or the body of a loop."""
 
+    inputs: list[str]
     weights: dict[str, Weight]
     nodes: list[Node]
     outputs: list[str]

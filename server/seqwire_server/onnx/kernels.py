@@ -84,33 +84,37 @@ def largest_view(term: Term) -> View:
     return max(views_in(term), key=lambda x: (x.buffer.dtype != "bool", x.distinct.layout.size))
 
 
+class _Chain:
+    """An expression for `chained`. The primitives take the first operand's type and shape."""
+
+    def __init__(self, first: View) -> None:
+        self.operands: list[View | Number] = [first]
+        self.links: list[tuple[Formula, tuple[int, ...], bool]] = []
+        self._places: dict[Term, int] = {first: 0}
+
+    def place(self, term: Term) -> int:
+        if not isinstance(term, Expression | View):
+            self.operands.append(Number(term))
+            return len(self.operands) - 1
+        if term not in self._places and isinstance(term, View):
+            self._places[term] = len(self.operands)
+            self.operands.append(term.distinct)
+        elif term not in self._places and isinstance(term, Expression):
+            self.links.append((term.formula, tuple(map(self.place, term.operands)), False))
+            self._places[term] = -len(self.links)
+        return self._places[term]
+
+
 def fused(kind: str, out: View, term: Term) -> Step:
     """`kind` is "elementwise", "lines" if the formula reduces the last axis on the way, or "total"
     for the sum over the axes on which `out` has size 1."""
-    first = largest_view(term)  # The primitives take its type and its shape.
-    operands: list[View | Number] = [first]
-    places: dict[Term, int] = {first: 0}
-    chain: list[tuple[Formula, tuple[int, ...], bool]] = []
-
-    def place(each: Term) -> int:
-        if isinstance(each, float):
-            operands.append(Number(each))
-            return len(operands) - 1
-        if each not in places and isinstance(each, View):
-            places[each] = len(operands)
-            operands.append(each.distinct)
-        elif each not in places and isinstance(each, Expression):
-            chain.append((each.formula, tuple(map(place, each.operands)), False))
-            places[each] = -len(chain)
-        return places[each]
-
-    place(term if isinstance(term, Expression) else Expression(identity, (term,)))
-    chain += [(line_sum, (-len(chain),), False)] * (kind == "total")
-    chain[-1] = *chain[-1][:2], True  # Its result may be of any type.
-    arguments: Arguments = {f"x{n}": each for n, each in enumerate(operands)}
-    return Step(
-        _operation(kind, chained(tuple(chain)), len(operands)), arguments | {"out": out}, []
-    )
+    chain = _Chain(largest_view(term))
+    chain.place(term if isinstance(term, Expression) else Expression(identity, (term,)))
+    links = chain.links + [(line_sum, (-len(chain.links),), False)] * (kind == "total")
+    links[-1] = *links[-1][:2], True  # Its result may be of any type.
+    arguments: Arguments = {f"x{n}": each for n, each in enumerate(chain.operands)}
+    operation = _operation(kind, chained(tuple(links)), len(arguments))
+    return Step(operation, arguments | {"out": out}, [])
 
 
 def product(out: View, a: View, b: View) -> Step:

@@ -16,7 +16,6 @@ from seqwire_server.onnx.operators import OPERATORS
 
 MAX_NODES = 100_000
 MAX_PORTS = 1000
-OLDEST_OPSET = 7  # The first in which operands broadcast by NumPy's rule.
 
 _STANDARD = ("", "ai.onnx")  # Domains.
 _External = Callable[[Any, Described], Weight]  # For a TensorProto whose data is elsewhere.
@@ -33,7 +32,7 @@ def read_graph(path: Path) -> Graph:
         )
 
     try:
-        model = onnx_files.parse(path.read_bytes(), str(path))
+        model = onnx_files.read_model(path)
     except OSError as error:
         raise invalid(str(path), f"unreadable ({error})", "an ONNX model") from error
     return _Reader(model, external).graph()
@@ -71,18 +70,20 @@ class _Reader:
         if missing := sorted(used - OPERATORS.keys()):
             listed = ", ".join(each[:100] for each in missing[:300])
             raise UnsupportedError(f"the graph has operators that seqwire lacks: {listed}")
-        if not OLDEST_OPSET <= self._opset < 2**31:
-            raise unsupported("the graph's opset", self._opset, f"{OLDEST_OPSET} or later")
+        checks.integer("the graph's opset", self._opset, 1)
         inputs, outputs = onnx_files.ports_of(main)
-        body = self._body(main, [{each.name for each in inputs}])
-        return Graph(inputs, outputs, self._opset, body, self._weights)
+        for kind, own in ("input", inputs), ("output", outputs):
+            if len({"", *(each.name for each in own)}) <= len(own):
+                raise invalid(f"the name of an {kind}", "empty, or given twice", "one of its own")
+        return Graph(inputs, outputs, self._opset, self._body(main, []), self._weights)
 
     def _body(self, graph: Any, outer: list[set[str]]) -> Body:
         """`outer` has the names that each enclosing graph has defined so far."""
         if graph.sparse_initializer:
             raise unsupported("a weight", "sparse", "a dense one")
         weights = {each.name: self._weight(each) for each in graph.initializer}
-        scopes, nodes = [*outer, {*weights}], []
+        inputs = [each.name for each in graph.input if each.name not in weights]
+        scopes, nodes = [*outer, {*inputs, *weights}], []
 
         def require(names: Sequence[str]) -> None:
             for name in names:
@@ -98,7 +99,7 @@ class _Reader:
             nodes.append(self._node(node, scopes))
             scopes[-1].update(filter(None, node.output))
         require(outputs := [each.name for each in graph.output])
-        return Body(weights, nodes, outputs)
+        return Body(inputs, weights, nodes, outputs)
 
     def _node(self, node: Any, scopes: list[set[str]]) -> Node:
         import onnx
@@ -121,7 +122,9 @@ class _Reader:
             if each.ref_attr_name:
                 raise invalid(name, "a reference", "a value, outside a function")
             value = onnx.helper.get_attribute_value(each)
-            if each.type == each.GRAPH:
+            if operator == "Cast" and each.name == "to":
+                onnx_files.dtype_of("a Cast's result", value)
+            elif each.type == each.GRAPH:
                 value = self._body(value, scopes)
             elif each.type == each.TENSOR:
                 value = self._weight(value)

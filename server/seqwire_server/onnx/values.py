@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, NARROW_INTEGERS, Described, Shape, invalid
 from seqwire._shared.operations import TABLE
+from seqwire._shared.operations.formulas import check_lines
 from seqwire_server.backends import NUMPY_DTYPES
 from seqwire_server.onnx.folding import FOLDED, VIEWS, compute, named_arguments
 
@@ -34,13 +35,14 @@ class Value:
             its own if it has more and is no view. None for a value that each run computes.
     """
 
-    __slots__ = ("attributes", "data", "dtype", "extent", "inputs", "op", "serial", "shape", "size")
-
     def __init__(
         self, op: str, inputs: Sequence["Value"], shape: Shape, dtype: str, /, **attributes: Any
     ) -> None:
         self.op, self.inputs, self.attributes = op, tuple(inputs), attributes
         self.shape, self.dtype = checks.valid_shape("a shape", shape), dtype
+        if not all(type(size) is int for size in shape):
+            raise invalid("a shape", shape, "integers")
+        self._viewed: Value | None = inputs[0].source if op in VIEWS else None
         self.size, self.serial = math.prod(shape), next(_serials)
         self.data: NDArray[Any] | None = None
         self.extent = self.size if op in ("literal", "weight") else self._folded_extent()
@@ -49,6 +51,7 @@ class Value:
             if all(each is not None for each in arrays):
                 self.data = compute(op, attributes, arrays, Described(shape, dtype))
                 self.op, self.inputs, self.attributes, self.extent = "literal", (), {}, self.size
+                self._viewed = None
 
     def _folded_extent(self) -> int | None:
         """Folding must not make much of little, so a large result of small operands is left."""
@@ -57,7 +60,7 @@ class Value:
             return None
         if self.op in VIEWS:
             return int(extents[0])
-        distinct = {each.source(): each.extent or 0 for each in self.inputs}
+        distinct = {each.source: each.extent or 0 for each in self.inputs}
         largest = max([self.size, *(each.size for each in self.inputs)])
         limit = sum(distinct.values()) if self.op == "concatenate" else max(extents, default=0)
         return self.size if largest <= max(limit, MAX_GROWTH) else None
@@ -75,12 +78,10 @@ class Value:
         """That of a literal with one element, and otherwise None."""
         return self.data.item() if self.data is not None and self.size == 1 else None
 
+    @property
     def source(self) -> "Value":
         """What it is a view of, or itself."""
-        value = self
-        while value.op in VIEWS:
-            value = value.inputs[0]
-        return value
+        return self._viewed or self
 
     def remade(self, inputs: Sequence["Value"], dtype: str = "") -> "Value":
         """The same operation on other inputs of the same shapes."""
@@ -193,7 +194,9 @@ def call(name: str, **arguments: Any) -> list[Value]:
         for each in given if type(given) is list else [given] * (given is not None):
             names.append(key)
             inputs.append(each)
-    attributes = arguments | {"operands": tuple(names)}
+    given = ((key, x) for key, x in arguments.items() if x is not None)
+    attributes = {key: operation.parameters[key].attribute(key, x) for key, x in given}
+    attributes["operands"] = tuple(names)
     _, made = operation.check(operation.complete(named_arguments(name, attributes, inputs)))
     described = [each for each in made if type(each) is Described]
     first = Value(
@@ -278,6 +281,7 @@ def summed(op: str, x: Value, axes: Iterable[int]) -> Value:
     checks.has_dtype("an operand", x, *FLOATS)
     gone = tuple(sorted({checks.axis("axes", axis, x.shape) for axis in axes}))
     shape = tuple(1 if axis in gone else size for axis, size in enumerate(x.shape))
+    check_lines(x.shape, [*gone])
     if not x.size:
         return filled(shape, 0 if op == "total" else math.nan, checks.sum_dtype(x.dtype))
     return Value(op, [x], shape, checks.sum_dtype(x.dtype), axes=gone)

@@ -10,6 +10,7 @@ import numpy as np
 from seqwire._shared.operations.parameters import Array
 
 _ERFC_END = 26.0  # Beyond this, erfc is under 1e-295.
+_SINGLE_ERFC_END = 10.5  # And beyond this, it is 0 in float32.
 _ERF_SERIES = [2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(12)]
 
 
@@ -28,17 +29,46 @@ def _in_cuda(function: Callable[..., Array]) -> Callable[..., Array]:
 
 @_in_cuda
 def erfc(x: Array) -> Array:
-    """1 - erf(x), to a relative error of about 1e-13."""
+    """1 - erf(x), to a relative error of about 1e-13, or to what rounding x to float32 causes."""
+    if x.dtype == np.float32 and x.ndim:
+        return _single_erfc(x)
     size = np.minimum(np.abs(x), _ERFC_END)
     tail = np.where(size == _ERFC_END, 0, np.exp(-size * size) * _scaled_erfc()(2 / (2 + size)))
     return np.where(x < 0, 2 - tail, tail)
 
 
+def _single_erfc(x: Array) -> Array:
+    """In place and without `np.where`, since a network on the CPU spends much of its time here."""
+    size = np.minimum(np.abs(x), np.float32(_SINGLE_ERFC_END))
+    t, (highest, *others) = 2 / (2 + size), _single_series()
+    t -= 0.5
+    tail = t * highest
+    for coefficient in others[:-1]:
+        tail += coefficient
+        tail *= t
+    tail += others[-1]
+    size *= size
+    tail *= np.exp(np.negative(size, out=size), out=size)
+    sign = np.copysign(np.float32(1), x)
+    tail *= sign
+    tail += np.subtract(1, sign, out=sign)
+    return tail
+
+
 @functools.cache
-def _scaled_erfc() -> Any:
+def _single_series() -> list[float]:
+    """In powers of t - 0.5, from the highest."""
+    fitted = _scaled_erfc(9, _SINGLE_ERFC_END).convert(
+        [0, 1], np.polynomial.Polynomial, [-0.5, 0.5]
+    )
+    return [*map(float, fitted.coef[::-1])]
+
+
+@functools.cache
+def _scaled_erfc(degree: int = 24, end: float = _ERFC_END) -> Any:
     """exp(z * z) * erfc(z), which is smooth in t = 2 / (2 + z)."""
     exact = np.vectorize(lambda t: math.exp((z := 2 / t - 2) ** 2) * math.erfc(z))
-    return np.polynomial.Chebyshev.interpolate(exact, 24, [2 / (2 + _ERFC_END), 1])
+    return np.polynomial.Chebyshev.interpolate(exact, degree, [2 / (2 + end), 1])
 
 
 @_in_cuda

@@ -81,11 +81,14 @@ class CpuPrimitives(Primitives):
             wide = np.int64 if first.dtype.kind in "biu" else np.float64
             out[...] = formula(*(np.asarray(each, wide) for each in inputs))
             return
-        step = _BLOCK * len(first) // first.size
+        # Along the axis with the longest steps, so that a block lies together in memory.
+        axis = max(range(first.ndim - 1), key=lambda n: abs(first.strides[n]))
         whole = [np.broadcast_to(x, first.shape[:-1] + (np.shape(x)[-1:] or (1,))) for x in inputs]
-        for start in range(0, len(first), step or 1):
+        out, *whole = (each.swapaxes(0, axis) for each in (out, *whole))
+        step = _BLOCK * len(out) // first.size
+        for start in range(0, len(out), step or 1):
             part = slice(start, start + step) if step else start
-            self.lines(formula, out[part], *(each[part] for each in whole))
+            self.lines(formula, out[part], whole[0][part], *(_distinct(x[part]) for x in whole[1:]))
 
     def mix(
         self,
@@ -150,6 +153,11 @@ def _computed_as(*dtypes: np.dtype[Any] | None) -> list[Any]:
     arrays = [each for each in dtypes if each is not None]
     real = np.result_type(*(np.float32 if "float16" in each.name else each for each in arrays))
     return [bool if each is not None and each.kind == "b" else real for each in dtypes]
+
+
+def _distinct(array: Array) -> Array:
+    """With size 1 on the leading axes along which it repeats."""
+    return array[tuple(slice(None if step else 1) for step in array.strides[:-1])]
 
 
 def _spell_out(value: Input, out: Array) -> "Array | float":

@@ -2,14 +2,17 @@
 
 from seqwire_server.onnx.operators import (  # noqa: F401
     attention,
+    control,
     convolution,
     elementwise,
+    fourier,
     indexing,
     normalization,
     products,
     recurrent,
     reductions,
     resizing,
+    sampling,
     shapes,
 )
 from seqwire_server.onnx.operators.table import OPERATORS, Operator

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from seqwire._shared import checks
 from seqwire._shared.checks import FLOATS, Shape
-from seqwire_server.onnx.operators.table import Context, operator
+from seqwire._shared.operations.windows import Windows
+from seqwire_server.onnx.operators.table import Context, Known, operator
 from seqwire_server.onnx.values import (
     Value,
     apply,
@@ -97,6 +98,24 @@ def _convolution_transposed(
     return _with_bias(y, bias)
 
 
+@operator("Col2Im")
+def _columns_to_image(
+    x: Value,
+    size: Known,
+    window: Known,
+    *,
+    dilations: _Ints = None,
+    pads: _Ints = None,
+    strides: _Ints = None,
+) -> Value:
+    options = {"stride": strides, "padding": pads, "dilation": dilations}
+    windows = Windows.of(
+        "block_shape", tuple(window), {k: n and tuple(n) for k, n in options.items()}
+    )
+    taps = reshape(x, (x.shape[0], -1, *window, *windows.counts("image_shape", tuple(size))))
+    return call("fold", x=taps, size=size, **options)[0]
+
+
 @operator("MaxPool")
 def _max_pool(
     x: Value,
@@ -149,18 +168,16 @@ def _average_pool(
 
     # The table's pooling has no dilation. So convolve with ones, and the same for the divisors.
     counts, rank = call("max_pool", x=x, dilation=dilation, **options)[0].shape[2:], len(window)
-    planes, counted = reshape(x, (-1, 1, *x.shape[2:])), filled((1, 1, *x.shape[2:]), 1, x.dtype)
-    for axis, (before, after) in enumerate(zip(padding[:rank], padding[rank:], strict=True), 2):
-        planes = padded(planes, axis, before, after)
-        counted = padded(counted, axis, before, after, bool(count_include_pad))
-    ones, beyond = filled((1, 1, *window), 1, x.dtype), (0,) * rank + stride
-    sums, divisors = (
-        call("convolution", x=each, weight=ones, stride=stride, padding=beyond, dilation=dilation)[
-            0
-        ]
-        for each in (planes, counted)
+    longer = padding[:rank] + tuple(map(sum, zip(padding[rank:], stride, strict=True)))
+
+    def sums(planes: Value) -> Value:
+        ones = filled((1, 1, *window), 1, x.dtype)
+        y = _convolution(planes, ones, dilations=dilation, pads=longer, strides=stride)
+        for axis, count in enumerate(counts, 2):
+            y = sliced(y, axis, 0, count)
+        return y
+
+    taps = (
+        math.prod(window) if count_include_pad else sums(filled((1, 1, *x.shape[2:]), 1, x.dtype))
     )
-    means = sums / divisors
-    for axis, count in enumerate(counts, 2):
-        means = sliced(means, axis, 0, count)
-    return reshape(means, (*x.shape[:2], *counts))
+    return reshape(sums(reshape(x, (-1, 1, *x.shape[2:]))) / taps, (*x.shape[:2], *counts))

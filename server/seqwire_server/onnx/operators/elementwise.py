@@ -10,8 +10,8 @@ from seqwire_server.onnx.operators.table import Known, operator
 from seqwire_server.onnx.values import Value, apply, cast, filled, where
 
 _SAME_NAME = """
-    Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Less Log Round Sigmoid
-    Sign Sin Sinh Sqrt Tan Tanh Where
+    Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor Less Log Log1p
+    Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where
 """
 _RENAMED = {
     "Abs": "absolute",

@@ -1,5 +1,7 @@
 """Operators that read or write by indexes, or that find them."""
 
+from typing import Any
+
 from seqwire._shared import checks
 from seqwire_server.onnx.operators.table import Context, Known, operator
 from seqwire_server.onnx.values import (
@@ -8,6 +10,7 @@ from seqwire_server.onnx.values import (
     arange,
     call,
     cast,
+    expand,
     filled,
     reshape,
     resized,
@@ -47,14 +50,31 @@ def _gather_nd(x: Value, indexes: Value, *, batch_dims: int = 0) -> Value:
 def _scatter_elements(
     x: Value, indexes: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    options = {"axis": axis, "combine": _COMBINED[reduction], "from_end": True}
-    return call("scatter", target=x, index=indexes, values=updates, **options)[0]
+    return _scattered("scatter", x, updates, reduction, index=indexes, axis=axis)
 
 
 @operator("ScatterND")
 def _scatter_nd(x: Value, indexes: Value, updates: Value, *, reduction: str = "none") -> Value:
-    options = {"combine": _COMBINED[reduction], "from_end": True}
-    return call("put", target=x, indexes=_columns(indexes), values=updates, **options)[0]
+    return _scattered("put", x, updates, reduction, indexes=_columns(indexes))
+
+
+def _scattered(name: str, x: Value, updates: Value, reduction: str, **places: Any) -> Value:
+    if reduction != "mean":
+        combine = _COMBINED[checks.choice("reduction", reduction, _COMBINED)]
+        return call(name, target=x, values=updates, combine=combine, from_end=True, **places)[0]
+    ones = filled(x.shape, 1, x.dtype), filled(updates.shape, 1, x.dtype)
+    sums, counts = (_scattered(name, a, b, "add", **places) for a, b in ((x, updates), ones))
+    return apply("divide" if x.dtype in checks.FLOATS else "floor_divide", sums, counts)
+
+
+@operator("ReverseSequence")
+def _reverse_sequence(
+    x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    frames = arange(x.shape[time_axis], x.ndim - 1 - time_axis)
+    ends = reshape(lengths, (x.shape[batch_axis], *[1] * (x.ndim - 1 - batch_axis)))
+    places = expand(where(frames < ends, ends - frames - 1, frames), x.shape)
+    return call("gather", x=x, index=places, axis=time_axis)[0]
 
 
 @operator("NonZero")

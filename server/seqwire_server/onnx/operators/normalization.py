@@ -3,9 +3,20 @@
 import math
 
 from seqwire._shared import checks
+from seqwire._shared.operations.formulas import check_lines
 from seqwire_server.onnx.operators.reductions import reduced
 from seqwire_server.onnx.operators.table import Context, operator
-from seqwire_server.onnx.values import Value, apply, cast, literal, reshape, summed, where
+from seqwire_server.onnx.values import (
+    Value,
+    apply,
+    cast,
+    literal,
+    padded,
+    reshape,
+    resized,
+    summed,
+    where,
+)
 
 
 def layer_norm(x: Value, weight: Value | None, bias: Value | None, eps: float) -> Value:
@@ -14,7 +25,8 @@ def layer_norm(x: Value, weight: Value | None, bias: Value | None, eps: float) -
     for each in x, *affine:
         checks.has_dtype("an operand", each, *checks.FLOATS)
         checks.expands_to("an operand", each, x.shape)
-    return Value("layer_norm", [x, *affine], x.shape, x.dtype, eps=float(eps))
+    check_lines(x.shape, [-1])
+    return Value("layer_norm", [x, *affine], x.shape, x.dtype, eps=float(eps)) if x.size else x
 
 
 def _moments(x: Value, axes: range | list[int]) -> tuple[Value, Value]:
@@ -118,3 +130,14 @@ def _batch_normalization(
 def _lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     norm = reduced(f"L{checks.integer('p', p, 1, 2)}", x, [axis])
     return where(apply("equal", norm, 0), 0, x / norm)
+
+
+@operator("LRN")
+def _local_response(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    wide = cast(x, checks.sum_dtype(x.dtype))
+    squares = padded(wide * wide, 1, (checks.integer("size", size, 1) - 1) // 2, size // 2)
+    shape = resized(x.shape, 1, x.shape[1], size)
+    means = summed("average", Value("windows", [squares], shape, wide.dtype, axis=1, step=1), [2])
+    return x / apply("power", reshape(means, x.shape) * alpha + bias, beta)

@@ -14,6 +14,7 @@ from seqwire._shared.operations.rnn import describe_pass
 from seqwire._shared.settings.rnn import GATES, RnnSettings
 from seqwire_server.onnx.operators.elementwise import FORMULAS
 from seqwire_server.onnx.operators.products import matmul
+from seqwire_server.onnx.operators.shapes import stacked
 from seqwire_server.onnx.operators.table import OPERATORS, operator
 from seqwire_server.onnx.values import (
     Value,
@@ -115,7 +116,7 @@ def _recurrent(
             )
             for n, own in enumerate(directions)
         ]
-        y, *finals = (_stacked(each) for each in zip(*passes, strict=True))
+        y, *finals = (stacked(each, 0) for each in zip(*passes, strict=True))
         y = permute(y, (1, 0, 2, 3))
     if layout:
         return [permute(y, (2, 0, 1, 3)), *(permute(each, (1, 0, 2)) for each in finals)]
@@ -129,10 +130,6 @@ for _name, _cell in ("LSTM", "lstm"), ("GRU", "gru"), ("RNN", "tanh"):
 def _pieces(x: Value, axis: int, count: int) -> list[Value]:
     size = x.shape[axis] // count
     return [sliced(x, axis, n * size, (n + 1) * size) for n in range(count)]
-
-
-def _stacked(parts: list[Value] | tuple[Value, ...]) -> Value:
-    return concatenate([reshape(each, (1, *each.shape)) for each in parts], 0)
 
 
 def _activations(
@@ -203,7 +200,7 @@ def _written_out(
             new = [where(is_real, *pair) for pair in zip(new, states, strict=True)]
             outputs[frame] = where(is_real, outputs[frame], 0)
         states = new
-    return [_stacked([outputs[frame] for frame in sorted(outputs)]), *states]
+    return [stacked([outputs[frame] for frame in sorted(outputs)], 0), *states]
 
 
 def _step(

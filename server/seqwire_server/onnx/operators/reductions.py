@@ -97,19 +97,30 @@ def _position(
     return apply("subtract", x.shape[axis] - 1, found) if select_last_index else found
 
 
-def _softmax(name: str, x: Value, *, axis: int | None = None, context: Context) -> Value:
+def _log_softmax(x: Value, axis: int) -> Value:
+    """The table's would round a log-probability near 0 to that, which ONNX's tests do not allow."""
+    lowered = x - _extreme("max", x, (axis,))
+    is_largest = apply("equal", lowered, 0)
+    ties = _sum(cast(is_largest, x.dtype), (axis,)) - 1
+    others = _sum(where(is_largest, 0, apply("exp", lowered)), (axis,))
+    return cast(lowered - apply("log1p", ties + others), x.dtype)
+
+
+def _softmax(
+    along: Callable[[Value, int], Value], x: Value, *, axis: int | None = None, context: Context
+) -> Value:
     """Before opset 13, it is over all axes from `axis` on."""
     axis = (-1 if context.opset >= 13 else 1) if axis is None else axis
     [axis] = distinct_axes(x.shape, (axis,))
     if context.opset >= 13 or axis == x.ndim - 1:
-        return call(name, x=x, axis=axis)[0]
-    return reshape(call(name, x=flatten(x, axis=axis), axis=1)[0], x.shape)
+        return along(x, axis)
+    return reshape(along(flatten(x, axis=axis), 1), x.shape)
 
 
 operator("ArgMax")(functools.partial(_position, "argmax"))
 operator("ArgMin")(functools.partial(_position, "argmin"))
-operator("Softmax")(functools.partial(_softmax, "softmax"))
-operator("LogSoftmax")(functools.partial(_softmax, "log_softmax"))
+operator("Softmax")(functools.partial(_softmax, lambda x, n: call("softmax", x=x, axis=n)[0]))
+operator("LogSoftmax")(functools.partial(_softmax, _log_softmax))
 
 
 @operator("CumSum")

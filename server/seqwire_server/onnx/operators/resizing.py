@@ -45,7 +45,7 @@ class _Axis(NamedTuple):
             case "pytorch_half_pixel":
                 return (results + 0.5) / scale - 0.5 if new > 1 else results
             case "align_corners":
-                return results * (old - 1) / (width - 1) if new > 1 else results
+                return results * (old - 1) / (new - 1) if new > 1 else results
             case "asymmetric":
                 return results / scale
             case "tf_half_pixel_for_nn":
@@ -133,6 +133,11 @@ def _resize(
     for mask in outside:
         x = where(mask, extrapolation_value, x)
     return cast(x, dtype)
+
+
+@operator("Upsample")
+def _upsample(x: Value, scales: Known, *, mode: str = "nearest", context: Context) -> Value:
+    return _resize(x, scales, mode=mode, context=context)
 
 
 def _picked(x: Value, axis: int, places: NDArray[Any]) -> Value:

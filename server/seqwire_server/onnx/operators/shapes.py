@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from seqwire._shared import checks
@@ -148,10 +149,20 @@ def _split(
     x: Value, split: Known = None, *, axis: int = 0, num_outputs: int = 0, context: Context
 ) -> list[Value]:
     size, count = x.shape[axis], checks.integer("the outputs", len(context.outputs), 1, MAX_PARTS)
-    if split is not None and (sum(split) != size or len(split) != count or min(split) < 0):
-        raise invalid("split", split, f"{count} sizes that add up to {size}")
-    ends = itertools.accumulate(split or [-(-size // count)] * count, initial=0)
+    step = -(-size // count)
+    return split_up(x, axis, split or [min(step, max(size - n * step, 0)) for n in range(count)])
+
+
+def split_up(x: Value, axis: int, sizes: list[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0 or len(sizes) > MAX_PARTS:
+        raise invalid("split", sizes, f"at most {MAX_PARTS} sizes that add up to {x.shape[axis]}")
+    ends = itertools.accumulate(sizes, initial=0)
     return [sliced(x, axis, *pair) for pair in itertools.pairwise(ends)]
+
+
+def stacked(parts: Sequence[Value], axis: int) -> Value:
+    """Along a new axis."""
+    return concatenate([_unsqueeze(each, [axis]) for each in parts], axis)
 
 
 @operator("Concat")
@@ -173,12 +184,12 @@ def _pad(
     distinct_axes(x.shape, tuple(axes))
     fill = reshape(value, ()) if isinstance(value, Value) else value or 0
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        more = max(before, 0), max(after, 0)
+        if mode == "constant":  # A negative pad may take away some of the other side's.
+            x = values.padded(x, axis, *more, fill)
         x = sliced(x, axis, max(-before, 0), after if after < 0 else None)
-        before, after = max(before, 0), max(after, 0)
-        if mode == "constant":
-            x = values.padded(x, axis, before, after, fill)
-        elif before or after:
-            x = _extended(x, axis, before, after, mode)
+        if mode != "constant" and any(more):
+            x = _extended(x, axis, *more, mode)
     return x
 
 

@@ -2,11 +2,12 @@
 
 A function takes a node's inputs in order, with None for one that is left out, and its attributes
 by their names in lower case. What was an attribute in an older opset is thus one parameter. It
-returns a value, or one for each output.
+returns a value, a list with one for each output, or a generator that returns such a list. A
+sequence of tensors is a tuple.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
@@ -33,6 +34,9 @@ class Context(Protocol):
     def known(self, value: Value) -> NDArray[Any]:
         """Its values. Unless they are constant, the graph is run up to them first."""
 
+    def body(self, body: Body, inputs: list[Any]) -> Generator[None, None, list[Any]]:
+        """Trace a graph of the node's, and return its outputs."""
+
 
 class Operator(NamedTuple):
     """`known` has the places of the inputs that are `Known`."""
@@ -53,9 +57,3 @@ def operator(name: str) -> Callable[[_F], _F]:
         return function
 
     return enter
-
-
-@operator("If")
-def _if(condition: Value, *, then_branch: Body, else_branch: Body, context: Context) -> Body:
-    """Only the branch that is taken is traced."""
-    return then_branch if context.known(condition).item() else else_branch

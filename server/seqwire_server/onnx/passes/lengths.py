@@ -105,6 +105,12 @@ def _slice(known: Tracks, y: Value) -> _Followed:
     return y, known.beside(x, y, axis) | known.stretched(x, y.shape, axis, more, picked.step)
 
 
+def _windows(known: Tracks, y: Value) -> _Followed:
+    [x], axis, step = y.inputs, y.attributes["axis"], y.attributes["step"]
+    tracks = known.moved(x, y.shape, lambda n: None if n == axis else n + (n > axis))
+    return y, tracks | known.stretched(x, y.shape, axis, step - y.shape[axis + 1], step)
+
+
 def _concatenate(known: Tracks, y: Value) -> _Followed:
     axis = y.attributes["axis"]
     tracks = {track for x in y.inputs for track in known.beside(x, y, axis)}
@@ -113,7 +119,7 @@ def _concatenate(known: Tracks, y: Value) -> _Followed:
     parts, after = [*y.inputs], y.inputs[timed[0] + 1 :]
     x = parts[timed[0]]
     if after:  # Each item must be followed by the same padding.
-        fill = after[0].source()
+        fill = after[0].source
         if len(after) > 1 or fill.data is None or (fill.data != fill.data.flat[0]).any():
             raise LostError
         parts[timed[0]] = known.masked(x, fill.data.flat[0].item(), axis)
@@ -139,7 +145,7 @@ def _scan(known: Tracks, y: Value) -> _Followed:
 
 
 def _total(known: Tracks, y: Value) -> _Followed:
-    [x], axes = y.inputs, y.attributes["axes"]
+    [x], axes = y.inputs, y.attributes.get("axes")
     if axes is None:
         raise LostError
     tracks, (low, high) = known.beside(x, y, *axes), limits(x.dtype)
@@ -212,7 +218,6 @@ _RULES: dict[str, Callable[[Tracks, Value], _Followed]] = {
     **dict.fromkeys([*ELEMENTWISE, "expand"], _elementwise),
     **dict.fromkeys(["total", "average", "sum", "max", "min"], _total),
     **dict.fromkeys(["convolution", "average_pool", "max_pool"], _convolution),
-    **dict.fromkeys(["softmax", "log_softmax"], _softmax),
     "attention": _attention,
     "concatenate": _concatenate,
     "layer_norm": _layer_norm,
@@ -223,4 +228,6 @@ _RULES: dict[str, Callable[[Tracks, Value], _Followed]] = {
     "rnn_forward": _rnn_forward,
     "scan": _scan,
     "slice": _slice,
+    "softmax": _softmax,
+    "windows": _windows,
 }

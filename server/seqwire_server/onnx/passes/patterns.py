@@ -173,7 +173,7 @@ def _scores(value: Value, depth: int = 3) -> tuple[Value, float, Value | None] |
 
 
 def _is_zero(mask: Value) -> bool:
-    found = _at_hand(mask.source(), 5)
+    found = _at_hand(mask.source, 5)
     return found is not None and not found.any()
 
 

@@ -1,4 +1,4 @@
-"""Making few and large matrix products: of convolutions over time, and of neighbouring products."""
+"""Making few and large matrix products: of convolutions over time, and of neighbouring ones."""
 
 import itertools
 from collections import defaultdict
@@ -41,6 +41,22 @@ def _as_product(value: Value) -> Value | None:
     matrix = reshape(permute(weight, (0, 2, 1)), (outputs, depth))
     spare = -depth % ALIGNMENT * (depth < 64)
     return transposed(matmul(padded(rows, 2, 0, spare), transposed(padded(matrix, 1, 0, spare))))
+
+
+def swap_heads(outputs: Sequence[Value]) -> Pass:
+    """Attention writes each position's heads together, as the product after it reads them."""
+
+    def swapped(y: Value) -> Value | None:
+        if y.op != "attention":
+            return None
+        batch, heads, positions, width = y.shape
+        options = y.attributes | {"swapped": True}
+        return permute(
+            Value(y.op, y.inputs, (batch, positions, heads, width), y.dtype, **options),
+            (0, 2, 1, 3),
+        )
+
+    return rewrite(outputs, swapped)
 
 
 def join_products(outputs: Sequence[Value]) -> Pass:
