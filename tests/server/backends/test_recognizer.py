@@ -13,7 +13,7 @@ from seqwire_server.backends.cpu.backend import CpuBackend
 from seqwire_server.backends.cpu.recurrence import NumpyRecurrence
 from seqwire_server.backends.recognizer import Recognizer
 from seqwire_server.backends.rnn.products import ProductEngine
-from seqwire_server.sessions.models import read_network
+from seqwire_server.sessions.models import read_checkpoint
 
 SLOTS = 40
 
@@ -48,7 +48,7 @@ class Replaying(CpuBackend):
 def model(request, gpu, tmp_path):
     made = Model(request.param)
     made.save(gpu, tmp_path / "model")
-    made.network = read_network(tmp_path / "model")
+    made.network = read_checkpoint(tmp_path / "model").for_live_streams()
     return made
 
 
