@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import subprocess
+import time
 import urllib.request
 
 import grpc
@@ -103,6 +104,22 @@ def test_an_abandoned_alignment_leaves_nothing(speech_server, speech, rng):
         call.cancel()
         requests.put(None)
     assert eventually(lambda: speech.info().server_bytes < before + 10**6, 10)
+
+
+def test_a_batch_that_does_not_fit_is_split(backend, tiny, rng, capfd):
+    model = f"--model=local={tiny['local'].folder}"
+    clips = [babble(rng, 1) for _ in range(40)]
+    options = "--listen=127.0.0.1:0", f"--backend={backend}", "--memory=1MiB", model
+    with Server(*options) as server, channel_to(server.address) as channel:
+        requests = [{"settings": SETTINGS, "samples": x.tobytes(), "finish": True} for x in clips]
+        server.process.send_signal(signal.SIGSTOP)  # So that they arrive together.
+        calls = [transcribe(channel, [each]) for each in requests]
+        time.sleep(0.3)
+        server.process.send_signal(signal.SIGCONT)
+        assert [words(call) for call in calls] == [tiny["local"].words(x, 0.02) for x in clips]
+        long = {"settings": SETTINGS, "samples": babble(rng, 30).tobytes()}
+        assert transcribe(channel, [long]).code().name == "RESOURCE_EXHAUSTED"
+    assert "did not fit in memory" in capfd.readouterr().err
 
 
 def test_tokens_limits_metrics_and_draining_apply(backend, tiny, rng, tmp_path):

@@ -14,6 +14,7 @@ from seqwire_server.backends import Array
 from seqwire_server.sessions.transcription.scorers import Scorer
 
 MAX_ROWS = 64
+SHRUNK_SECONDS = 60.0  # For so long after a batch did not fit, batches are smaller.
 
 
 class Frames(NamedTuple):
@@ -53,17 +54,28 @@ class Queue:
     def __init__(self, scorer: Scorer, batch_seconds: int, max_rows: int) -> None:
         self._scorer, self._max_rows = scorer, min(max_rows, MAX_ROWS)
         self._room = batch_seconds * scorer.per_second
+        self._shrunk_room, self._shrunk_until = 0, 0.0
         self._by_length: dict[int, deque[Window]] = {}  # Padded. None is empty.
         self.count = 0
 
     def rows(self, length: int) -> int:
         """The most that a batch has of that padded length."""
-        return _power_below(min(self._room // length, self._max_rows) or 1)
+        room = self._shrunk_room if time.monotonic() < self._shrunk_until else self._room
+        return _power_below(min(room // length, self._max_rows) or 1)
 
     def put(self, window: Window) -> None:
         length = self._scorer.padded(len(window.samples))
         self._by_length.setdefault(length, deque()).append(window)
         self.count += 1
+
+    def put_back(self, batch: list[Window], length: int) -> None:
+        """It did not fit in memory. For a while, no batch is over half its size."""
+        self._shrunk_room = len(batch) * length // 2
+        self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
+        for window in reversed(batch):
+            own = self._scorer.padded(len(window.samples))
+            self._by_length.setdefault(own, deque()).appendleft(window)
+        self.count += len(batch)
 
     def take(self) -> tuple[list[Window], int]:
         """The window that has waited longest, with others of its padded length, and that length.

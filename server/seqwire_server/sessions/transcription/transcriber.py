@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from seqwire._shared.checks import invalid
 from seqwire._shared.settings.text import DecoderSettings, SearchSettings
 from seqwire._shared.text.ngrams import Ngrams
 from seqwire._shared.text.segments import Segment
+from seqwire.errors import OutOfMemoryError
 from seqwire.v1.recognize_pb2 import ModelInfo
 from seqwire_server.backends import Array, Pending
 from seqwire_server.backends.text.scores import best_path
@@ -23,6 +25,8 @@ from seqwire_server.sessions.session import explain
 from seqwire_server.sessions.transcription.batches import Frames, Queue, Window
 from seqwire_server.sessions.transcription.scorers import INT16_STEP, Scorer, Steps
 from seqwire_server.sessions.transcription.searches import Searches
+
+log = logging.getLogger(__name__)
 
 BATCH_SECONDS = {"cuda": 320, "cpu": 30}  # A CPU gains nothing from more.
 BATCHES_AHEAD = 2  # So that one is uploaded and queued while the device runs the other.
@@ -100,7 +104,12 @@ class Transcriber:
                 if launched is None:
                     await self.on_device(steps.close)
             except Exception as error:
-                _fail(batch, error)
+                if isinstance(error, OutOfMemoryError | MemoryError) and len(batch) > 1:
+                    about = {"model": self.info.name, "windows": len(batch)}
+                    log.warning("a batch did not fit in memory, and is split", extra=about)
+                    self.queue.put_back(batch, length)
+                else:
+                    _fail(batch, error)
             if launched is None:
                 self._room.release()
                 continue
