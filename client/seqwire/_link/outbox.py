@@ -44,6 +44,7 @@ class Outbox:
 
     def __init__(self) -> None:
         self.sent_bytes = 0
+        self.linger_seconds = LINGER_SECONDS
         self.awaited: Sized = ()
         self.lock = threading.Lock()
         self._room = threading.Condition(self.lock)
@@ -162,7 +163,7 @@ class Outbox:
                 self._sleep(stream)
                 if not (self._urgent or self._ended or self._receipt):
                     with contextlib.suppress(Empty):
-                        self._bell.get(timeout=LINGER_SECONDS)
+                        self._bell.get(timeout=self.linger_seconds)
                 if request := self._take(seal=True):
                     return request
         return None

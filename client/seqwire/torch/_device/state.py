@@ -11,6 +11,8 @@ from seqwire._session.session import Session
 
 DEVICE_TYPE = "seqwire"
 _REMEMBERED_OPERATIONS = 1 << 16
+# A step is a long run of small commands, and gRPC's threads interrupt it for each message.
+_LINGER_SECONDS = 0.003
 
 _T = TypeVar("_T")
 
@@ -49,6 +51,7 @@ class State:
         self.history.clear()
         self._has_ended = threading.Event()
         self.link.after_end(self._has_ended.set)
+        self.link.outbox.linger_seconds = _LINGER_SECONDS
         self.link.join_threads()  # Autograd's thread never reads, so it would not see a failure.
 
 
