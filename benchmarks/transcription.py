@@ -104,7 +104,7 @@ def check(name: str, segments: list, truth: str) -> None:
     """Random weights leave many frames' best scores within float16's rounding of each other."""
     text = " ".join(segment.text for segment in segments)
     difference = 1 - difflib.SequenceMatcher(None, text, truth, autojunk=False).ratio()
-    print(f"{name}: {len(text.split())} words, {difference:.1%} of the letters differ")
+    print(f"{name}: {len(text.split())} words, {difference:.1%} of the letters differ", flush=True)
     require(name, difference, 0.1)
 
 
@@ -128,13 +128,36 @@ def crowd_speed(callers: list[subprocess.Popen], rounds: int) -> float:
         marks.append((totals(callers)[1], time.perf_counter()))
         time.sleep(len(marks) <= rounds)
     audio, seconds = np.diff(marks, axis=0).T
-    print("times real time, second by second:", *(audio / seconds).round().astype(int))
+    print("times real time, second by second:", *(audio / seconds).round().astype(int), flush=True)
     return audio[-3:].sum() / seconds[-3:].sum()
+
+
+def speed(works: list[Callable[[], object]], clips: list[np.ndarray], repeats: int) -> float:
+    """Times real time."""
+    ms = median_ms(lambda: [work() for work in works], lambda: None, repeats)
+    return 1e3 * sum(map(len, clips)) / RATE / ms
+
+
+def print_model_time(session: seqwire.Session, clips: list[np.ndarray]) -> None:
+    """The graph alone, on resident samples and without masks."""
+    x, model = session.tensor(normalized(torch.tensor(np.array(clips)))), session.model("asr")
+    for _ in range(3):  # For its plan, and then its CUDA graph.
+        model.run(input_values=x)
+    ms = median_ms(lambda: model.run(input_values=x), session.sync, 7)
+    print(f"the model alone, with a round trip: {ms:.2f} ms for {len(clips)} clips", flush=True)
 
 
 def run(gpu: seqwire.Session | None = None, backend: str = "cuda", tiny: bool = False) -> list[str]:
     clips, mixed = make_clips("equal", BATCH), sorted(make_clips("mixed", 8 * BATCH), key=len)
-    size, rounds = ((2, 8), (3, 3)) if tiny else ((8, 16), (7, 18))
+    size, rounds = ((2, 8), (3, 3)) if tiny else ((8, 16), (7, 16))
+    many, missed = f"{size[0] * size[1]} callers", []
+
+    def compare(name: str, own: float, peer: str, other: float, target: float) -> None:
+        print(f"{name}: {own:,.0f} times real time. PyTorch with {peer}: {other:,.0f}. ", end="")
+        print(f"Ratio {own / other:.2f}", flush=True)
+        if own < target * other and not tiny:
+            missed.append(f"transcription, {name}: {own / other:.2f} times PyTorch, not {target}")
+
     with (
         exported(tiny) as (model, folder),
         serving(folder, backend) as (address, _),
@@ -146,33 +169,24 @@ def run(gpu: seqwire.Session | None = None, backend: str = "cuda", tiny: bool = 
             check("against float32", served.transcribe(clip, sample_rate=RATE), truth)
         model = model.half() if backend == "cuda" else model
 
-        def speed(works: list[Callable[[], object]], clips: list, repeats: int) -> float:
-            ms = median_ms(lambda: [work() for work in works], lambda: None, repeats)
-            return 1e3 * sum(map(len, clips)) / RATE / ms
+        other = speed([in_pytorch(model, clips[:1])], clips[:1], 30)
+        own = speed([lambda: served.transcribe(clips[0], sample_rate=RATE)], clips[:1], 100)
+        compare("10 s, one caller", own, "a batch of 1", other, 2)
+        for batch in (clips[:1], clips):
+            print_model_time(session, batch)
 
-        batches = [in_pytorch(model, mixed[at : at + BATCH]) for at in range(0, len(mixed), BATCH)]
-        theirs = [
-            speed([in_pytorch(model, clips[:1])], clips[:1], 30),
-            speed([in_pytorch(model, clips)], clips, 7),
-            speed(batches, mixed, 3),
-        ]
-        ours = [speed([lambda: served.transcribe(clips[0], sample_rate=RATE)], clips[:1], 100)]
-        for kind, count in zip(("equal", "mixed"), rounds, strict=True):
+        for kind, name, given, count, target in [
+            ("equal", "10 s", clips, rounds[0], 1.5),
+            ("mixed", "2 to 20 s", mixed, rounds[1], 0),
+        ]:
+            starts = range(0, len(given), BATCH)
+            other = speed([in_pytorch(model, given[at : at + BATCH]) for at in starts], given, 5)
             with crowd(address, kind, *size) as callers:
-                ours.append(crowd_speed(callers, count))
+                own = crowd_speed(callers, count)
                 check("in the crowd", served.transcribe(clip, sample_rate=RATE), truth)
-    many = f"{size[0] * size[1]} callers"
-    cases = [
-        ("10 s, one caller", "a batch of 1", 2),
-        (f"10 s, {many}", f"a batch of {BATCH}", 1.5),
-        (f"2 to 20 s, {many}", f"sorted batches of {BATCH}", 0),
-    ]
-    header("wav2vec2, times real time", "clips", "seqwire", "PyTorch", "with", "ratio")
-    missed = []
-    for (name, peer, target), own, other in zip(cases, ours, theirs, strict=True):
-        row(name, f"{own:,.0f}", f"{other:,.0f}", peer, f"{own / other:.2f}")
-        if own < target * other and not tiny:
-            missed.append(f"transcription, {name}: {own / other:.2f} times PyTorch, not {target}")
+            compare(f"{name}, {many}", own, f"sorted batches of {BATCH}", other, target)
+    with exported(tiny=True) as (_, folder):
+        print_python_time(folder)
     return missed
 
 
@@ -218,26 +232,29 @@ def run_cpu(gpu: seqwire.Session | None = None, tiny: bool = False) -> list[str]
     return missed
 
 
+def print_python_time(folder: Path) -> None:
+    with (
+        serving(folder, "cpu", (transcribers.__file__, "timed")) as (address, server),
+        crowd(address, "equal", 2, 48) as callers,
+    ):
+        while totals(callers)[0] < 8 * BATCH:
+            time.sleep(0.1)
+        before = totals([server])[0], totals(callers)[0]
+        time.sleep(3)
+        seconds, count = np.subtract((totals([server])[0], totals(callers)[0]), before)
+    print(
+        f"the server's thread, without the model: {1e3 * seconds / count:.2f} ms a clip", flush=True
+    )
+
+
 def run_costs(gpu: seqwire.Session | None = None) -> list[str]:
     """What does not depend on the model: the server's Python, and memory against length."""
     with exported(tiny=True) as (_, folder):
-        timed = transcribers.__file__, "timed"
-        with (
-            serving(folder, "cpu", timed) as (address, server),
-            crowd(address, "equal", 2, 48) as callers,
-        ):
-            marks = []
-            for _ in range(2):
-                time.sleep(5)
-                marks.append((totals([server])[0], totals(callers)[0]))
-        seconds, count = np.diff(marks, axis=0)[0]
-        print(
-            f"\nThe server's thread, beside the model: {1e3 * seconds / count:.2f} ms a 10 s clip"
-        )
-
+        print_python_time(folder)
         header("Peak memory of `seqwire transcribe`, MiB", "minutes", "words", "client", "server")
         peaks = [peak_memory(folder, minutes) for minutes in (10, 180)]
-    # The words that the client keeps and writes take some 20 MiB.
+    # The client keeps the words. In the server, gRPC's 16 MiB of unread requests can come to have
+    # been in each of two heaps.
     return [
         f"the {side} takes {long - short:.0f} MiB more for three hours than for ten minutes"
         for side, short, long in zip(("client", "server"), *peaks, strict=True)

@@ -106,6 +106,14 @@ def timed_words(segments):
     return [(w.text, round(w.start, 6), round(w.end, 6)) for s in segments for w in s.words]
 
 
+def assert_nearly_same(got, wanted):
+    """Random weights leave some frames' two best scores within rounding of each other."""
+    assert len(wanted) > 0
+    assert len(set(got) ^ set(wanted)) <= 3 * (len(wanted) // 200)
+    assert sorted(got, key=lambda word: word[1]) == got
+    assert len(set(got)) == len(got)
+
+
 def runners_up(decoder, logits):
     """Words that a decoder nearly wrote. As hot words they change its text."""
     best = decoder.decode(logits[:100], nbest=16)

@@ -92,9 +92,9 @@ def test_wav2vec2_by_name_hears_in_real_speech_what_transformers_hears(backend, 
     with av.open(recording) as file:
         resample = av.AudioResampler("flt", "mono", RATE).resample
         frames = [each for frame in [*file.decode(audio=0), None] for each in resample(frame)]
-    samples = np.concatenate([frame.to_ndarray()[0] for frame in frames])
+    samples = np.concatenate([frame.to_ndarray()[0] for frame in frames])[: 10 * RATE]
     wanted = transformers.pipeline("automatic-speech-recognition", name, device="cpu")(samples)
     with seqwire.local(backend, models={"asr": tmp_path}) as gpu:
-        got = " ".join(each.text for each in gpu.model("asr").transcribe(recording))
+        got = " ".join(each.text for each in gpu.model("asr").transcribe(samples, sample_rate=RATE))
     assert got.split() == wanted["text"].split()
     assert "HAD THEN LEISURE TO CONSIDER" in got

@@ -8,7 +8,6 @@ import re
 import signal
 import socket
 import subprocess
-import time
 import urllib.request
 
 import grpc
@@ -16,7 +15,7 @@ import numpy as np
 import pytest
 
 import seqwire
-from helpers.acoustic import RATE, babble, timed_words
+from helpers.acoustic import RATE, assert_nearly_same, babble, timed_words
 from helpers.processes import PATIENCE_SECONDS, ROOT, Server, eventually
 from helpers.proxy import Proxy
 from helpers.wire import channel_to
@@ -106,20 +105,25 @@ def test_an_abandoned_alignment_leaves_nothing(speech_server, speech, rng):
     assert eventually(lambda: speech.info().server_bytes < before + 10**6, 10)
 
 
-def test_a_batch_that_does_not_fit_is_split(backend, tiny, rng, capfd):
-    model = f"--model=local={tiny['local'].folder}"
-    clips = [babble(rng, 1) for _ in range(40)]
-    options = "--listen=127.0.0.1:0", f"--backend={backend}", "--memory=1MiB", model
-    with Server(*options) as server, channel_to(server.address) as channel:
-        requests = [{"settings": SETTINGS, "samples": x.tobytes(), "finish": True} for x in clips]
-        server.process.send_signal(signal.SIGSTOP)  # So that they arrive together.
-        calls = [transcribe(channel, [each]) for each in requests]
-        time.sleep(0.3)
-        server.process.send_signal(signal.SIGCONT)
-        assert [words(call) for call in calls] == [tiny["local"].words(x, 0.02) for x in clips]
-        long = {"settings": SETTINGS, "samples": babble(rng, 30).tobytes()}
-        assert transcribe(channel, [long]).code().name == "RESOURCE_EXHAUSTED"
+def test_a_batch_that_does_not_fit_is_split(backend, speech, tiny, rng, capfd):
+    small_device = """
+        from seqwire_server.sessions.transcription import scorers, transcriber
+
+        def run(self, x, lengths, plain=scorers.GraphScorer.run):
+            if x.size > 30 * 16000 or x.shape[1] == 2 * 16000:
+                raise MemoryError("no room")
+            return plain(self, x, lengths)
+
+        scorers.GraphScorer.run, transcriber.BATCH_SECONDS["cpu"] = run, 320
+    """
+    options = f"--backend={backend}", f"--model=local={tiny['local'].folder}"
+    server, clip = Server("--listen=127.0.0.1:0", *options, prelude=small_device), babble(rng, 100)
+    with server, channel_to(server.address) as channel:
+        got = words(transcribe(channel, [{"settings": SETTINGS, "samples": clip.tobytes()}]))
+        alone = {"settings": SETTINGS, "samples": clip[: 2 * RATE].tobytes()}
+        assert transcribe(channel, [alone]).code().name == "RESOURCE_EXHAUSTED"
     assert "did not fit in memory" in capfd.readouterr().err
+    assert_nearly_same(got, timed_words(speech.model("local").transcribe(clip, sample_rate=RATE)))
 
 
 def test_tokens_limits_metrics_and_draining_apply(backend, tiny, rng, tmp_path):

@@ -8,19 +8,19 @@ import pytest
 
 import seqwire
 import seqwire.aio
-from helpers.acoustic import LETTERS, RATE, babble, runners_up, timed_words, with_parakeet
+from helpers.acoustic import (
+    LETTERS,
+    RATE,
+    assert_nearly_same,
+    babble,
+    runners_up,
+    timed_words,
+    with_parakeet,
+)
 from seqwire import text
 
 PARAKEET = pytest.param("parakeet", marks=with_parakeet)
 FRAME_SECONDS = {"wav2vec2": 0.02, "local": 0.02, "parakeet": 0.08}
-
-
-def assert_nearly_same(got, wanted):
-    """Random weights leave some frames' two best scores within rounding of each other."""
-    assert len(wanted) > 0
-    assert len(set(got) ^ set(wanted)) <= 3 * (len(wanted) // 200)
-    assert sorted(got, key=lambda word: word[1]) == got
-    assert len(set(got)) == len(got)
 
 
 def test_info_describes_the_model(speech):
