@@ -1,5 +1,7 @@
 """One suite for both backends: `--backend` picks the one that the shared server runs on."""
 
+import gc
+
 import hypothesis
 import numpy as np
 import pytest
@@ -48,6 +50,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: tests what only the CUDA backend has")
     config.addinivalue_line("markers", "install: downloads packages")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would take 0.3 s to walk the libraries and the tests.
 
 
 def pytest_runtest_setup(item):

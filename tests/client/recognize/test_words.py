@@ -101,7 +101,8 @@ def test_partial_results_stay_as_they_were(gpu, rng):
 @pytest.mark.parametrize("tokens", ["_|abcd", "_abcde", ["_", "|", "<a>", "<b>", "<c>", "<d>"]])
 def test_a_long_stream_is_settled_as_it_goes(gpu, model, rng, tokens):
     """With ordinary words, with one endless word, and with none."""
-    decoder, frames = text.Decoder(gpu, text.Alphabet(tokens)), utterance(rng, 5 * OPEN_FRAMES)
+    decoder = text.Decoder(gpu, text.Alphabet(tokens), beam=4)
+    frames = utterance(rng, 5 * OPEN_FRAMES)
     with gpu.recognize("m", decoder=decoder, nbest=2) as stream:
         stream.send(frames)
         found = stream.finish().segment

@@ -281,6 +281,7 @@ def test_a_saved_module_uses_the_default_session(gpu, pair, server, monkeypatch)
     gpu.close()
     for module in loaded:
         assert_match(step(module), expected)
+    module._placement.session.close()  # Other tests count the server's sessions.
 
 
 @pytest.mark.parametrize("name", seqwire.torch.__all__)

@@ -42,10 +42,12 @@ TEAMS = [
 ]
 
 
-@pytest.mark.parametrize("architecture", [75, 90])
 @pytest.mark.parametrize(("file", "macros"), PORTABLE, ids=str)
-def test_portable_kernels_compile_cleanly(file, macros, architecture):
-    assert "warning" not in compile_log(source(file, **macros), architecture)
+def test_portable_kernels_compile_cleanly(file, macros):
+    """For the oldest GPU. Also for a new one if that changes the source, and once for each file."""
+    text, first = source(file, **macros), next(each for name, each in PORTABLE if name == file)
+    for architecture in [75, 90] if "__CUDA_ARCH__" in text or macros == first else [75]:
+        assert "warning" not in compile_log(text, architecture)
 
 
 @pytest.mark.parametrize("types", HALF, ids=str)

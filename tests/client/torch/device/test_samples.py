@@ -8,6 +8,7 @@ import contextlib
 import copy
 import random
 import re
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -45,6 +46,17 @@ class Watch(TorchDispatchMode):
         return results
 
 
+@contextlib.contextmanager
+def without_stack_walks():
+    """They would take most of the time. PyTorch looks for a `TestCase` on the stack for each list
+    of samples, and formats the stack for each absent accelerator whenever it seeds a sample."""
+    with (
+        mock.patch("inspect.stack", list),
+        mock.patch.object(torch, "manual_seed", torch.default_generator.manual_seed),
+    ):
+        yield
+
+
 def chosen(request, name, dtypes, samples_of):
     """Yield types with their samples."""
     dtypes = [each for each in TORCH_DTYPES.values() if each in dtypes]
@@ -54,7 +66,8 @@ def chosen(request, name, dtypes, samples_of):
         dtypes = [torch.float32] * (others != dtypes) + picker.sample(others, min(len(others), 1))
     for dtype in dtypes:
         torch.manual_seed(0)
-        samples = list(enumerate(samples_of(dtype)))
+        with without_stack_walks():
+            samples = list(enumerate(samples_of(dtype)))
         for number, sample in (
             samples if takes_all else picker.sample(samples, min(len(samples), PART))
         ):
