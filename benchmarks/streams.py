@@ -19,7 +19,7 @@ import servers
 from harness import header, require, row
 
 RELEASE = "0.1.0"
-CLASSES = 29
+HIDDEN, LAYERS, CLASSES = 512, 3, 29
 PROCESSES = 8
 SECONDS = 3.0
 CURVE = (100, 1000, 2000)
@@ -50,14 +50,14 @@ class Load(NamedTuple):
 class Version(contextlib.ExitStack):
     """One version's callers, in processes of their own, and its servers."""
 
-    def __init__(self, name: str, env: dict[str, str] | None, processes: int) -> None:
+    def __init__(self, name: str, env: dict[str, str] | None = None) -> None:
         super().__init__()
         self.name, self._env = name, env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         command = sys.executable, callers.__file__
         self._processes = [
             self.enter_context(subprocess.Popen(command, env=env, **pipes))
-            for _ in range(processes + 1)
+            for _ in range(PROCESSES + 1)
         ]
 
     @contextlib.contextmanager
@@ -69,8 +69,7 @@ class Version(contextlib.ExitStack):
             yield server
 
     def load(self, server: servers.Server, how: str, streams: int, knock: bool = False) -> Load:
-        count = len(self._processes) - 1
-        jobs = [(how, len(part)) for part in np.array_split(range(streams), count)]
+        jobs = [(how, len(part)) for part in np.array_split(range(streams), PROCESSES)]
         jobs += [("knock", 0)] * knock
         busy = self._processes[: len(jobs)]
         for process, (kind, share) in zip(busy, jobs, strict=True):
@@ -84,8 +83,8 @@ class Version(contextlib.ExitStack):
         time.sleep(max(start + SECONDS + 0.2 - time.monotonic(), 0))  # Then the streams finish.
         spent = processor_seconds(server.pid) - before
         values, seconds = zip(*(json.loads(each.stdout.readline()) for each in busy), strict=True)
-        refusals = np.ravel(values[count:])
-        return Load(start, np.concatenate(values[:count]), refusals, sum(seconds), spent)
+        refusals = np.ravel(values[PROCESSES:])
+        return Load(start, np.concatenate(values[:PROCESSES]), refusals, sum(seconds), spent)
 
 
 class Model(NamedTuple):
@@ -100,32 +99,30 @@ def processor_seconds(pid: int) -> float:
 
 
 @contextlib.contextmanager
-def contestants(
-    gpu: seqwire.Session, hidden: int, layers: int, processes: int
-) -> Iterator[tuple[Model, Version, Version]]:
-    """The model, this version and the release. That comes from git, or from $SEQWIRE_RELEASES."""
+def released() -> Iterator[Version]:
+    """It comes from git, or from $SEQWIRE_RELEASES."""
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     from release.history import importing, source_of
 
     with tempfile.TemporaryDirectory() as folder:
-        released = os.environ | importing(source_of(RELEASE, Path(folder)))
-        with (
-            Version(seqwire.__version__, None, processes) as ours,
-            Version(RELEASE, released, processes) as release,
-        ):
-            yield save_model(gpu, Path(folder, "model"), hidden, layers), ours, release
+        env = os.environ | importing(source_of(RELEASE, Path(folder)))
+        with Version(RELEASE, env) as version:
+            yield version
 
 
-def save_model(gpu: seqwire.Session, path: Path, hidden: int, layers: int) -> Model:
+@contextlib.contextmanager
+def saved_model(gpu: seqwire.Session, hidden: int, layers: int) -> Iterator[Model]:
     """Untrained, but scaled so that labels keep coming."""
     gpu.seed(0)
     rnn = seqwire.Rnn(gpu, "lstm", callers.FEATURES, hidden, num_layers=layers)
     head = seqwire.Linear(gpu, hidden, CLASSES)
     for name, parameter in (rnn.parameters() | head.parameters()).items():
         parameter.scale(0 if "bias" in name else 100 if name == "weight" else 3)
-    seqwire.save(path, rnn=rnn, head=head)
     y = rnn.forward(callers.CHUNKS.reshape(-1, 1, callers.FEATURES)).y
-    return Model(path, gpu.info().backend, seqwire.Ctc(gpu).decode(head.forward(y).y)[0][0])
+    [[offline]] = seqwire.Ctc(gpu).decode(head.forward(y).y)
+    with tempfile.TemporaryDirectory() as folder:
+        seqwire.save(path := Path(folder, "model"), rnn=rnn, head=head)
+        yield Model(path, gpu.info().backend, offline)
 
 
 def check(address: str, version: str, offline: seqwire.Hypothesis) -> None:
@@ -146,17 +143,21 @@ def latency_row(name: str, latencies: np.ndarray) -> float:
     return p99
 
 
-def rate_table(loads: dict[str, Load]) -> None:
+def rate_header() -> None:
     title = f"{FLAT_OUT_STREAMS:,} streams flat out, with processor time in µs for each chunk"
     header(title, "server and client", "chunks a second", "server's time", "client's time")
-    for name, load in loads.items():
-        times = 1e6 * np.array([load.server_seconds, load.client_seconds]) / len(load.values)
-        row(name, f"{load.rate:,.0f}", *(f"{each:.1f}" for each in times))
+
+
+def rate_row(name: str, version: Version, server: servers.Server) -> float:
+    load = version.load(server, "flat out", FLAT_OUT_STREAMS)
+    times = 1e6 * np.array([load.server_seconds, load.client_seconds]) / len(load.values)
+    row(name, f"{load.rate:,.0f}", *(f"{each:.1f}" for each in times))
+    return load.rate
 
 
 def run(gpu: seqwire.Session) -> list[str]:
-    most, flat_out = CURVE[-1], ("flat out", FLAT_OUT_STREAMS)
-    with contestants(gpu, 512, 3, PROCESSES) as (model, ours, release):
+    most = CURVE[-1]
+    with saved_model(gpu, HIDDEN, LAYERS) as model, Version(seqwire.__version__) as ours:
         header("Real-time streams: ms from chunk to result", "streams", "median", "p99", "worst")
         with ours.serving(model, "--max-streams", most) as server:
             for streams in CURVE:
@@ -164,15 +165,13 @@ def run(gpu: seqwire.Session) -> list[str]:
             full = ours.load(server, "real time", most, knock=True)
             full_p99 = latency_row(f"{most:,}, the limit, refusing 100 a second", full.values)
             latency_row("those refusals", full.refusals)
-            batched = ours.load(server, *flat_out)
-        with release.serving(model) as server:
-            latency_row(f"1,000 in {RELEASE}", release.load(server, "real time", 1000).values)
-            released = release.load(server, *flat_out)
+            rate_header()
+            rate = rate_row(ours.name, ours, server)
+        with released() as release, release.serving(model) as server:
+            speed_up = rate / rate_row(RELEASE, release, server)
         with ours.serving(model, "--max-batch", 1) as server:
-            alone = ours.load(server, *flat_out)
+            gain = rate / rate_row(f"{ours.name} with --max-batch 1", ours, server)
 
-    rate_table({ours.name: batched, "with --max-batch 1": alone, RELEASE: released})
-    speed_up, gain = batched.rate / released.rate, batched.rate / alone.rate
     met = {
         f"p99 of {p99:.0f} ms at {most:,}": p99 < MOST_P99_MS,
         f"p99 of {full_p99:.0f} ms at the limit": full_p99 < MOST_P99_MS,
@@ -184,10 +183,9 @@ def run(gpu: seqwire.Session) -> list[str]:
 
 def run_cpu(gpu: seqwire.Session) -> list[str]:
     """With a model so small that nearly all the time is the host's. It needs no GPU."""
-    loads = {}
-    with contestants(gpu, 4, 1, PROCESSES) as (model, *versions):
-        for version in versions:
+    rate_header()
+    with saved_model(gpu, 4, 1) as model, Version(seqwire.__version__) as ours, released() as old:
+        for version in (ours, old):
             with version.serving(model) as server:
-                loads[version.name] = version.load(server, "flat out", FLAT_OUT_STREAMS)
-    rate_table(loads)
+                rate_row(version.name, version, server)
     return []
