@@ -73,11 +73,12 @@ def measure(
 
 
 def run_cpu(_: seqwire.Session) -> list[str]:
-    """Both use every core."""
+    """Both have the threads of $OPENBLAS_NUM_THREADS, or else one for each core."""
     header("wav2vec2-base on the CPU, ms", "seconds", "seqwire", "onnxruntime", "slowdown")
     with exported() as (_, path), seqwire.local("cpu") as cpu:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        cores = len(os.sched_getaffinity(0))
+        options.intra_op_num_threads = int(os.environ.get("OPENBLAS_NUM_THREADS", cores))
         pair = seqwire.Model(cpu, path), onnxruntime.InferenceSession(path, options)
         return [f"{n} s: speed" for n in (2, 10) if measure_cpu(*pair, n) > MOST_SLOWDOWN]
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._shared import checks
@@ -56,7 +57,8 @@ class Model:
         backend = self._backend
         array = backend.reinterpret(self._room[self._used_bytes :], values.shape, dtype)
         self._used_bytes += aligned(values.nbytes)
-        backend.copy_to_first(array, backend.from_host(values))
+        # Without a copy on the device, which would count against the session whose turn it is.
+        backend.write(array, 0, values.reshape(-1).view(np.uint8).data)
         self.kept[digest] = Storage(values.shape, dtype, array)
         return self.kept[digest]
 
