@@ -4,10 +4,9 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from seqwire import text
 from seqwire._shared.alphabets.listing import read_text
 from seqwire._shared.checks import invalid
-from seqwire._transcribe.call import Progress
+from seqwire._shared.text.segments import Segment
 from seqwire_cli import recordings
 from seqwire_cli.options import Option, read_options
 
@@ -32,7 +31,7 @@ def run(given: argparse.Namespace) -> None:
     targets = recordings.find_targets(options, files[::2], files)
     with recordings.open_model(options) as (_, model):
 
-        def work(file: Path, transcript: Path, progress: Progress) -> list[text.Segment]:
+        def work(file: Path, transcript: Path, progress: recordings.Progress) -> list[Segment]:
             return model.align(file, _lines(transcript), progress=progress)
 
         works = [partial(work, *pair) for pair in zip(files[::2], files[1::2], strict=True)]

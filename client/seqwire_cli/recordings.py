@@ -1,4 +1,9 @@
-"""What `transcribe` and `align` share: finding the model, and working through files."""
+"""What `transcribe` and `align` share: finding the model, and working through files.
+
+Every command imports this for its options, so the rest of the client loads only when it is used.
+"""
+
+from __future__ import annotations
 
 import argparse
 import contextlib
@@ -7,23 +12,22 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import seqwire
-from seqwire import text
 from seqwire._shared.checks import invalid
-from seqwire._transcribe.call import Progress
-from seqwire.errors import InvalidArgumentError, UnavailableError
-from seqwire.text._write import SUFFIXES
+from seqwire._shared.text.segments import SUFFIXES, Segment
+from seqwire.errors import SeqwireError, UnavailableError
 from seqwire_cli.options import Option, choice, parse_choice, parse_integer
 
 FORMATS = [suffix[1:] for suffix in SUFFIXES]
 BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,.0f} of {total:,.0f} s [{elapsed}<{remaining}]"
 
-Work = Callable[[Progress], list[text.Segment]]
+Progress = Callable[[float, float | None], object]
+Work = Callable[[Progress], list[Segment]]
 
 
 def _parse_format(given: str) -> str:
@@ -100,12 +104,14 @@ def open_model(options: dict[str, Any]) -> Iterator[tuple[seqwire.Session, seqwi
 def work_through(
     recordings: Sequence[Path], works: Sequence[Work], targets: Sequence[Path | None], jobs: int
 ) -> None:
-    """A file that cannot be read or written does not stop the others, but the command fails."""
+    """A file that fails does not stop the others, but the command fails."""
     from tqdm import tqdm
+
+    from seqwire import text
 
     tqdm.set_lock(threading.RLock())  # Its own is one for processes.
 
-    def run(recording: Path, work: Work, target: Path | None) -> list[text.Segment]:
+    def run(recording: Path, work: Work, target: Path | None) -> list[Segment]:
         name = _printable(recording.name)
         with tqdm(desc=name, unit=" s", unit_scale=True, leave=False, disable=None) as bar:
 
@@ -119,20 +125,16 @@ def work_through(
             text.write(target, segments)
         return [] if target else segments
 
-    pool, failures, is_one = ThreadPoolExecutor(jobs), 0, len(recordings) == 1
+    pool, failures, is_one = futures.ThreadPoolExecutor(jobs), 0, len(recordings) == 1
     try:
-        results: list[Future[list[text.Segment]]] = [
-            pool.submit(run, *each) for each in zip(recordings, works, targets, strict=True)
-        ]
+        results = [pool.submit(run, *each) for each in zip(recordings, works, targets, strict=True)]
         with tqdm(results, unit=" files", disable=is_one or None) as bar:
             for recording, result in zip(recordings, bar, strict=True):
                 try:
                     segments = result.result()
-                except (InvalidArgumentError, OSError) as error:
+                except (SeqwireError, OSError) as error:
                     failures += 1
-                    reason = (
-                        error.message if isinstance(error, InvalidArgumentError) else str(error)
-                    )
+                    reason = error.message if isinstance(error, SeqwireError) else str(error)
                     place = "" if str(recording) in reason else f"{recording}: "
                     tqdm.write(_printable(f"seqwire: {place}{reason}"), sys.stderr)
                     continue

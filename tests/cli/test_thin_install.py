@@ -17,6 +17,21 @@ def test_status_describes_a_server(server):
     assert "health   SERVING\nversion" in done.stdout
 
 
+def test_reading_the_options_loads_no_session():
+    loaded = set(
+        run_python("-c", "import sys, seqwire_cli.main; print(*sys.modules)").stdout.split()
+    )
+    assert "seqwire_cli.transcribe" in loaded
+    assert not loaded & {
+        "seqwire._session",
+        "seqwire._tensor",
+        "seqwire.text",
+        "av",
+        "onnx",
+        "tqdm",
+    }
+
+
 @pytest.mark.parametrize("command", ["--help", "serve", "status", "export", "transcribe"])
 def test_help_is_shown(command):
     done = run_python(*after(THIN, command), "--help")

@@ -74,17 +74,63 @@ def test_an_array_is_scaled_mixed_and_resampled(held, rate, error):
     assert_is_tone(samples(held(tone(rate)), rate), error)
 
 
-def test_sound_that_starts_after_the_picture_keeps_its_time(tmp_path):
-    with av.open(tmp_path / "a.mkv", "w") as file:
+@pytest.mark.parametrize("gains", [(1, -1), (0.9, -1.1), (1, -1, -1, 1)])
+def test_channels_in_opposite_phases_do_not_cancel(tmp_path, gains):
+    channels, layout = np.outer(gains, tone(48000)), {2: "stereo", 4: "quad"}[len(gains)]
+    assert_is_tone(samples(write_audio(tmp_path / "a.flac", channels, 48000, None, layout)), 1e-4)
+    assert_is_tone(samples(channels, 48000), 1e-4)
+    assert_is_tone(samples(np.round(channels * 128 + 128).astype(np.uint8), 48000), 4e-3)
+
+
+def test_channels_with_opposite_offsets_are_not_taken_for_opposed():
+    assert_is_tone(10 * samples(tone(RATE) / 10 + np.array([[0.5], [-0.5]]), RATE), 1e-6)
+
+
+def write_video(path, pieces):
+    """Each piece of sound comes with the sample at which it starts."""
+    with av.open(path, "w") as file:
         video = file.add_stream("ffv1", 1, width=16, height=16)
         audio = file.add_stream("pcm_f32le", RATE, layout="mono")
         file.mux(video.encode(av.VideoFrame(16, 16, "yuv420p")) + video.encode(None))
-        frame = av.AudioFrame.from_ndarray(np.float32([tone(RATE)]), "flt", "mono")
-        frame.sample_rate, frame.pts = RATE, 3 * RATE
-        file.mux(audio.encode(frame) + audio.encode(None))
-    got = samples(tmp_path / "a.mkv")
-    assert not got[: 3 * RATE].any()
-    assert_is_tone(got[3 * RATE :], 1e-7)
+        for start, piece in pieces:
+            frame = av.AudioFrame.from_ndarray(np.float32([piece]), "flt", "mono")
+            frame.sample_rate, frame.pts = RATE, start
+            file.mux(audio.encode(frame))
+        file.mux(audio.encode(None))
+    return path
+
+
+@pytest.mark.parametrize("start", [3 * RATE, 700 * RATE])
+def test_sound_that_starts_after_the_picture_keeps_its_time(tmp_path, start):
+    got = samples(write_video(tmp_path / "a.mkv", [(start, tone(RATE))]))
+    assert not got[:start].any()
+    assert_is_tone(got[start:], 1e-7)
+
+
+def test_short_gaps_do_not_put_the_sound_ahead_of_the_picture(tmp_path):
+    """As in the recording of a call that lost packets."""
+    pieces = [(n * RATE, tone(RATE, 0.96)) for n in range(50)]
+    assert len(samples(write_video(tmp_path / "a.mkv", pieces))) / RATE == pytest.approx(
+        50, abs=0.15
+    )
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp3", "mp3"), ("a.webm", "libopus")])
+def test_a_file_that_lacks_the_end_that_it_states_has_a_warning(tmp_path, caplog, name, codec):
+    data = write_audio(tmp_path / name, [tone(48000, 6)], 48000, codec).read_bytes()
+    samples(tmp_path / name)
+    assert not caplog.text
+    assert 2 < len(samples(io.BytesIO(data[: len(data) // 2]))) / RATE < 4
+    assert "of 6.0 seconds, so it may have been cut short" in caplog.text
+
+
+def test_damage_costs_only_its_own_packets(tmp_path, caplog):
+    data = write_audio(tmp_path / "a.m4a", [tone(RATE, 6)], RATE, "aac").read_bytes()
+    for seed in range(40):
+        at, noise = len(data) // 4 + 97 * seed, np.random.default_rng(seed).bytes(2000)
+        got = samples(io.BytesIO(data[:at] + noise + data[at + 2000 :]))
+        assert len(got) / RATE == pytest.approx(6, abs=0.2)
+    assert "passed over" in caplog.text
 
 
 def test_joined_files_may_change_their_rate_and_channels(tmp_path):

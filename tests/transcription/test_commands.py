@@ -5,7 +5,7 @@ import json
 import pytest
 
 from helpers.acoustic import RATE, babble, runners_up, write_wav
-from helpers.processes import after, run_python
+from helpers.processes import Server, after, run_python
 from seqwire import text
 
 pytest.importorskip("av")
@@ -52,6 +52,27 @@ def test_a_bad_file_stops_no_other(command, tiny, tmp_path, rng):
     for name in ("a", "b é"):
         wanted = [word[0] for word in tiny["local"].words(clips[name], 0.02)]
         assert json_words(tmp_path / "out" / f"{name}.json") == wanted
+
+
+def test_a_file_that_the_server_refuses_stops_no_other(backend, tiny, empty_folder, tmp_path, rng):
+    write_wav(tmp_path / "a.wav", babble(rng, 1))
+    write_wav(tmp_path / "b\udce9.wav", babble(rng, 1))
+    (tmp_path / "a.txt").write_text("A\n" * 100_000)
+    (tmp_path / "b.txt").write_text("A")
+    options = f"--backend={backend}", f"--model=local={tiny['local'].folder}"
+    arguments = "a.wav", "a.txt", "b\udce9.wav", "b.txt", "--model=local", "--jobs=1", "-o", "out"
+    with Server("--listen=127.0.0.1:0", "--session-memory=3MB", *options) as server:
+        env = {"SEQWIRE_ADDRESS": server.address}
+        done = run_python(*after("", "align"), *arguments, "--format=ctm", env=env)
+    assert (done.returncode, done.stderr[:21]) == (1, "seqwire: a.wav: needs")
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ["b\udce9.ctm"]
+
+
+@pytest.mark.parametrize("option", ["--hotwords", "--lm"])
+def test_a_result_replaces_no_list_of_words(command, tmp_path, option):
+    (tmp_path / "a.txt").write_text("Asterisk")
+    done = command("transcribe", "a.wav", "--model=local", option, "a.txt", "-o.", "--format=txt")
+    assert "would replace the input a.txt" in done.stderr
 
 
 @pytest.mark.parametrize("in_a_file", [False, True])

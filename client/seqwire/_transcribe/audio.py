@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from seqwire._shared import checks
 from seqwire._shared.checks import invalid
 from seqwire._tensor.host import numeric
-from seqwire._transcribe.media import PIECE, MediaFile, load_av, samples_of
+from seqwire._transcribe.media import PIECE, MediaFile, load_av, mixed, samples_of
 
 Audio: TypeAlias = str | os.PathLike[str] | IO[bytes] | ArrayLike
 
@@ -64,12 +64,11 @@ def _by_channel(x: NDArray[Any]) -> NDArray[Any]:
 
 
 def _mono(x: NDArray[Any]) -> NDArray[Any]:
-    mono: NDArray[Any] = x[:, 0] if x.shape[1] == 1 else x.mean(1, dtype=np.float32)
     with np.errstate(over="ignore"):  # The server names a sample that is not finite.
-        mono = np.ascontiguousarray(mono, "<f4")
+        floats = np.ascontiguousarray(x, "<f4")
     if x.dtype.kind != "f":
-        mono = mono * np.float32(2.0 ** (1 - 8 * x.itemsize)) - np.float32(x.dtype.kind == "u")
-    return mono
+        floats = floats * np.float32(2.0 ** (1 - 8 * x.itemsize)) - np.float32(x.dtype.kind == "u")
+    return mixed(floats)
 
 
 def _resampled(

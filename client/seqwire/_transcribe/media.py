@@ -19,7 +19,9 @@ PIECE = 1 << 18  # Samples. As float32 they are a quarter of the longest message
 
 # Where a file's times skip ahead, as when its sound starts after its picture, silence is put in.
 LEAST_GAP_SECONDS = 0.1
-MOST_GAP_SECONDS = 600.0  # More is taken for a restart of its clock.
+MOST_GAP_SECONDS = 600.0  # More may be a restart of its clock, or a damaged time.
+LEAST_MISSING_SECONDS = 1.0  # From the end that a file states, for a warning.
+CANCELLED = 0.1  # The most energy that opposed channels' sum has, as a part of their own.
 
 _EXPECTED = "audio or video that FFmpeg can read"
 
@@ -33,10 +35,22 @@ def load_av(need: str) -> Any:
 
 
 def samples_of(frame: Any) -> NDArray[Any]:
-    """The mean of a frame's channels, which are interleaved."""
-    x: NDArray[Any] = frame.to_ndarray().reshape(frame.samples, -1)
-    channels = x.shape[1]
-    return x.reshape(-1) if channels == 1 else x @ np.full(channels, 1 / channels, np.float32)
+    """Its channels are interleaved."""
+    return mixed(frame.to_ndarray().reshape(frame.samples, -1))
+
+
+@np.errstate(all="ignore")  # The server names a sample that is not finite.
+def mixed(x: NDArray[Any]) -> NDArray[Any]:
+    """The mean of [samples, channels]. Channels that would cancel are first put in phase."""
+    if (channels := x.shape[1]) == 1:
+        return x[:, 0]
+    weights = np.full(channels, 1 / channels, np.float32)
+    centred = x - np.ones(len(x), np.float32) @ x / len(x)
+    products = centred.T @ centred
+    if products.sum() < CANCELLED * products.trace():
+        is_opposed = products[products.diagonal().argmax()] < 0
+        weights[is_opposed != is_opposed[0]] *= -1  # So each piece has the same polarity.
+    return np.asarray(x @ weights)
 
 
 class MediaFile:
@@ -78,11 +92,7 @@ class MediaFile:
     def _resampled(self, rate: int, format: str, layout: str | None) -> Iterator[NDArray[Any]]:
         """Files that were joined may change their rate or channels on the way."""
         resampler, kind = None, None
-        expected = (self._container.start_time or 0) / self._av.time_base
-        for frame in self._frames():
-            start = expected if frame.time is None else frame.time
-            gap = start - expected if LEAST_GAP_SECONDS < start - expected < MOST_GAP_SECONDS else 0
-            expected = start + frame.samples / frame.sample_rate
+        for gap, frame in self._timed_frames():
             own = frame.sample_rate, frame.format.name, frame.layout.name
             if resampler is None or gap or own != kind:
                 yield from map(samples_of, resampler.resample(None) if resampler else ())
@@ -93,13 +103,36 @@ class MediaFile:
             yield from map(samples_of, resampler.resample(frame))
         yield from map(samples_of, resampler.resample(None) if resampler else ())
 
+    def _timed_frames(self) -> Iterator[tuple[float, Any]]:
+        """Each with the seconds of silence before it. Short gaps add up until they count."""
+        container, stream = self._container, self._stream
+        now = (container.start_time or 0) / self._av.time_base
+        can_restart = container.format.flags & self._av.format.Flags.ts_discont.value
+        trusted_until = now + (0 if can_restart else self.seconds or 0)
+        for frame in self._frames():
+            start, gap = now if frame.time is None else frame.time, 0.0
+            if abs(start - now) > LEAST_GAP_SECONDS:
+                if now < start < max(now + MOST_GAP_SECONDS, trusted_until):
+                    gap = start - now
+                now = start
+            now += frame.samples / frame.sample_rate
+            yield gap, frame
+        # A video's sound may well end before its picture.
+        stated = self.seconds if len(container.streams) == 1 else None
+        if stream.frames and stream.duration:  # It has an index of its own.
+            stated = float(stream.duration * stream.time_base)
+        is_guess = container.format.name == "aac"  # From the size of its first packets.
+        if stated and not is_guess and now < stated - LEAST_MISSING_SECONDS:
+            message = "%s: its sound ends at %.1f of %.1f seconds, so it may have been cut short"
+            log.warning(message, self._name, now, stated)
+
     def _frames(self) -> Iterator[Any]:
         """As a player does, it passes over packets that it cannot decode, such as stray tags."""
         decoded = damaged = 0
         for packet in self._container.demux(self._stream):
             try:
                 frames = packet.decode()
-            except self._av.InvalidDataError:
+            except self._av.FFmpegError:  # Decoders report damage with many codes.
                 damaged += 1
                 continue
             decoded += len(frames)

@@ -12,7 +12,6 @@ from seqwire._shared.text.segments import Segment, Word
 from seqwire.text import _formats
 
 MAX_SECONDS = 1e9
-SUFFIXES = (".srt", ".vtt", ".ctm", ".TextGrid", ".json", ".txt")
 
 
 @checks.reported_as("write")
@@ -23,10 +22,11 @@ def write(path: str | os.PathLike[str], segments: Segment | Iterable[Segment]) -
         path: ends in .srt, .vtt, .ctm, .TextGrid, .json or .txt, in any letter case.
         segments: those that were not `found` are left out, except from JSON.
     """
+    stem = Path(path).stem.encode(errors="replace").decode()  # A name may not be UTF-8.
     formats: dict[str, Callable[[Sequence[Segment]], Iterator[str]]] = {
         ".srt": _formats.srt,
         ".vtt": _formats.vtt,
-        ".ctm": functools.partial(_formats.ctm, recording=Path(path).stem),
+        ".ctm": functools.partial(_formats.ctm, recording=stem),
         ".textgrid": _formats.textgrid,
         ".json": _formats.as_json,
         ".txt": _formats.txt,

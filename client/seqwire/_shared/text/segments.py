@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+SUFFIXES = (".srt", ".vtt", ".ctm", ".TextGrid", ".json", ".txt")  # Of the files that hold them.
+
 
 @dataclass(slots=True)
 class Word:
