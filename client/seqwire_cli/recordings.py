@@ -48,7 +48,9 @@ OPTIONS = (
         metavar="PATH",
         short="-o",
     ),
-    Option("--format", "For files in that folder.", "srt", _parse_format, "|".join(FORMATS)),
+    Option(
+        "--format", "For files in that folder, if not srt.", None, _parse_format, "|".join(FORMATS)
+    ),
     Option("--jobs", "Files at once.", 8, partial(parse_integer, least=1, most=256), "N"),
     choice("--dtype", "In which a private server's model computes.", ("float32", "float16")),
 )
@@ -64,26 +66,37 @@ def find_targets(
                 f"No module named {name!r}. This needs the `audio` extra; in a clone of seqwire, "
                 "run: pip install '.[audio]'"
             )
+    format = options["format"]
     if (given := options["output"]) in (None, "-"):
+        if format:
+            raise argparse.ArgumentError(None, "--format is for files, so it needs --output")
         return [None] * len(recordings)
     output = Path(given).expanduser()
     is_file = output.suffix.lower() in map(str.lower, SUFFIXES) and not output.is_dir()
     if given.endswith(("/", "\\")) or output.is_dir() or (len(recordings) > 1 and not is_file):
-        targets = [output / f"{each.stem}.{options['format']}" for each in recordings]
+        targets = [output / f"{each.stem}.{format or 'srt'}" for each in recordings]
     elif len(recordings) > 1:
         raise argparse.ArgumentError(None, "--output: several recordings need a folder")
     elif not is_file:
         message = f"--output: {given!r} is no folder, and does not end in {', '.join(SUFFIXES)}"
         raise argparse.ArgumentError(None, message)
+    elif format and output.suffix.lower() != f".{format.lower()}":
+        raise argparse.ArgumentError(None, f"--output: {given!r} does not end in .{format}")
     else:
         targets = [output]
-    taken = {each.resolve(): f"the input {each}" for each in inputs}
+    taken = {_identity(each): f"the input {each}" for each in inputs}
     for recording, target in zip(recordings, targets, strict=True):
-        if other := taken.get(target.resolve()):
+        if other := taken.get(_identity(target)):
             raise argparse.ArgumentError(None, f"--output: {target} would replace {other}")
-        taken[target.resolve()] = f"the result for {recording}"
+        taken[_identity(target)] = f"the result for {recording}"
     targets[0].parent.mkdir(parents=True, exist_ok=True)
     return [*targets]
+
+
+def _identity(path: Path) -> str:
+    """The disks of macOS and Windows ignore letter case."""
+    name = os.path.realpath(path)
+    return name if sys.platform == "linux" else name.casefold()
 
 
 @contextlib.contextmanager

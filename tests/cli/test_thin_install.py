@@ -1,5 +1,7 @@
 """The command where the `server` extra's modules cannot be imported."""
 
+import textwrap
+
 import pytest
 
 from helpers.processes import after, run_python
@@ -15,6 +17,16 @@ def test_status_describes_a_server(server):
     done = run_python(*after(THIN, "status"), server.address)
     assert done.returncode == 0, done.stderr
     assert "health   SERVING\nversion" in done.stdout
+
+
+def test_opening_a_graph_names_its_extra(server):
+    script = f"""
+        import sys, seqwire
+        sys.modules["onnx"] = None
+        seqwire.Model(seqwire.connect({server.address!r}), "model.onnx")
+    """
+    done = run_python("-c", textwrap.dedent(script))
+    assert done.stderr.endswith("In seqwire's clone, run: pip install '.[onnx]'\n")
 
 
 def test_reading_the_options_loads_no_session():

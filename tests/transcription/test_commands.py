@@ -1,5 +1,6 @@
 """`seqwire transcribe` and `seqwire align`."""
 
+import argparse
 import json
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from helpers.acoustic import RATE, babble, runners_up, write_wav
 from helpers.processes import Server, after, run_python
 from seqwire import text
+from seqwire_cli.recordings import find_targets
 
 pytest.importorskip("av")
 pysubs2 = pytest.importorskip("pysubs2")
@@ -75,6 +77,17 @@ def test_a_result_replaces_no_list_of_words(command, tmp_path, option):
     assert "would replace the input a.txt" in done.stderr
 
 
+def test_letter_case_does_not_tell_results_apart_on_macos(monkeypatch, tmp_path):
+    files, options = (
+        [tmp_path / "a.wav", tmp_path / "A.mp3"],
+        {"output": str(tmp_path), "format": None},
+    )
+    assert len(set(find_targets(options, files, files))) == 2
+    monkeypatch.setattr("sys.platform", "darwin")
+    with pytest.raises(argparse.ArgumentError, match="would replace the result"):
+        find_targets(options, files, files)
+
+
 @pytest.mark.parametrize("in_a_file", [False, True])
 def test_a_language_model_and_hot_words_apply(
     command, speech, tiny, with_lm, tmp_path, rng, in_a_file
@@ -109,6 +122,8 @@ def test_a_transcript_is_aligned(command, speech, tiny, tmp_path, rng):
         ("is no folder", "transcribe a.wav --model absent/"),
         ("wav2vec2", "transcribe a.wav --model absent"),
         ("does not end in .srt", "transcribe a.wav --model local -o a.doc"),
+        ("needs --output", "transcribe a.wav --model local --format srt"),
+        ("does not end in .vtt", "transcribe a.wav --model local --format vtt -o a.srt"),
         ("need a folder", "transcribe a.wav b.wav --model local -o a.srt"),
         ("would replace the result for a.wav", "transcribe a.wav a.mp3 --model local -o out"),
         ("would replace the input a.txt", "align a.wav a.txt --model local -o a.txt"),

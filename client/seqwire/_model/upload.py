@@ -24,7 +24,8 @@ def upload_model(link: Link, path: Path, dtype: str) -> tuple[Handle, list[Port]
     try:
         model = onnx_files.read_model(path)
     except ModuleNotFoundError as error:
-        raise ImportError("seqwire.Model needs onnx: pip install 'seqwire[onnx]'") from error
+        message = "seqwire.Model needs onnx. In seqwire's clone, run: pip install '.[onnx]'"
+        raise ImportError(message, name="onnx") from error
     ports, weights = onnx_files.ports_of(model.graph), []
     for graph in onnx_files.graphs_in(model.graph):
         attributes = (each for node in graph.node for each in node.attribute)

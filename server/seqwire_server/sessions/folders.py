@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from seqwire._shared import checks
 from seqwire._shared.alphabets.alphabet import Alphabet
 from seqwire._shared.alphabets.hugging_face import read_object
+from seqwire._shared.alphabets.listing import find_only
 from seqwire._shared.checks import invalid, unsupported
 from seqwire._shared.text.alphabet import AlphabetSettings
 from seqwire._shared.text.ngram_files import read_ngrams
@@ -94,11 +95,5 @@ def _audio(config: dict[str, Any]) -> WaveformSettings | LogMelSettings:
 
 
 def _language_model(path: Path) -> Ngrams | None:
-    for pattern in LANGUAGE_MODELS:
-        found = sorted(file for file in path.glob(pattern) if not file.name.startswith("."))
-        if len(found) > 1:
-            names = " and ".join(file.name for file in found)
-            raise invalid(str(path), f"a folder with {names}", "one language model")
-        if found:
-            return read_ngrams(found[0])
-    return None
+    found = find_only(path, LANGUAGE_MODELS, "one language model")
+    return read_ngrams(found) if found else None

@@ -9,6 +9,7 @@ from seqwire._shared.alphabets.listing import (
     Listing,
     by_id,
     find,
+    find_only,
     in_order,
     library,
     read_text,
@@ -63,13 +64,8 @@ def read_listing(path: Path, language: str | None, classes: int | None, plain: b
 
 
 def _find_file(folder: Path) -> Path:
-    for pattern in _PATTERNS:
-        found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
-        if len(found) > 1:
-            names = " and ".join(path.name for path in found)
-            raise invalid(str(folder), f"a folder with {names}", "the path of one of them")
-        if found:
-            return found[0]
+    if found := find_only(folder, _PATTERNS, "the path of one of them"):
+        return found
     raise invalid(str(folder), "a folder with no alphabet", f"one of {', '.join(_PATTERNS)}")
 
 

@@ -22,6 +22,18 @@ class Listing(NamedTuple):
     special: Collection[str] = ()
 
 
+def find_only(folder: Path, patterns: Iterable[str], expected: str) -> Path | None:
+    """The file of the first pattern that has any. Two are refused."""
+    for pattern in patterns:
+        found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+        if len(found) > 1:
+            names = " and ".join(path.name for path in found)
+            raise invalid(str(folder), f"a folder with {names}", expected)
+        if found:
+            return found[0]
+    return None
+
+
 def read_text(path: Path) -> str:
     try:
         return path.read_bytes().decode("utf-8-sig")
