@@ -2,14 +2,17 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import seqwire
 from helpers.acoustic import RATE, Tiny, babble, timed_words, wav2vec2, with_parakeet
+from helpers.graphs import Function, exported
 from helpers.processes import after, run_python
 from seqwire_cli.exporter import export
 from seqwire_server.sessions.folders import read_folder
@@ -81,6 +84,22 @@ def test_a_folder_without_audio_settings_is_a_graph_to_run(backend, tiny, tmp_pa
         np.testing.assert_allclose(logits[0], tiny["local"].logits(clip), atol=1e-3)
         with pytest.raises(seqwire.InvalidArgumentError, match="only a graph"):
             gpu.model("graph").transcribe(clip, sample_rate=RATE)
+
+
+def test_a_graph_that_scales_its_whole_input_does_not_mix_callers(backend, tiny, tmp_path, rng):
+    def scores(x, layer):
+        return layer(30 * (x / x.abs().max())[:, None]).transpose(1, 2)
+
+    torch.manual_seed(0)
+    folder = shutil.copytree(tiny["local"].folder, tmp_path / "model")
+    exported(folder, Function(scores, torch.nn.Conv1d(1, 11, 320, 320)), torch.ones(2, RATE))
+    clips = [babble(rng, 2) // 1000 ** (n % 2) for n in range(32)]
+    with seqwire.local(backend, models={"m": folder}) as gpu, ThreadPoolExecutor(16) as pool:
+
+        def words(clip):
+            return timed_words(gpu.model("m").transcribe(clip, sample_rate=RATE))
+
+        assert [*pool.map(words, clips)] == [*map(words, clips)]
 
 
 @pytest.mark.install

@@ -52,7 +52,8 @@ class Queue:
     """
 
     def __init__(self, scorer: Scorer, batch_seconds: int, max_rows: int) -> None:
-        self._scorer, self._max_rows = scorer, min(max_rows, MAX_ROWS)
+        # A graph that cannot be masked may also mix its rows, as a mean of the whole input does.
+        self._scorer, self._max_rows = scorer, min(max_rows, MAX_ROWS) if scorer.can_pad else 1
         self._room = batch_seconds * scorer.per_second
         self._shrunk_room, self._shrunk_until = 0, 0.0
         self._by_length: dict[int, deque[Window]] = {}  # Padded. None is empty.
@@ -84,7 +85,7 @@ class Queue:
         """
         queues = self._by_length
         length = min(queues, key=lambda each: queues[each][0].arrival)
-        shorter = sorted(each for each in queues if each < length and self._scorer.can_pad)
+        shorter = sorted(each for each in queues if each < length)
         own = len(queues[length])
         available = own + sum(len(queues[each]) for each in shorter)
         rows = min(_power_below(2 * own - 1), _power_below(available), self.rows(length))

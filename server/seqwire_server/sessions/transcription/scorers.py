@@ -41,7 +41,7 @@ class Scorer(ABC):
         window: the longest that a row may be.
         stride: from one window to the next, in whole frames. 0 if a recording must fit in one.
         frame_length: from one frame of scores to the next.
-        can_pad: whether rows of a batch may differ in length.
+        can_pad: whether a row may be padded, and share its batch.
     """
 
     scores: ScoreSettings
@@ -81,13 +81,11 @@ class GraphScorer(Scorer):
         if obstacle := self._runner.obstacle:
             self.can_pad = False
             about = {"model": name, "reason": obstacle}
-            log.warning("only clips of equal length can share a batch", extra=about)
+            log.warning("each window runs alone", extra=about)
 
         rate = self.sample_rate = self.per_second = audio.sampling_rate
         self.window = WINDOW_SECONDS * rate
-        windows = (
-            1000 if self.can_pad else 1
-        )  # Where it cannot, each length is a trace of the graph.
+        windows = 1000 if self.can_pad else 1  # Or each length is a trace of the graph.
         short, long = self.frames(self.window * np.array([1, 1 + windows])).tolist()
         if short < WINDOW_SECONDS or long == short:
             got = f"{short} frames for {WINDOW_SECONDS} s of audio"
