@@ -117,9 +117,9 @@ class MediaFile:
                 now = start
             now += frame.samples / frame.sample_rate
             yield gap, frame
-        # A video's sound may well end before its picture.
+        # A video's sound may well end before its picture, and those formats state only one end.
         stated = self.seconds if len(container.streams) == 1 else None
-        if stream.frames and stream.duration:  # It has an index of its own.
+        if stream.duration and not container.format.name.startswith(("matroska", "asf")):
             stated = float(stream.duration * stream.time_base)
         is_guess = container.format.name == "aac"  # From the size of its first packets.
         if stated and not is_guess and now < stated - LEAST_MISSING_SECONDS:
