@@ -146,6 +146,7 @@ class SequenceRunner:
         lengths = np.maximum(frames * step - offset + np.arange(3) * (step - 1) // 2, 1)
         shape = self._shapes(3, int(lengths[0]))[self._input.name].shape
         noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+        noise[0] = 4 * noise[0] + 2  # So that a mean or a peak of the whole batch shows.
         try:
             together = backend.to_host((yield from self.run(backend.from_host(noise), lengths)))
             for row in 1, 2:

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import seqwire
-from helpers.graphs import Function, exported, finished, loaded, oracle
+from helpers.graphs import Function, exported, finished, loaded, oracle, written
 from seqwire_server.onnx import SequenceRunner
 
 LENGTHS = np.array([41, 17, 7, 30])
@@ -90,6 +90,18 @@ def test_a_graph_that_defeats_the_masks_says_so_and_takes_full_lengths(rng, tmp_
     with pytest.raises(seqwire.InvalidArgumentError, match=f"expected all 48, since .*{reason}"):
         finished(runner.run(x, LENGTHS))
     assert_each_is_as_alone(runner, peer, x[:1], np.array([48]))
+
+
+def test_a_graph_with_a_mask_is_not_trusted_if_a_loud_item_changes_the_others(tmp_path):
+    floored = """(float[B, T, 8] x, int64[B, T] mask) => (float[B, T, 8] y) {
+        peak = ReduceMax(x)
+        floor = Sub(peak, range)
+        y = Max(x, floor)
+    }"""
+    path = written(tmp_path, floored, range=np.float32(8))
+    runner = SequenceRunner(*loaded(path), "x", "y", "mask")
+    finished(runner.prepare())
+    assert "padding changes" in str(runner.obstacle)
 
 
 def test_a_graph_of_one_length_is_refused(tmp_path):

@@ -81,7 +81,7 @@ class GraphScorer(Scorer):
         if obstacle := self._runner.obstacle:
             self.can_pad = False
             about = {"model": name, "reason": obstacle}
-            log.warning("each window runs alone", extra=about)
+            log.warning("the model cannot be masked, so each window runs alone", extra=about)
 
         rate = self.sample_rate = self.per_second = audio.sampling_rate
         self.window = WINDOW_SECONDS * rate
