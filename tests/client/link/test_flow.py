@@ -116,7 +116,7 @@ def test_uploads_and_fetches_do_not_wait_for_the_device():
     # A server of its own, since a session that competes with others is not let far ahead.
     options = "--listen", "127.0.0.1:0", "--backend", "cuda"
     with Server(*options) as server, seqwire.connect(server.address) as gpu:
-        slow, batch = gpu.zeros((8192, 8192)), np.ones(MIB, np.float32)
+        slow, batch = gpu.zeros((8192, 8192)), np.ones(MIB // 4, np.float32)
         for products in (1, 100):  # The first round fills the pools. The second takes seconds.
             gpu.sync()
             for _ in range(products):

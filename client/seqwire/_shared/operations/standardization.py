@@ -181,6 +181,9 @@ def normalize_backward(
         device.elementwise(_normalized, dx, dy, 0.0, scale, factor, 0.0)
         return
     count = float(x.size // scale.size)
+    if count == 1 and mean is not None:  # A GPU's fused multiply-add would not cancel exactly.
+        device.elementwise(_normalized, dx, dy, 0.0, scale, 0.0, 0.0)
+        return
     level, along = 0.0, device.empty(scale.shape, wide_type(x))
     if mean is not None:
         _sum(device, _dot, level := device.empty(along.shape, along.dtype), plain, factor, count)

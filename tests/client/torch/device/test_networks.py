@@ -47,7 +47,7 @@ def test_convolution_follows_the_tf32_flag(device, monkeypatch):
     precisions, entry = [], ops.convolution
     monkeypatch.setattr(ops, "convolution", lambda *x: precisions.append(x[-1]) or entry(*x))
     x = torch.ones(1, 1, 3, device=device)
-    for is_allowed in (True, False, True):  # The last one comes from the cache.
+    for is_allowed in (True, False, False):  # The last one comes from the cache.
         with torch.backends.cudnn.flags(allow_tf32=is_allowed):
             assert functional.conv1d(x, x).item() == 3
     assert precisions == ["fast", "exact"]

@@ -77,6 +77,8 @@ def chosen(request, name, dtypes, samples_of):
 def is_possible(values):
     """Whether the device has the types and layouts of these arguments or results."""
     for value in tree_leaves(values):
+        if isinstance(value, str) and value == "cuda":  # Some samples name it where there is one.
+            return False
         dtype = getattr(value, "dtype", value)
         if isinstance(value, complex) or getattr(value, "layout", torch.strided) != torch.strided:
             return False
