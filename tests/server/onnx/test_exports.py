@@ -139,7 +139,10 @@ def speech_inputs(rng, model, batch, length):
 
 @pytest.mark.parametrize(
     ("make", "lengths"),
-    [(acoustic.wav2vec2, (500, 4001, 48000)), (acoustic.parakeet, (8, 101, 600))],
+    [
+        (acoustic.wav2vec2, (500, 4001, 48000)),
+        pytest.param(acoustic.parakeet, (8, 101, 600), marks=acoustic.with_parakeet),
+    ],
 )
 def test_a_small_speech_model_matches(gpu, rng, tmp_path, make, lengths):
     path = acoustic.Tiny(tmp_path, make).folder / "model.onnx"
