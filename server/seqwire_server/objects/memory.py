@@ -9,7 +9,7 @@ MAX_PROGRAM_BYTES = 256 << 20  # Of host memory, in a session.
 
 
 class Account:
-    """The memory of the server, or of one of its sessions.
+    """The memory of the server, of a person, or of a session.
 
     It is counted twice. Handlers charge for tensors and saved passes, and estimate their scratch.
     A backend that is metered also reports each allocation, whatever it is for. The larger total
@@ -79,11 +79,13 @@ class Charge:
     def __init__(self, total: _Total, nbytes: int) -> None:
         self._total, self._nbytes = total, nbytes
         total.nbytes += nbytes
-        if total.parent is not None:
-            total.parent.nbytes += nbytes
+        while (parent := total.parent) is not None:
+            parent.nbytes += nbytes
+            total = parent
 
     def __del__(self) -> None:
         total = self._total
         total.nbytes -= self._nbytes
-        if total.parent is not None:
-            total.parent.nbytes -= self._nbytes
+        while (parent := total.parent) is not None:
+            parent.nbytes -= self._nbytes
+            total = parent

@@ -2,8 +2,9 @@
 
 from seqwire_server.commands import Answer
 from seqwire_server.sessions.executor import Executor, Turn
+from seqwire_server.sessions.person import Person
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.session import Session
 from seqwire_server.sessions.thread import DeviceThread
 
-__all__ = ["Answer", "DeviceThread", "Executor", "Session", "Turn", "until"]
+__all__ = ["Answer", "DeviceThread", "Executor", "Person", "Session", "Turn", "until"]

@@ -25,6 +25,7 @@ from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
 from seqwire_server.objects.scope import Scope
 from seqwire_server.onnx import Model
 from seqwire_server.sessions.heap import trim_heaps
+from seqwire_server.sessions.person import Person
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session
@@ -128,13 +129,16 @@ class Executor:
 
         return lambda job: self._thread.submit(partial(turn, job))
 
-    def open_account(self, owner: str) -> Account:
+    def open_account(self, owner: str, person: Person | None = None) -> Account:
         """With a session's quota."""
-        return Account(owner, self._limits.session_memory_bytes, self._memory)
+        parent = person.memory if person else self._memory
+        return Account(owner, self._limits.session_memory_bytes, parent)
 
-    def open_session(self) -> Session:
-        account = self.open_account("this session")
-        return Session(self._backend, account, self.info, partial(find_model, self.graphs))
+    def open_session(self, person: Person | None = None) -> Session:
+        account = self.open_account("this session", person)
+        session = Session(self._backend, account, self.info, partial(find_model, self.graphs))
+        session.person = person or session.person
+        return session
 
     def close_session(self, session: Session) -> asyncio.Future[None]:
         """Free what the session holds, even if nobody waits for that."""

@@ -15,6 +15,7 @@ from seqwire_server.objects.memory import Account
 from seqwire_server.objects.scope import Scope
 from seqwire_server.onnx import Model
 from seqwire_server.plans.steps import LateError, Step
+from seqwire_server.sessions.person import Person
 from seqwire_server.sessions.profile import Profiler
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Session:
         find_model: Callable[[str], Model | None] = lambda _: None,
     ) -> None:
         self.memory = memory
+        self.person = Person("", memory)
         self.closed = False
         self._info = info
         self._handles = Handles()

@@ -1,0 +1,21 @@
+"""Whom limits and turns apply to."""
+
+from dataclasses import dataclass
+
+from seqwire_server.objects.memory import Account
+
+
+@dataclass(eq=False)
+class Person:
+    """All callers whose tokens have one name. Without tokens, each session is one, with no name.
+
+    Attributes:
+        memory: the parent of its sessions' accounts.
+        weight: its share of a busy device, against others'. A new tokens file may change it.
+        device_seconds: how long its work has had the device.
+    """
+
+    name: str
+    memory: Account
+    weight: float = 1.0
+    device_seconds: float = 0.0
