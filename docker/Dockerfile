@@ -10,7 +10,7 @@ RUN python -m venv /opt/seqwire
 ENV PATH=/opt/seqwire/bin:$PATH \
     SEQWIRE_LISTEN=0.0.0.0:50051
 EXPOSE 50051
-HEALTHCHECK --interval=30s --timeout=15s --start-period=180s CMD ["seqwire", "status"]
+HEALTHCHECK --interval=30s --timeout=15s --start-period=180s CMD ["seqwire", "status", "--health"]
 ENTRYPOINT ["seqwire"]
 CMD ["serve"]
 

@@ -23,23 +23,9 @@ from seqwire_server import defaults
 from seqwire_server.extra import needing_the_extra
 from seqwire_server.logs import log_to_stderr
 from seqwire_server.model_names import MAX_LENGTH, find_model, is_model_name
+from seqwire_server.sizes import parse_size
 
 log = logging.getLogger(__name__)
-
-LEAST_LIKELY_BYTES = 1 << 20  # A smaller number with no unit has probably lost it.
-
-
-def parse_size(option: str, text: str) -> int:
-    """Bytes. In either case of letters, G and GB are 10^9, and Gi and GiB are 2^30."""
-    pattern = r"(\d{1,18}(?:\.\d*)?|\.\d+)\s*(([KMGT])(I?)B?|B?)"
-    if found := re.fullmatch(pattern, text.strip().upper()):
-        number, unit, prefix, binary = found.groups()
-        size = float(number) * (1024 if binary else 1000) ** " KMGT".index(prefix or " ")
-        if 1 <= size < 2**63:
-            if not unit and size < LEAST_LIKELY_BYTES:
-                log.warning(f"{option} {number} means {int(size)} bytes. Give a unit, as in 4GiB")
-            return int(size)
-    raise ValueError(f"{text!r} is no size such as 4GiB or 500MB")
 
 
 def parse_seconds(text: str) -> float:
@@ -103,7 +89,7 @@ OPTIONS = (
     _count("--max-batch", "The streams in a batch. 1 turns batching off.", parse=parse_integer),
     _seconds("--lease", "How long a session outlives its connection.", defaults.LEASE_SECONDS),
     _seconds("--grace", "How long open sessions may go on after SIGTERM.", defaults.GRACE_SECONDS),
-    Option("--tokens", "A file of tokens, one a line.", parse=parse_file),
+    Option("--tokens", "A file of tokens, one a line, with names and limits.", parse=parse_file),
     Option("--tls-cert", "The certificate chain, PEM.", parse=parse_file),
     Option("--tls-key", "Its private key, PEM.", parse=parse_file),
     Option("--tls-client-ca", "Require client certificates that this signed.", parse=parse_file),

@@ -8,7 +8,7 @@ import pytest
 
 import seqwire
 from helpers.processes import PATIENCE_SECONDS, SERVE, Server, after, run_python
-from seqwire_cli.serve import parse_size
+from seqwire_server.sizes import parse_size
 
 LOOPBACK = "--listen", "127.0.0.1:0", "--backend", "cpu"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}

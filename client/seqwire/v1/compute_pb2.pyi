@@ -263,7 +263,7 @@ class GetInfoResponse(_message.Message):
     def __init__(self, server: _Optional[_Union[ServerInfo, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., operations: _Optional[_Iterable[_Union[_call_pb2.OperationInfo, _Mapping]]] = ...) -> None: ...
 
 class Activity(_message.Message):
-    __slots__ = ("uptime_seconds", "sessions", "disconnected_sessions", "commands", "received_bytes", "sent_bytes", "streams", "frames")
+    __slots__ = ("uptime_seconds", "sessions", "disconnected_sessions", "commands", "received_bytes", "sent_bytes", "streams", "frames", "people")
     UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
     DISCONNECTED_SESSIONS_FIELD_NUMBER: _ClassVar[int]
@@ -272,6 +272,7 @@ class Activity(_message.Message):
     SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
+    PEOPLE_FIELD_NUMBER: _ClassVar[int]
     uptime_seconds: float
     sessions: int
     disconnected_sessions: int
@@ -280,7 +281,30 @@ class Activity(_message.Message):
     sent_bytes: int
     streams: int
     frames: int
-    def __init__(self, uptime_seconds: _Optional[float] = ..., sessions: _Optional[int] = ..., disconnected_sessions: _Optional[int] = ..., commands: _Optional[int] = ..., received_bytes: _Optional[int] = ..., sent_bytes: _Optional[int] = ..., streams: _Optional[int] = ..., frames: _Optional[int] = ...) -> None: ...
+    people: _containers.RepeatedCompositeFieldContainer[Usage]
+    def __init__(self, uptime_seconds: _Optional[float] = ..., sessions: _Optional[int] = ..., disconnected_sessions: _Optional[int] = ..., commands: _Optional[int] = ..., received_bytes: _Optional[int] = ..., sent_bytes: _Optional[int] = ..., streams: _Optional[int] = ..., frames: _Optional[int] = ..., people: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("name", "memory_bytes", "memory_limit_bytes", "sessions", "max_sessions", "streams", "max_streams", "weight", "device_seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    MAX_STREAMS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    memory_bytes: int
+    memory_limit_bytes: int
+    sessions: int
+    max_sessions: int
+    streams: int
+    max_streams: int
+    weight: float
+    device_seconds: float
+    def __init__(self, name: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., sessions: _Optional[int] = ..., max_sessions: _Optional[int] = ..., streams: _Optional[int] = ..., max_streams: _Optional[int] = ..., weight: _Optional[float] = ..., device_seconds: _Optional[float] = ...) -> None: ...
 
 class ServerInfo(_message.Message):
     __slots__ = ("revision", "version", "backend", "device", "server_bytes", "limits", "models", "graphs")

@@ -21,7 +21,7 @@ class Account:
 
     def __init__(self, owner: str, limit_bytes: int, parent: "Account | None" = None) -> None:
         self.limit_bytes = limit_bytes
-        self._owner = owner
+        self.owner = owner
         self._parent = parent
         self._charged: _Total = _Total(parent._charged if parent else None)
         self._allocated: _Total = _Total(parent._allocated if parent else None)
@@ -33,19 +33,17 @@ class Account:
     def used_bytes(self) -> int:
         return self._charged.nbytes
 
-    def require(self, nbytes: int, is_charged: bool = False) -> None:
+    def require(
+        self, nbytes: int, is_charged: bool = False, asker: "Account | None" = None
+    ) -> None:
         """Refuse, before anything is allocated, what could not fit. A waiting call's result
         `is_charged` already when it is allocated."""
         room = self.limit_bytes - nbytes
         while (self._charged.nbytes > room and not is_charged) or self._allocated.nbytes > room:
             if not (room >= 0 and self.reclaim and self.reclaim()):
-                used = max(self._charged.nbytes, self._allocated.nbytes)
-                raise OutOfMemoryError(
-                    f"needs {-(-nbytes >> 20):,} MiB, but {self._owner} holds {used >> 20:,} of "
-                    f"its {self.limit_bytes >> 20:,} MiB. Free tensors or use smaller ones"
-                )
+                raise self._refusal(nbytes, asker or self)
         if self._parent is not None:
-            self._parent.require(nbytes, is_charged)
+            self._parent.require(nbytes, is_charged, asker or self)
 
     def hold(self, nbytes: int) -> "Charge":
         """`require`, and then `charge`."""
@@ -62,6 +60,16 @@ class Account:
                 f"this session's programs fill their {MAX_PROGRAM_BYTES >> 20} MiB. Close some"
             )
         return Charge(self._programs, nbytes)
+
+    def _refusal(self, nbytes: int, asker: "Account") -> OutOfMemoryError:
+        used, own = (max(a._charged.nbytes, a._allocated.nbytes) >> 20 for a in (self, asker))
+        advice = "Free tensors or use smaller ones"
+        if own < used:
+            advice = f"Of those, {asker.owner} holds {own:,}. The server's log names the others"
+        return OutOfMemoryError(
+            f"needs {-(-nbytes >> 20):,} MiB, but {self.owner} holds {used:,} of its "
+            f"{self.limit_bytes >> 20:,} MiB. {advice}"
+        )
 
 
 class _Total:

@@ -71,8 +71,9 @@ class Executor:
         self.transcribers: dict[str, Transcriber] = {}  # Those of `models` too.
         self._memory = self._payer = Account("the server", self._limits.memory_bytes)
         self_test(self._backend, self.info)
+        self._is_metered = False
         if self._limits.session_memory_bytes < self._backend.memory_bytes:
-            self._backend.meter(lambda size_bytes: self._payer.allocate(size_bytes))
+            self._meter()
         gc.freeze()  # Collections need not walk the libraries that are loaded by now.
         # With Python's 700, requests in flight set off collections that take 12% of the server's
         # time at 1,000 live streams, some for 50 ms. With this they take 1%.
@@ -128,6 +129,16 @@ class Executor:
             return job()
 
         return lambda job: self._thread.submit(partial(turn, job))
+
+    def open_person(self) -> Person:
+        person = Person("", Account("", self._limits.memory_bytes, self._memory))
+        person.memory.reclaim = partial(self._release_graphs, person)
+        return person
+
+    def limit_memory(self, person: Person, size_bytes: int) -> None:
+        person.memory.limit_bytes = min(size_bytes, self._limits.memory_bytes)
+        if size_bytes < self._backend.memory_bytes and not self._is_metered:
+            self._thread.submit(self._meter)
 
     def open_account(self, owner: str, person: Person | None = None) -> Account:
         """With a session's quota."""
@@ -193,9 +204,16 @@ class Executor:
         finally:
             self._payer, self._present = session.memory, self._compiling.pop()
 
-    def _release_graphs(self) -> bool:
-        """Those of one session, unless the memory is wanted for graphs."""
+    def _meter(self) -> None:
+        """It costs time at each allocation, so it begins with the first quota."""
+        if not self._is_metered:
+            self._is_metered = True
+            self._backend.meter(lambda size_bytes: self._payer.allocate(size_bytes))
+
+    def _release_graphs(self, person: Person | None = None) -> bool:
+        """Those of one session, of that person or any, unless the memory is wanted for graphs."""
         sessions = [each for each in self._competitors if isinstance(each, Session)]
+        sessions = [each for each in sessions if person in (None, each.person)]
         if any(session.wants_graphs for session in sessions):
             return False
         payer = self._payer

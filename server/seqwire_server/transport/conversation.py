@@ -13,7 +13,7 @@ from seqwire._shared.receipts import Kept, Received
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.error_pb2 import ErrorCode
-from seqwire_server.sessions import Answer, Executor, Turn
+from seqwire_server.sessions import Answer, Executor, Person, Turn
 from seqwire_server.transport.inbox import Inbox, decode_request
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.replies import encode_response
@@ -39,10 +39,16 @@ class Conversation:
     """
 
     def __init__(
-        self, executor: Executor, counts: Counts, secret: bytes, on_end: Callable[[str], None]
+        self,
+        executor: Executor,
+        person: Person | None,
+        counts: Counts,
+        secret: bytes,
+        on_end: Callable[[str], None],
     ) -> None:
         self._executor, self._counts, self._secret, self._on_end = executor, counts, secret, on_end
-        self._session = executor.open_session()
+        self._session = executor.open_session(person)
+        self.memory = self._session.memory
         self._inbox, self._begun = Inbox(), Received()
         self._in_batch = self._in_turn = self._closing = self._ended = False
         self._unsent: deque[list[Answer]] = deque()
@@ -208,5 +214,6 @@ class Conversation:
             self._news.set()
         for answer in answers:
             if code := answer.reply.failure.code:
-                self._counts.failures[ErrorCode.Name(code).removeprefix("ERROR_CODE_")] += 1
+                name = ErrorCode.Name(code).removeprefix("ERROR_CODE_")
+                self._counts.add_failure(name, answer.reply.failure.message)
         self._advance()

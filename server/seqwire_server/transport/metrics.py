@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqwire.errors import UnavailableError
+from seqwire.errors import OutOfMemoryError, UnavailableError
 from seqwire_server.sessions import Executor
 from seqwire_server.transport.address import split
+from seqwire_server.transport.people import People
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +30,19 @@ class Counts:
     events: Counter[str] = field(default_factory=Counter)
     refusals: Counter[str] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
+    on_exhausted: Callable[[str], None] = lambda _: None
+
+    def add_failure(self, code: str, message: str) -> None:
+        self.failures[code] += 1
+        if code == OutOfMemoryError.code:
+            self.on_exhausted(message)
 
 
-def serve_metrics(address: str, counts: Counts, executor: Executor) -> None:
+def serve_metrics(address: str, counts: Counts, executor: Executor, people: People) -> None:
     """Answer HTTP requests on a thread that lasts as long as the process."""
     import prometheus_client  # A tenth of a second, which most servers need not spend.
 
-    collector: Any = _Collector(counts, executor)
+    collector: Any = _Collector(counts, executor, people)
     prometheus_client.REGISTRY.register(collector)
     host, port = split(address)
     try:
@@ -49,6 +56,7 @@ def serve_metrics(address: str, counts: Counts, executor: Executor) -> None:
 class _Collector:
     counts: Counts
     executor: Executor
+    people: People
 
     def collect(self) -> Iterator[object]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
@@ -67,6 +75,7 @@ class _Collector:
             ("streams", "Open live streams.", counts.streams),
             ("memory_bytes", "Tensors and saved passes of all sessions.", info.server_bytes),
             ("memory_limit_bytes", "What all sessions may hold.", info.limits.memory_bytes),
+            ("tokens_current", "0 while the tokens file is wrong.", self.people.is_current),
         ]:
             yield GaugeMetricFamily(f"seqwire_{name}", meaning, value)
         for name, meaning, value in [
@@ -92,3 +101,18 @@ class _Collector:
             for key, value in dict(values).items():
                 family.add_metric([key], value)
             yield family
+        usage = self.people.usage()
+        for kind, name, meaning in [
+            (GaugeMetricFamily, "memory_bytes", "What a name's sessions hold."),
+            (GaugeMetricFamily, "memory_limit_bytes", "What they may hold."),
+            (GaugeMetricFamily, "sessions", "A name's open sessions."),
+            (GaugeMetricFamily, "max_sessions", "How many it may have."),
+            (GaugeMetricFamily, "streams", "A name's live streams and transcriptions."),
+            (GaugeMetricFamily, "max_streams", "How many it may have."),
+            (GaugeMetricFamily, "weight", "A name's share of a busy device."),
+            (CounterMetricFamily, "device_seconds", "How long its work has had the device."),
+        ]:
+            by_name = kind(f"seqwire_person_{name}", meaning, labels=["name"])
+            for row in usage:
+                by_name.add_metric([row.name], getattr(row, name))
+            yield by_name

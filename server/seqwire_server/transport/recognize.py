@@ -54,7 +54,7 @@ class Utterance(Resumable):
 
     def _fail(self, error: SeqwireError) -> None:
         if self._failure is None:
-            self._counts.failures[error.code] += 1
+            self._counts.add_failure(error.code, error.message)
             # A client takes INTERNAL for a proxy's report of a break, and would keep trying.
             is_retried = error.code == "INTERNAL" and self._secret
             self._failure = SessionLostError(str(error)) if is_retried else copy.copy(error)

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 from collections.abc import Callable
-from typing import Protocol
 
 import grpc
 
@@ -25,11 +24,8 @@ MAX_KEPT_BYTES = 16 << 20
 MAX_ENTRIES = 8192  # In each list of a request, which holds up the event loop while it is taken.
 
 
-class Places(Protocol):
-    """The server's limit on streams."""
-
-    def take_place(self, model: str) -> Batcher: ...
-    def free_place(self) -> None: ...
+# Admits a stream to the model of that name. Returns the model, and what gives up the place.
+TakePlace = Callable[[str], tuple[Batcher, Callable[[], None]]]
 
 
 class StreamGroup(Resumable):
@@ -44,7 +40,7 @@ class StreamGroup(Resumable):
 
     def __init__(
         self,
-        places: Places,
+        take_place: TakePlace,
         counts: Counts,
         secret: bytes,
         lease_seconds: float,
@@ -52,9 +48,10 @@ class StreamGroup(Resumable):
         on_end: Callable[[], None],
     ) -> None:
         super().__init__(counts, secret, lease_seconds, on_end)
-        self._places, self._on_empty = places, on_empty
+        self._take_place, self._on_empty = take_place, on_empty
         self._results = Results()
         self._streams: dict[int, Stream] = {}
+        self._places: dict[int, Callable[[], None]] = {}
         self._taking: dict[int, Stream] = {}  # Those that take chunks.
         self._opening: dict[int, asyncio.Task[None]] = {}
         self._endings: dict[int, SeqwireError | None] = {}  # They follow the last chunk's result.
@@ -116,7 +113,7 @@ class StreamGroup(Resumable):
 
     def _fail(self, error: SeqwireError) -> None:
         if not self._ended:
-            self._counts.failures[error.code] += 1
+            self._counts.add_failure(error.code, error.message)
             self.end(error)
 
     def _release(self) -> None:
@@ -156,7 +153,7 @@ class StreamGroup(Resumable):
         if (number := asked.stream) in self._streams:
             raise invalid("stream", number, "a number that no open stream has")
         try:
-            model = self._places.take_place(asked.model)
+            model, self._places[number] = self._take_place(asked.model)
         except SeqwireError as error:
             self._results.add_failure(number, error)
             return
@@ -221,7 +218,7 @@ class StreamGroup(Resumable):
             self._results.add_words(stream, final=True)
             self._results.add_event("finished", stream.number)
         else:
-            self._counts.failures[error.code] += 1
+            self._counts.add_failure(error.code, error.message)
             self._results.add_failure(stream.number, error)
         self._remove(stream)
 
@@ -231,7 +228,7 @@ class StreamGroup(Resumable):
         if opening := self._opening.pop(stream.number, None):
             opening.cancel()
         stream.model.close(stream)
-        self._places.free_place()
+        self._places.pop(stream.number)()
         if not (self._streams or self._ended):
             self._on_empty(True)
 

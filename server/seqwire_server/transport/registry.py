@@ -2,109 +2,123 @@
 
 import asyncio
 import contextlib
+import heapq
 import itertools
 import logging
 import secrets
-from collections.abc import Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from seqwire._shared.checks import invalid
-from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError, UnavailableError
+from seqwire.errors import SeqwireError, SessionLostError
 from seqwire_server.model_names import find_model
-from seqwire_server.sessions import Executor
+from seqwire_server.sessions import Executor, Person
 from seqwire_server.sessions.streams import Batcher
 from seqwire_server.sessions.transcription import Transcriber
 from seqwire_server.transport.conversation import Conversation
 from seqwire_server.transport.metrics import Counts
+from seqwire_server.transport.people import Caller, People
+from seqwire_server.transport.places import Places
 from seqwire_server.transport.recognize import Utterance
 from seqwire_server.transport.recognize_many import StreamGroup
 from seqwire_server.transport.resumable import Resumable
 
 log = logging.getLogger(__name__)
 
+MAX_HOLDERS = 10  # The people, and the sessions, that the log names when memory is refused.
+QUIET_SECONDS = 1.0  # Between two such entries.
+
 _T = TypeVar("_T")
 
 
+class _Open(NamedTuple):
+    conversation: Conversation
+    about: dict[str, object]  # For the log.
+
+
 class SessionRegistry:
-    def __init__(self, executor: Executor, counts: Counts) -> None:
-        self._executor, self._counts = executor, counts
-        self._max_sessions = executor.info().limits.max_sessions
-        self._max_streams = executor.info().limits.max_streams
-        self._open: dict[bytes, tuple[int, Conversation]] = {}  # By secret, issued or not.
-        self._lease_seconds = executor.info().limits.lease_seconds
+    def __init__(self, executor: Executor, people: People, counts: Counts) -> None:
+        self._executor, self._people, self._counts = executor, people, counts
+        self._places = Places(counts, limits := executor.info().limits)
+        self._max_streams, self._lease_seconds = limits.max_streams, limits.lease_seconds
+        self._open: dict[bytes, _Open] = {}  # By secret, issued or not.
         self._streams: dict[bytes, Resumable] = {}  # The same.
         self._empty: dict[bytes, Resumable] = {}  # Those that keep only their last responses.
         self._numbers = itertools.count(1)  # Which name sessions in the log.
-        self._left = asyncio.Event()
+        self._quiet_until = 0.0
+        counts.on_exhausted = self._log_holders
 
-    def open(self, resumable: bool, peer: str) -> Conversation:
-        self._admit()
-        secret, number = secrets.token_bytes(32), next(self._numbers)
+    def open(self, caller: Caller, resumable: bool, peer: str) -> Conversation:
+        leave = self._places.take("sessions", person := caller.person)
+        secret = secrets.token_bytes(32)
+        about: dict[str, object] = {"session": next(self._numbers), "peer": peer}
+        if person:
+            about["person"] = person.name
 
         def on_end(event: str) -> None:
-            del self._open[secret]
-            self._leave()
-            self._note(event, session=number)
+            del self._open[secret], caller.endings[secret]
+            leave()
+            self._note(event, about)
 
-        conversation = Conversation(self._executor, self._counts, secret * resumable, on_end)
-        self._open[secret] = number, conversation
-        self._note("opened", session=number, peer=peer)
+        terms = self._counts, secret * resumable, on_end
+        conversation = Conversation(self._executor, person, *terms)
+        self._open[secret], caller.endings[secret] = _Open(conversation, about), conversation.end
+        self._note("opened", about)
         return conversation
 
     def resume(self, secret: bytes, peer: str) -> Conversation:
-        number, conversation = self._find(self._open, secret)
-        self._note("resumed", session=number, peer=peer)
+        conversation, about = self._find(self._open, secret)
+        about["peer"] = peer
+        self._note("resumed", about)
         return conversation
 
     @contextlib.contextmanager
-    def visit(self) -> Iterator[None]:
+    def visit(self, person: Person | None) -> Iterator[None]:
         """Count a call as a session while it lasts."""
-        self._admit()
+        leave = self._places.take("sessions", person)
         try:
             yield
         finally:
-            self._leave()
+            leave()
 
-    @contextlib.contextmanager
-    def transcription(self, model: str) -> Iterator[Transcriber]:
+    @contextlib.asynccontextmanager
+    async def transcription(self, caller: Caller, model: str) -> AsyncIterator[Transcriber]:
         """Count a call as a stream while it lasts."""
-        found = self._admit_stream(model)
-        self._counts.streams += 1
+        found, leave = self._find_model(model), self._places.take("streams", caller.person)
+        stop, reasons = asyncio.timeout(None), list[SeqwireError]()
+
+        def end(reason: SeqwireError) -> None:
+            reasons.append(reason)
+            stop.reschedule(0)
+
+        caller.endings[stop] = end
         try:
-            yield found
+            async with stop:
+                yield found
+        except TimeoutError:
+            raise reasons.pop() from None
         finally:
-            self.free_place()
+            del caller.endings[stop]
+            leave()
 
-    def take_place(self, model: str) -> Batcher:
-        """Admit a live stream to the model of that name."""
-        if (found := self._executor.models.get(self._admit_stream(model).info.name)) is None:
-            self._counts.failures["INVALID_ARGUMENT"] += 1
-            expected = "one for live streams. That one transcribes whole recordings only"
-            raise invalid("model", repr(model), expected)
-        self._counts.streams += 1
-        return found
-
-    def free_place(self) -> None:
-        self._counts.streams -= 1
-        self._left.set()
-
-    def open_stream(self, name: str, resumable: bool) -> Resumable:
-        model, secret = self.take_place(name), secrets.token_bytes(32)
+    def open_stream(self, caller: Caller, name: str, resumable: bool) -> Resumable:
+        (model, leave), secret = self._take_place(caller, name), secrets.token_bytes(32)
 
         def on_release() -> None:
-            self.free_place()
+            leave()
             self._note_empty(secret, True)
 
         terms = self._counts, secret * resumable, self._lease_seconds
-        self._streams[secret] = Utterance(model, *terms, on_release, partial(self._forget, secret))
-        return self._streams[secret]
+        forget = partial(self._forget, caller, secret)
+        return self._keep(caller, secret, Utterance(model, *terms, on_release, forget))
 
-    def open_group(self) -> Resumable:
-        secret = secrets.token_bytes(32)
-        hooks = partial(self._note_empty, secret), partial(self._forget, secret)
-        self._streams[secret] = StreamGroup(self, self._counts, secret, self._lease_seconds, *hooks)
-        return self._streams[secret]
+    def open_group(self, caller: Caller) -> Resumable:
+        secret, take_place = secrets.token_bytes(32), partial(self._take_place, caller)
+        hooks = partial(self._note_empty, secret), partial(self._forget, caller, secret)
+        group = StreamGroup(take_place, self._counts, secret, self._lease_seconds, *hooks)
+        return self._keep(caller, secret, group)
 
     def resume_streams(self, secret: bytes, kind: type[Resumable]) -> Resumable:
         if not isinstance(found := self._find(self._streams, secret), kind):
@@ -112,12 +126,10 @@ class SessionRegistry:
         return found
 
     async def wait_until_empty(self) -> None:
-        while self._counts.sessions or self._counts.streams:
-            self._left.clear()
-            await self._left.wait()
+        await self._places.wait_until_empty()
 
     def end_all(self, reason: SeqwireError) -> None:
-        for _, conversation in list(self._open.values()):
+        for conversation, _ in list(self._open.values()):
             conversation.end(reason)
         for streams in list(self._streams.values()):
             streams.end(reason)
@@ -130,8 +142,12 @@ class SessionRegistry:
         if len(self._empty) > self._max_streams:
             next(iter(self._empty.values())).end()
 
-    def _forget(self, secret: bytes) -> None:
-        del self._streams[secret]
+    def _keep(self, caller: Caller, secret: bytes, streams: Resumable) -> Resumable:
+        self._streams[secret], caller.endings[secret] = streams, streams.end
+        return streams
+
+    def _forget(self, caller: Caller, secret: bytes) -> None:
+        del self._streams[secret], caller.endings[secret]
         self._empty.pop(secret, None)
 
     def _find(self, by_secret: dict[bytes, _T], secret: bytes) -> _T:
@@ -140,30 +156,35 @@ class SessionRegistry:
             raise SessionLostError("its lease ran out, or the server has restarted")
         return by_secret[secret]
 
-    def _admit(self) -> None:
-        self._check_room("sessions", self._counts.sessions, self._max_sessions)
-        self._counts.sessions += 1
+    def _take_place(self, caller: Caller, model: str) -> tuple[Batcher, Callable[[], None]]:
+        """Admit a live stream to the model of that name."""
+        if (found := self._executor.models.get(self._find_model(model).info.name)) is None:
+            self._counts.failures["INVALID_ARGUMENT"] += 1
+            expected = "one for live streams. That one transcribes whole recordings only"
+            raise invalid("model", repr(model), expected)
+        return found, self._places.take("streams", caller.person)
 
-    def _admit_stream(self, model: str) -> Transcriber:
-        self._check_room("streams", self._counts.streams, self._max_streams)
+    def _find_model(self, model: str) -> Transcriber:
         if (found := find_model(served := self._executor.transcribers, model)) is None:
             self._counts.failures["NOT_FOUND"] += 1
             names = ", ".join(served) or "none; start the server with --model NAME=PATH"
             raise invalid("model", repr(model), f"one that is served: {names}", "NOT_FOUND")
         return found
 
-    def _check_room(self, kind: str, count: int, limit: int) -> None:
-        if not self._counts.serving:
-            self._counts.refusals["stopping"] += 1
-            raise UnavailableError("the server is stopping")
-        if count >= limit:
-            self._counts.refusals[kind] += 1
-            raise OutOfMemoryError(f"all {limit:,} {kind} are in use")
-
-    def _leave(self) -> None:
-        self._counts.sessions -= 1
-        self._left.set()
-
-    def _note(self, event: str, **fields: object) -> None:
+    def _note(self, event: str, about: dict[str, object]) -> None:
         self._counts.events[event] += 1
-        log.info("session %s", event, extra=fields)
+        log.info("session %s", event, extra=about)
+
+    def _log_holders(self, reason: str) -> None:
+        if (now := time.monotonic()) < self._quiet_until:
+            return
+        self._quiet_until = now + QUIET_SECONDS
+        largest = partial(heapq.nlargest, MAX_HOLDERS, key=lambda each: each["bytes"])
+        people = ({"person": row.name, "bytes": row.memory_bytes} for row in self._people.usage())
+        sessions = (about | {"bytes": own.memory.used_bytes} for own, about in self._open.values())
+        holders = {
+            kind: largest(each for each in rows if each["bytes"])
+            for kind, rows in [("people", people), ("sessions", sessions)]
+        }
+        total = self._executor.info().server_bytes
+        log.info("out of memory", extra={"reason": reason, "bytes": total, **holders})

@@ -20,6 +20,7 @@ from seqwire_server.sessions.loading import load_model, read_model
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics
 from seqwire_server.transport.options import Options
+from seqwire_server.transport.people import People
 from seqwire_server.transport.registry import SessionRegistry
 from seqwire_server.transport.security import TokenCheck, check_exposure, tls_credentials
 from seqwire_server.transport.service import Compute
@@ -70,7 +71,8 @@ class _Server:
     def __init__(self, options: Options, thread: DeviceThread) -> None:
         check_exposure(options)
         self._options, self._counts, self._tls = options, Counts(), tls_credentials(options)
-        self._guards = [TokenCheck(options.tokens, self._counts)] if options.tokens else []
+        self._people = People(options.tokens)
+        self._guards = [TokenCheck(self._people, self._counts)] if options.tokens else []
         limits = Limits(
             memory_bytes=options.memory,
             session_memory_bytes=options.session_memory,
@@ -83,7 +85,8 @@ class _Server:
         max_batch = options.max_batch or options.max_streams
         for name, model in models.items():
             load_model(self._executor, name, model, options.dtype, max_batch)
-        self._registry = SessionRegistry(self._executor, self._counts)
+        self._people.start(self._executor)
+        self._registry = SessionRegistry(self._executor, self._people, self._counts)
         self._health = health.aio.HealthServicer()
         self._asked = thread.loop.create_future()  # To stop.
         self._hurried = thread.loop.create_future()  # To stop now.
@@ -102,6 +105,7 @@ class _Server:
     async def run(self, on_ready: Callable[[str], None]) -> None:
         server, address = await self._start()
         on_ready(address)
+        reloading = asyncio.create_task(self._people.watch())
         fault = asyncio.create_task(self._executor.watch())
         await asyncio.wait([self._asked, fault], return_when=asyncio.FIRST_COMPLETED)
 
@@ -115,6 +119,7 @@ class _Server:
         error = fault.exception() if fault.done() else None
         if error:
             log.critical("%s", error)
+        reloading.cancel()
         fault.cancel()
         empty.cancel()
         self._registry.end_all(SessionLostError(str(error or "the server was stopped")))
@@ -132,7 +137,9 @@ class _Server:
             (f"grpc.server.max_pending_requests{kind}", crowd) for kind in ("", "_hard_limit")
         ]
         server = grpc.aio.server(
-            handlers=[Compute(self._executor, self._registry, self._counts).handler()],
+            handlers=[
+                Compute(self._executor, self._registry, self._people, self._counts).handler()
+            ],
             interceptors=self._guards,
             options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS, *backlog],
         )
@@ -142,7 +149,7 @@ class _Server:
             [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
         if self._options.metrics:
-            serve_metrics(self._options.metrics, self._counts, self._executor)
+            serve_metrics(self._options.metrics, self._counts, self._executor, self._people)
         address = bind(server, self._options.listen, self._tls)
         self._counts.serving = True
         await server.start()

@@ -19,6 +19,7 @@ from seqwire_server.transport import stateless
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
+from seqwire_server.transport.people import Caller, People
 from seqwire_server.transport.recognize import Utterance
 from seqwire_server.transport.recognize_many import StreamGroup
 from seqwire_server.transport.registry import SessionRegistry
@@ -33,7 +34,10 @@ _OPERATIONS = [OperationInfo(name=name, signature=each.signature()) for name, ea
 
 
 class Compute:
-    def __init__(self, executor: Executor, registry: SessionRegistry, counts: Counts) -> None:
+    def __init__(
+        self, executor: Executor, registry: SessionRegistry, people: People, counts: Counts
+    ) -> None:
+        self._people = people
         self._executor, self._registry, self._counts = executor, registry, counts
         self._started = time.monotonic()
 
@@ -48,6 +52,10 @@ class Compute:
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
+    def _caller(self, context: Context) -> Caller:
+        """Ask just before admitting, since a token may be removed while its call waits."""
+        return self._people.identify(context.invocation_metadata())
+
     async def _get_info(self, message: bytes, _: Context) -> bytes:
         decode(pb.GetInfoRequest, message)
         counts = self._counts
@@ -60,17 +68,23 @@ class Compute:
             sent_bytes=counts.sent_bytes,
             streams=counts.streams,
             frames=counts.frames,
+            people=[
+                each
+                for each in self._people.usage()
+                if each.sessions or each.streams or each.memory_bytes or each.device_seconds
+            ],
         )
         response = pb.GetInfoResponse(
             server=self._executor.info(), activity=activity, operations=_OPERATIONS
         )
         return response.SerializeToString()
 
-    async def _ctc_loss(self, message: bytes, _: Context) -> bytes:
+    async def _ctc_loss(self, message: bytes, context: Context) -> bytes:
         self._counts.received_bytes += len(message)
-        with self._registry.visit():
+        with self._registry.visit(person := self._caller(context).person):
             self._counts.commands += 1
-            response = await stateless.ctc_loss(self._executor, decode(CtcLossRequest, message))
+            request = decode(CtcLossRequest, message)
+            response = await stateless.ctc_loss(self._executor, person, request)
         encoded = response.SerializeToString()
         self._counts.sent_bytes += len(encoded)
         return encoded
@@ -83,7 +97,8 @@ class Compute:
         if first.HasField("resume"):
             utterance = self._registry.resume_streams(first.resume.secret, Utterance)
         else:
-            utterance = self._registry.open_stream(first.model, first.resumable)
+            caller = self._caller(context)
+            utterance = self._registry.open_stream(caller, first.model, first.resumable)
         await utterance.attend(context, first)
 
     async def _many(self, _: object, context: Context) -> None:
@@ -94,13 +109,14 @@ class Compute:
         if first.HasField("resume"):
             group = self._registry.resume_streams(first.resume.secret, StreamGroup)
         else:
-            group = self._registry.open_group()
+            group = self._registry.open_group(self._caller(context))
         await group.attend(context, first)
 
     async def _transcribe(self, _: object, context: Context) -> None:
         # No status can interrupt a response here, so the headers go with the first.
         while (message := await _first_message(context, with_headers=False)) is not None:
-            if not await transcribe(self._executor, self._registry, self._counts, context, message):
+            terms = self._executor, self._registry, self._caller(context), self._counts
+            if not await transcribe(*terms, context, message):
                 return
 
     async def _session(self, _: object, context: Context) -> None:
@@ -116,7 +132,8 @@ class Compute:
         if hello.secret:
             conversation = self._registry.resume(hello.secret, context.peer())
         else:
-            conversation = self._registry.open(hello.resumable, context.peer())
+            caller = self._caller(context)
+            conversation = self._registry.open(caller, hello.resumable, context.peer())
         await conversation.attend(context, received, hello.attempt)
 
 

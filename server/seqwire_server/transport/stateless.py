@@ -13,7 +13,7 @@ from seqwire.errors import OutOfMemoryError
 from seqwire.v1 import ctc_pb2 as pb
 from seqwire.v1.compute_pb2 import Command, Reply, SessionResponse
 from seqwire.v1.tensor_pb2 import DATA_TYPE_UNSPECIFIED, Literal, Operand, Read
-from seqwire_server.sessions import Answer, Executor
+from seqwire_server.sessions import Answer, Executor, Person
 from seqwire_server.transport.replies import encode_response
 
 _CTC, _LOSS, _GRAD = 1, 2, 3  # Handles. The read of a result has its handle for an id.
@@ -22,10 +22,12 @@ _CTC, _LOSS, _GRAD = 1, 2, 3  # Handles. The read of a result has its handle for
 _MAX_RESULTS = (MAX_MESSAGE_BYTES - 10) // 4
 
 
-async def ctc_loss(executor: Executor, request: pb.CtcLossRequest) -> pb.CtcLossResponse:
+async def ctc_loss(
+    executor: Executor, person: Person | None, request: pb.CtcLossRequest
+) -> pb.CtcLossResponse:
     """Raises the `SeqwireError` of the first check or command that fails."""
     commands = await asyncio.to_thread(_commands, request)
-    answers = await _run(executor, commands)
+    answers = await _run(executor, person, commands)
     return await asyncio.to_thread(_response, await encode_response(answers))
 
 
@@ -73,8 +75,8 @@ def _literal(values: Iterable[Any], dtype: str, shape: Sequence[int] = ()) -> Op
     return Operand(literal=literal)
 
 
-async def _run(executor: Executor, commands: list[Command]) -> list[Answer]:
-    session = executor.open_session()
+async def _run(executor: Executor, person: Person | None, commands: list[Command]) -> list[Answer]:
+    session = executor.open_session(person)
     try:
         session.begin(commands)
         answers, finished = [], False

@@ -12,13 +12,14 @@ from seqwire._shared.wire import RESPONSE_BYTES, SAMPLE_FORMATS
 from seqwire.errors import SeqwireError
 from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeResponse, TranscribeSettings
 from seqwire_server.objects.text import Decoder
-from seqwire_server.sessions import Executor
+from seqwire_server.sessions import Executor, Person
 from seqwire_server.sessions.session import explain
 from seqwire_server.sessions.transcription import Recording, Transcriber
 from seqwire_server.sessions.transcription.readers import Aligning, Greedy, Reader, Searching
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
+from seqwire_server.transport.people import Caller
 from seqwire_server.transport.registry import SessionRegistry
 
 _SAMPLES = (TranscribeRequest.SAMPLES_FIELD_NUMBER,)
@@ -26,24 +27,30 @@ _WORD_BYTES = 40  # In a response, beside its text.
 
 
 async def transcribe(
-    executor: Executor, registry: SessionRegistry, counts: Counts, context: Context, first: bytes
+    executor: Executor,
+    registry: SessionRegistry,
+    caller: Caller,
+    counts: Counts,
+    context: Context,
+    first: bytes,
 ) -> bool:
     """Serve one recording, and return whether another may follow. Raises the call's status."""
     request, samples = _decode(counts, first)
     if not request.HasField("settings"):
         raise invalid("settings", "missing", "them in the first request")
-    with registry.transcription(request.settings.model) as model:
+    async with registry.transcription(caller, request.settings.model) as model:
         try:
-            await _converse(executor, model, counts, context, request, samples)
+            await _converse(executor, caller.person, model, counts, context, request, samples)
         except (SeqwireError, MemoryError) as error:
             failure = explain(error, "transcribe")
-            counts.failures[failure.code] += 1
+            counts.add_failure(failure.code, failure.message)
             raise failure from None
     return request.settings.keep_open
 
 
 async def _converse(
     executor: Executor,
+    person: Person | None,
     model: Transcriber,
     counts: Counts,
     context: Context,
@@ -51,7 +58,7 @@ async def _converse(
     samples: bytes | memoryview,
 ) -> None:
     dtype = _check_input(model, request.settings)
-    reader = _reader(executor, model, request.settings)
+    reader = _reader(executor, person, model, request.settings)
     recording, frame_seconds = Recording(model, dtype, reader), model.scorer.scores.frame_seconds
     try:
         await reader.begin()
@@ -104,12 +111,14 @@ def _check_input(model: Transcriber, settings: TranscribeSettings) -> str:
     return dtype
 
 
-def _reader(executor: Executor, model: Transcriber, settings: TranscribeSettings) -> Reader:
+def _reader(
+    executor: Executor, person: Person | None, model: Transcriber, settings: TranscribeSettings
+) -> Reader:
     is_searched = settings.hotwords or settings.decoder_key
     if settings.align:
         if is_searched:
             raise invalid("align", "given with hot words or a decoder", "neither of those")
-        return Aligning(model, executor.open_account("this alignment"))
+        return Aligning(model, executor.open_account("this alignment", person))
     if not (is_searched or model.has_lm):
         return Greedy(model)
     decoder = _find_decoder(model, settings.decoder_key) if settings.decoder_key else model.decoder
