@@ -118,7 +118,7 @@ class People:
             listed.append(person)
             self._set_terms(person, share)
             for each in share.digests:
-                caller = self._callers[each] = before.pop(each, None) or Caller()
+                caller = self._callers[each] = before.pop(each, Caller())
                 caller.person = person
         self._named = {s.name: each for s, each in zip(shares, listed, strict=True) if s.is_named}
         for caller in before.values():
