@@ -25,7 +25,8 @@ class Account:
         self._parent = parent
         self._charged: _Total = _Total(parent._charged if parent else None)
         self._allocated: _Total = _Total(parent._allocated if parent else None)
-        self._programs = _Total(None)
+        self._programs: _Total = _Total(parent._programs if parent else None)
+        self.program_limit_bytes = MAX_PROGRAM_BYTES
         self.reclaim: Callable[[], bool] | None = None
         self.charge = functools.partial(Charge, self._charged)  # Takes a number of bytes.
 
@@ -55,10 +56,12 @@ class Account:
         return Charge(self._allocated, nbytes)
 
     def charge_program(self, nbytes: int) -> "Charge":
-        if self._programs.nbytes + nbytes > MAX_PROGRAM_BYTES:
-            raise OutOfMemoryError(
-                f"this session's programs fill their {MAX_PROGRAM_BYTES >> 20} MiB. Close some"
-            )
+        account: Account | None = self
+        while account is not None:
+            if account._programs.nbytes + nbytes > (limit := account.program_limit_bytes):
+                message = f"{account.owner}'s programs fill their {limit >> 20:,} MiB. Close some"
+                raise OutOfMemoryError(message)
+            account = account._parent
         return Charge(self._programs, nbytes)
 
     def _refusal(self, nbytes: int, asker: "Account") -> OutOfMemoryError:

@@ -174,10 +174,17 @@ def _decode(ctc: Any, x: Typed, input_lengths: Any, beam: int, nbest: int) -> li
     return [by_frame, by_frame, Described((batch, nbest), "float64")]
 
 
+def _decode_scratch(x: Typed, beam: int) -> int:
+    """Greedy decoding takes a softmax of all frames at once."""
+    copies = (checks.sum_dtype(x.dtype) != x.dtype) + 2 * (beam == 1)
+    by_frame = checks.nbytes((*x.shape[:2], max(4 * beam, 10)), "int64")
+    return by_frame + copies * checks.nbytes(x.shape, checks.sum_dtype(x.dtype))
+
+
 @operation(
     results=dict.fromkeys(["labels", "frames", "scores"], Result()),
     rule=_decode,
-    scratch=lambda x, beam: checks.nbytes((*x.shape[:2], 4 * beam), "int64"),
+    scratch=_decode_scratch,
 )
 def ctc_decode(
     scope: Scope,

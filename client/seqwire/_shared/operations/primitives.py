@@ -73,10 +73,13 @@ class Primitives(ABC):
         from_host: dense values on the device. Neither they nor the result may be written to.
         to_host: waits for an array's values.
         has_tensor_cores: those of compute capability 8.0 or later.
+        require: raises unless the present caller has room for so many bytes more. The CPU, whose
+            allocations are not metered, asks before temporaries that `scratch` does not include.
     """
 
     xp: Any
     has_tensor_cores = False
+    require: Callable[[int], None] = staticmethod(lambda _: None)
     from_host: Callable[[NDArray[Any]], Array]
     to_host: Callable[[Array], NDArray[Any]]
 

@@ -1,6 +1,5 @@
 """Arrays and building blocks in NumPy."""
 
-import os
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -15,7 +14,7 @@ from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.operations.random import kept_scale
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.settings.rnn import RnnSettings
-from seqwire_server.backends import randomness
+from seqwire_server.backends import host, randomness
 from seqwire_server.backends.cpu import alignment, ctc, search, text_search
 from seqwire_server.backends.cpu.optimizers import CpuUpdater
 from seqwire_server.backends.cpu.primitives import CpuPrimitives
@@ -52,10 +51,11 @@ class CpuBackend(Backend):
     name = "cpu"
     xp = np
     segment_bytes = 64 << 20
+    default_share = 0.75  # Scratch is only estimated, and the heap has gaps.
 
     def __init__(self) -> None:
         self.device = f"{platform.machine()} CPU"
-        self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.memory_bytes = host.available_bytes()
         self.primitives = CpuPrimitives()
 
     def view(self, array: Array, layout: Layout) -> Array:
@@ -67,7 +67,7 @@ class CpuBackend(Backend):
         """NumPy keeps none."""
 
     def meter(self, pay: Callable[[int], object]) -> None:
-        """NumPy lets Python see none, which leaves quotas to the handlers' estimates."""
+        """NumPy lets Python see none, which leaves quotas to estimates and to `Primitives.require`."""
 
     def when_full(self, reclaim: Callable[[], bool]) -> None:
         """Only graphs could give way, and it has none."""
@@ -166,9 +166,11 @@ class CpuBackend(Backend):
     def ctc_search(
         self, settings: CtcSettings, x: Array, lengths: NDArray[np.int64], beam: int, nbest: int
     ) -> tuple[Array, Array, Array]:
+        self.primitives.require(search.size_bytes(x.shape, lengths, beam, nbest))
         return search.search(settings, x, lengths, beam, nbest)
 
     def text_search(self, search: Search, x: Array, lengths: NDArray[np.int64]) -> Found:
+        self.primitives.require(text_search.size_bytes(search, x.shape, lengths))
         return text_search.search(search, x, lengths)
 
     def rnn_engines(

@@ -2,11 +2,12 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from seqwire._shared.checks import Shape
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.pieces import pieces, wide_type, widened
 from seqwire._shared.operations.primitives import (
@@ -53,13 +54,19 @@ class CpuPrimitives(Primitives):
     def map(
         self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False
     ) -> None:
-        if out.size:
-            values = formula(*(np.asarray(_spell_out(each, out), out.dtype) for each in inputs))
-            written = np.triu(np.ones(out.shape, bool), 1) if above_diagonal else True
-            np.copyto(out, values, "unsafe", written)
+        for rows, cols in _tiles(out.shape):
+            tile, given = out[rows, cols], (_spell_out(each, out, rows, cols) for each in inputs)
+            values = formula(*(np.asarray(each, out.dtype) for each in given))
+            written = ~np.tri(*tile.shape, rows.start - cols.start, bool) if above_diagonal else True
+            np.copyto(tile, values, "unsafe", written)
 
     def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
-        return getattr(formula(*_doubles(inputs)), reduction)(keepdims=True)
+        first: Array = inputs[0]
+        parts = [
+            getattr(formula(*_doubles(_part(x, first, *tile) for x in inputs)), reduction)()
+            for tile in _tiles(first.shape)
+        ]
+        return np.array([parts or [0.0]])
 
     def totals(
         self,
@@ -98,11 +105,16 @@ class CpuPrimitives(Primitives):
         selection: Selection,
         *scalars: float,
     ) -> None:
+        starts, stops = selection.starts, selection.stops
+        longest = 0 if starts is None or stops is None else int((stops - starts).max(initial=0))
+        self.require((4 * selection.entries + 2 * longest) * source.shape[1] * source.itemsize)
         rows = slice(None) if selection.targets is None else selection.targets
         factors = map(target.dtype.type, scalars)
         target[rows] = formula(target[rows], _mixtures(source, selection), *factors)
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
+        if (alpha, beta) != (1, 0):
+            self.require((1 if alpha == beta == 1 else 3) * c.size * max(a.itemsize, 4))
         if a.itemsize == 2:
             a, b = a.astype(np.float32), b.astype(np.float32)
         if (alpha, beta) == (1, 0) and c.dtype == a.dtype:
@@ -136,14 +148,17 @@ class CpuPrimitives(Primitives):
         self.copy(c, (sums if bias is None else sums + bias).reshape(c.shape))
 
     def multiply_lower(self, c: Array, a: Array, alpha: float, beta: float, fast: bool) -> None:
+        self.require(4 * c.nbytes)
         whole = c.copy()
         self.multiply(whole, a, a.T, alpha, beta, fast)
         np.copyto(c, whole, where=np.tri(len(c), dtype=bool))
 
     def cholesky(self, a: Array) -> Array:
+        self.require(20 * a.size)  # It computes in float64, and LAPACK takes a copy.
         return np.linalg.cholesky(a)
 
     def invert_lower(self, lower: Array, out: Array) -> None:
+        self.require(36 * lower.size)
         out[...] = np.linalg.inv(lower.T).T  # On an upper triangle, pivoting moves no row.
 
 
@@ -160,17 +175,37 @@ def _distinct(array: Array) -> Array:
     return array[tuple(slice(None if step else 1) for step in array.strides[:-1])]
 
 
-def _spell_out(value: Input, out: Array) -> "Array | float":
-    rows, cols = out.shape
+def _tiles(shape: Shape) -> Iterator[tuple[slice, slice]]:
+    """Blocks of whole rows of a matrix, or parts of one row."""
+    height, width = shape
+    if width:
+        step = max(_BLOCK // width, 1)
+        for row in range(0, height, step):
+            for col in range(0, width, _BLOCK):
+                yield slice(row, row + step), slice(col, col + _BLOCK)
+
+
+def _part(value: Any, whole: Array, rows: slice, cols: slice) -> "Array | float":
+    if whole.size <= _BLOCK or not np.ndim(value):
+        return value
+    return np.broadcast_to(value, whole.shape)[rows, cols]
+
+
+def _spell_out(value: Input, out: Array, rows: slice, cols: slice) -> "Array | float":
+    """Its values for that tile of `out`."""
+    height, width = out.shape
     match value:
+        case Picked(array, down, None):
+            return array[rows if down is None else down[rows], cols]
         case Picked(array, down, across):
-            array = array if down is None else array[down]
-            return array if across is None else array[:, across]
+            return array[rows if down is None else down[rows, None], across[cols]]
         case Folded(array):
-            return array.reshape(-1, rows, array.shape[1] // cols, cols).sum((0, 2), np.float64)
+            tiles = array.reshape(-1, height, array.shape[1] // width, width)
+            return tiles[:, rows, :, cols].sum((0, 2), np.float64)
         case Noise(law, key):
-            return _noise(law, key, out.size, out.dtype).reshape(out.shape)
-    return value
+            key, tile = key + (rows.start * width + cols.start) * NOISE_STEP, out[rows, cols]
+            return _noise(law, key, tile.size, out.dtype).reshape(tile.shape)
+    return _part(value, out, rows, cols)
 
 
 def _noise(law: str, key: int, count: int, dtype: np.dtype[Any]) -> Array:
@@ -182,7 +217,7 @@ def _noise(law: str, key: int, count: int, dtype: np.dtype[Any]) -> Array:
     return values
 
 
-def _doubles(inputs: "tuple[Array | float, ...]") -> list[Array]:
+def _doubles(inputs: "Iterator[Array | float]") -> list[Array]:
     return [np.asarray(each, np.float64) for each in inputs]
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.checks import Shape
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cpu.ctc import Floats, Integers, blocks, log_probabilities
 
@@ -20,6 +21,16 @@ class _Beam(NamedTuple):
     total: Floats  # [2, prefixes]: the log-probability of the kept paths with each ending,
     best: Floats  # that of the most probable one,
     trails: Integers  # and where its last label is in `_Search.starts`, or -1.
+
+
+def size_bytes(shape: Shape, lengths: Integers, beam: int, nbest: int) -> int:
+    """A bound on what `search` allocates, with its results."""
+    frames, batch, classes = shape
+    longest = int(lengths.max(initial=0))
+    history = longest * (224 * beam + 128)  # Mostly the names of prefixes, as Python's objects.
+    candidates = beam * (160 * min(classes, beam + 2) + classes)
+    scores = 32 * max(classes, min(longest * classes, 1 << 16))
+    return history + candidates + scores + 8 * batch * nbest * (frames + 1)
 
 
 def search(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.checks import Shape
 from seqwire_server.backends.cpu.text_prefixes import Prefix, Scorer
 from seqwire_server.backends.interface.text import (
     FULLY_TRIED_CLASSES,
@@ -28,6 +29,15 @@ _Trail = Any
 _Hypothesis = tuple[float, Prefix, int, _Trail]
 
 _Frame = Iterable[tuple[int, float]]  # Classes and their log-probabilities, best first.
+
+
+def size_bytes(search: Search, shape: Shape, lengths: NDArray[np.int64]) -> int:
+    """What `search` allocates where the scores rule out little, with its results."""
+    (rows, classes), beam = shape, search.scoring.beam
+    longest = int(lengths.max(initial=0))
+    trails, prefixes = longest * (96 * beam + 64), (16 << 10) * beam
+    scores = 64 * max(classes, min(longest * classes, _BLOCK_ELEMENTS))
+    return trails + prefixes + scores + 4 * rows * (beam if search.beams else search.nbest)
 
 
 def search(search: Search, x: NDArray[np.float32], lengths: NDArray[np.int64]) -> Found:

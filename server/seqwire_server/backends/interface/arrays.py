@@ -52,6 +52,7 @@ class Arrays(ABC):
     name: str
     device: str
     memory_bytes: int
+    default_share = 1.0  # Of that, for sessions, unless the operator chooses.
     xp: Any  # numpy or cupy, for arithmetic that both spell alike.
     primitives: Primitives
     segment_bytes: int  # What it moves in a few milliseconds.
