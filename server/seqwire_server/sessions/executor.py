@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from seqwire._shared.receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
 from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire.v1.recognize_pb2 import ModelInfo
-from seqwire_server.backends import Pending, open_backend
+from seqwire_server.backends import Backend, Pending, host, open_backend
 from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, Network, Recognizer
 from seqwire_server.commands import Answer
 from seqwire_server.model_names import find_model
@@ -33,6 +34,8 @@ from seqwire_server.sessions.streams import Batcher
 from seqwire_server.sessions.thread import DeviceThread
 from seqwire_server.sessions.transcription import Transcriber
 
+log = logging.getLogger(__name__)
+
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
 
 # A GPU runs work in the order it was queued, and a turn can queue far more than its own length.
@@ -42,6 +45,8 @@ MAX_TURNS_AHEAD = 2
 COMPETING_SECONDS = 5.0  # A session competes for so long after its last turn.
 
 MAX_COMPILING = 16  # Sessions whose turns wait for a compiler while others go on.
+
+PROGRAM_SHARE = 8  # All programs together may take one part in so many of the host's memory.
 
 WATCH_SECONDS = 0.25
 TIDY_SECONDS = 1.0  # After so long at rest, what closed sessions held goes back to the system.
@@ -59,18 +64,22 @@ class Executor:
     """Opens and tests the backend, and runs sessions on it. Make it on the device's thread.
 
     Args:
-        chosen: the limits that are the operator's to set. A quota of 0 is the whole device.
+        chosen: the limits that are the operator's to set. A quota of 0 is the default.
     """
 
     def __init__(self, thread: DeviceThread, backend: str, device: int, chosen: Limits) -> None:
         self._thread = thread
         self._backend = open_backend(backend, device)
-        self._limits = _all_limits(chosen, self._backend.memory_bytes)
+        self._limits = _all_limits(chosen, self._backend)
         self.models: dict[str, Batcher] = {}
         self.graphs: dict[str, Model] = {}  # What sessions can run by name.
         self.transcribers: dict[str, Transcriber] = {}  # Those of `models` too.
         self._memory = self._payer = Account("the server", self._limits.memory_bytes)
+        self._memory.program_limit_bytes = host.available_bytes() // PROGRAM_SHARE
         self_test(self._backend, self.info)
+        self._backend.primitives.require = lambda size_bytes: self._payer.require(size_bytes)
+        if self._backend.name == "cpu":
+            host.refuse_beyond_the_container()
         self._is_metered = False
         if self._limits.session_memory_bytes < self._backend.memory_bytes:
             self._meter()
@@ -137,6 +146,9 @@ class Executor:
 
     def limit_memory(self, person: Person, size_bytes: int) -> None:
         person.memory.limit_bytes = min(size_bytes, self._limits.memory_bytes)
+        part = person.memory.limit_bytes / self._limits.memory_bytes
+        programs = int(part * self._memory.program_limit_bytes)
+        person.memory.program_limit_bytes = max(programs, MAX_PROGRAM_BYTES)
         if size_bytes < self._backend.memory_bytes and not self._is_metered:
             self._thread.submit(self._meter)
 
@@ -254,8 +266,10 @@ class Executor:
             trim_heaps()
 
 
-def _all_limits(chosen: Limits, device_bytes: int) -> Limits:
-    memory_bytes = min(chosen.memory_bytes or device_bytes, device_bytes)
+def _all_limits(chosen: Limits, backend: Backend) -> Limits:
+    if chosen.memory_bytes > (most := backend.memory_bytes):
+        log.warning("--memory is more than there is, and is lowered", extra={"bytes": most})
+    memory_bytes = min(chosen.memory_bytes or int(most * backend.default_share) or 1, most)
     return Limits(
         max_message_bytes=MAX_MESSAGE_BYTES,
         max_rank=MAX_RANK,

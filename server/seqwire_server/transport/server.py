@@ -154,6 +154,11 @@ class _Server:
         self._counts.serving = True
         await server.start()
         info = self._executor.info()
-        about = {"version": info.version, "backend": info.backend, "device": info.device}
+        about: dict[str, object] = {
+            "version": info.version,
+            "backend": info.backend,
+            "device": info.device,
+        }
+        about |= {"memory_limit_bytes": info.limits.memory_bytes}
         log.info("serving", extra={"address": address, **about})
         return server, address

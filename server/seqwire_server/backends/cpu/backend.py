@@ -67,7 +67,7 @@ class CpuBackend(Backend):
         """NumPy keeps none."""
 
     def meter(self, pay: Callable[[int], object]) -> None:
-        """NumPy lets Python see none, which leaves quotas to estimates and to `Primitives.require`."""
+        """NumPy lets Python see none, which leaves quotas to estimates."""
 
     def when_full(self, reclaim: Callable[[], bool]) -> None:
         """Only graphs could give way, and it has none."""

@@ -57,7 +57,9 @@ class CpuPrimitives(Primitives):
         for rows, cols in _tiles(out.shape):
             tile, given = out[rows, cols], (_spell_out(each, out, rows, cols) for each in inputs)
             values = formula(*(np.asarray(each, out.dtype) for each in given))
-            written = ~np.tri(*tile.shape, rows.start - cols.start, bool) if above_diagonal else True
+            written = (
+                ~np.tri(*tile.shape, rows.start - cols.start, bool) if above_diagonal else True
+            )
             np.copyto(tile, values, "unsafe", written)
 
     def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
@@ -113,8 +115,10 @@ class CpuPrimitives(Primitives):
         target[rows] = formula(target[rows], _mixtures(source, selection), *factors)
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
-        if (alpha, beta) != (1, 0):
-            self.require((1 if alpha == beta == 1 else 3) * c.size * max(a.itemsize, 4))
+        if a.itemsize == 2 or (alpha, beta) != (1, 0):
+            copies = 1 if alpha == beta == 1 and c.itemsize == a.itemsize > 2 else 3
+            widened_size = (a.size + b.size) * (a.itemsize == 2)
+            self.require((widened_size + copies * c.size) * max(a.itemsize, 4))
         if a.itemsize == 2:
             a, b = a.astype(np.float32), b.astype(np.float32)
         if (alpha, beta) == (1, 0) and c.dtype == a.dtype:
