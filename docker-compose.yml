@@ -75,6 +75,10 @@ services:
     user: "101:101"
     entrypoint: [nginx, -e, stderr, -c, /etc/seqwire/nginx.conf]
     ports: ["127.0.0.1:50053:50051"]
+    sysctls:  # For its connections to the servers. The kernel's own would take two hours.
+      net.ipv4.tcp_keepalive_time: 30
+      net.ipv4.tcp_keepalive_intvl: 10
+      net.ipv4.tcp_keepalive_probes: 3
     volumes:
       - ./docker/nginx.conf:/etc/seqwire/nginx.conf:ro
       - ./docker/compose/listen.conf:/etc/seqwire/listen.conf:ro

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 import subprocess
 import time
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from helpers.cluster import TIMEOUT_SECONDS, Nginx
 from helpers.processes import PATIENCE_SECONDS, Server, run_python
 from helpers.proxy import Proxy
 from helpers.wire import RawSession
+from seqwire._link import watchdog
 
 pytestmark = pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not on PATH")
 
@@ -51,7 +53,9 @@ def cluster(tmp_path_factory):
         def connect(token=TOKEN):
             return seqwire.connect(network.address, token=token, ca=ca, timeout=PATIENCE_SECONDS)
 
-        yield SimpleNamespace(servers=servers, serve=serve, network=network, connect=connect, ca=ca)
+        yield SimpleNamespace(
+            servers=servers, serve=serve, network=network, connect=connect, ca=ca, model=options[-1]
+        )
 
 
 @pytest.fixture
@@ -126,3 +130,29 @@ def test_killing_a_server_disturbs_only_its_own_sessions(cluster, sessions):
     for tensor in [tensor for _, server, tensor in sessions if server == 1]:
         with pytest.raises(seqwire.SessionLostError):
             tensor.item()
+
+
+def test_a_frozen_server_is_noticed_through_the_proxy(tmp_path, monkeypatch, cluster):
+    """With clocks that are 20 times as fast. With no lease, a false alarm would be an error."""
+    monkeypatch.setattr(watchdog, "TICK_SECONDS", 0.05)
+    prelude = "from seqwire._shared import wire; wire.HEARTBEAT_SECONDS = 0.5"
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", cluster.model
+    with (
+        Server(*options, "--lease", 0, prelude=prelude) as hasty,
+        Server(*options, "--lease", 0.2, prelude=prelude) as patient,
+        contextlib.ExitStack() as stack,
+    ):
+        pairs = []
+        for name, server in {"hasty": hasty, "patient": patient}.items():
+            (tmp_path / name).mkdir()
+            nginx = stack.enter_context(Nginx("compose", tmp_path / name, [server] * 3))
+            gpu = stack.enter_context(seqwire.connect(nginx.address, timeout=PATIENCE_SECONDS))
+            pairs.append((gpu, gpu.recognize("m")))
+        (idle, idle_stream), (cut_off, cut_off_stream) = pairs
+        patient.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(seqwire.SessionLostError, match=r"the server was silent for 0\.5 s"):
+            cut_off.sync()  # That was its attempt to resume.
+        with pytest.raises(seqwire.SeqwireError, match="the server was silent"):
+            cut_off_stream.finish()
+        assert idle.tensor(5).item() == 5
+        assert idle_stream.finish().final

@@ -15,6 +15,7 @@ from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Pipeline
 from seqwire._link.retries import Retries, is_break
 from seqwire._link.waiting import wait_in_slices
+from seqwire._link.watchdog import Watchdog
 from seqwire._shared.framing import detach
 from seqwire._shared.receipts import Received
 from seqwire._shared.wire import READ_PATH, REVISION, SERVICE
@@ -47,6 +48,7 @@ class Connection(threading.Thread):
         self._attempts = itertools.count()
         self._retries = Retries(f"the session with {endpoint.address}")
         self._call: Any = None
+        self._watchdog: Watchdog | None = None  # Of the latest stream.
         self._fault: Exception | None = None
         self._cancelled = threading.Event()
 
@@ -65,7 +67,8 @@ class Connection(threading.Thread):
     def run(self) -> None:
         self._outbox.exempt_this_thread()
         while isinstance(cause := self._listen(), grpc.RpcError) and is_break(cause.code().name):
-            pause = None if self._cancelled.is_set() else self._retries.fail(cause.details())
+            details = self._details(cause)
+            pause = None if self._cancelled.is_set() else self._retries.fail(details)
             if pause is None or self._cancelled.wait(pause):
                 break
         reason = self._explain(cause)
@@ -97,24 +100,32 @@ class Connection(threading.Thread):
             with self._endpoint.open_channel() as channel:
                 method: Any = channel.stream_stream(f"/{SERVICE}/Session", None, self._decode)
                 call = self._call = method(requests(), metadata=self.metadata)
+                watchdog = self._watchdog = Watchdog(self._endpoint.address, call.cancel)
                 if self._cancelled.is_set():
                     call.cancel()
                 for response, tail, size_bytes in call:
+                    watchdog.ticks = 0
                     if batches.done():
                         self._receive(response, tail, size_bytes)
                     else:
                         batches.set_result(self._outbox.requests(response.batches_received))
-                        self._welcome(response)
+                        self._welcome(response, watchdog)
         except Exception as error:
             return self._fault or error
         finally:
+            if self._watchdog:
+                self._watchdog.stop()
             self._outbox.interrupt()
             if not batches.done():
                 batches.set_result(iter(()))
         return None
 
-    def _welcome(self, response: SessionResponse) -> None:
+    def _welcome(self, response: SessionResponse, watchdog: Watchdog) -> None:
         self._secret, self.server = response.secret, response.welcome
+        if self.server.revision >= 4:
+            watchdog.expect_heartbeats()
+        else:
+            watchdog.stop()
         self._retries.succeed(response.welcome.limits.lease_seconds)
         if not self.opened.done():
             self.opened.set_result(None)
@@ -150,11 +161,14 @@ class Connection(threading.Thread):
             if tail is not None:
                 self._pipeline.receive(response.replies[-1], tail)
 
+    def _details(self, error: grpc.RpcError) -> str:
+        return (self._watchdog and self._watchdog.verdict) or error.details() or error.code().name
+
     def _explain(self, cause: Exception | None) -> SeqwireError:
         address = self._endpoint.address
         details = "the server ended the stream" if cause is None else repr(cause)
         if isinstance(cause, grpc.RpcError):
-            code, details = cause.code().name, cause.details() or cause.code().name
+            code, details = cause.code().name, self._details(cause)
             if not self.opened.done() and code in _REFUSALS:
                 return AuthenticationError(f"{address} refused the session: {details}")
             if not self.opened.done() and code == "RESOURCE_EXHAUSTED":

@@ -49,7 +49,8 @@ class Exchange(ABC):
     # For the carrier
 
     @abstractmethod
-    def begin_call(self, cancel: Callable[[], object]) -> None: ...
+    def begin_call(self, cancel: Callable[[], object]) -> None:
+        """Any thread may call `cancel`."""
 
     @abstractmethod
     def next_request(self) -> bytes | float | None:

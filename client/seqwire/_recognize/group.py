@@ -9,6 +9,7 @@ from collections.abc import Callable
 import grpc
 
 from seqwire._link.retries import Retries, is_break
+from seqwire._link.watchdog import Watchdog
 from seqwire._recognize.exchange import Exchange, SingleExchange
 from seqwire._recognize.pending import REQUEST_BYTES, Pending
 from seqwire._recognize.stream import Chunk, Stream
@@ -52,6 +53,7 @@ class GroupExchange(Exchange):
         self._sent_at = 0.0
         self._secret = b""
         self._retries = Retries(f"a live stream to {address}")
+        self._watchdog: Watchdog | None = None  # Of the present call.
         self._is_refused = self._is_cut_off = self._has_said_end = False
 
     def has_room(self) -> bool:
@@ -90,6 +92,7 @@ class GroupExchange(Exchange):
             self.abandon(stream, "CANCELLED", why)
 
     def begin_call(self, cancel: Callable[[], object]) -> None:
+        self._watchdog = Watchdog(self.address, cancel)
         self._first = deque(self._kept if self._streams else ())
         if self._secret:
             self._attempt += 1
@@ -120,6 +123,8 @@ class GroupExchange(Exchange):
 
     def receive(self, message: bytes) -> None:
         response = RecognizeManyResponse.FromString(message)
+        if self._watchdog:
+            self._watchdog.expect_heartbeats()
         if response.secret:
             self._secret, self._is_cut_off = response.secret, False
             self._retries.succeed(response.lease_seconds)
@@ -140,6 +145,11 @@ class GroupExchange(Exchange):
             self.wake()
 
     def end_call(self, code: str, details: str | None) -> float | None:
+        if watchdog := self._watchdog:
+            watchdog.stop()
+            self._watchdog = None
+            if watchdog.verdict:
+                code, details = "UNAVAILABLE", watchdog.verdict
         message, self._is_cut_off = details or "the stream ended early", True
         if self._secret and is_break(code):
             for stream in [each for each in self._streams.values() if not each.answered]:

@@ -43,6 +43,8 @@ READ_PATH = (
     tensor_pb2.ReadChunk.DATA_FIELD_NUMBER,
 )
 
+HEARTBEAT_SECONDS = 10.0  # A server says something so often on a resumable call. Since revision 4.
+
 # Each end pings a silent peer, to notice one that vanished. A server drops a client that pings
 # more often than it allows, so the two ends take their settings from this one place.
 _PING_MS = 30_000

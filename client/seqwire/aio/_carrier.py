@@ -55,7 +55,14 @@ class Carrier:
             call = self._method(metadata=self._metadata)
         except grpc.aio.UsageError:  # The channel is closed.
             return "ABORTED", "the session is closed"
-        self.exchange.begin_call(call.cancel)
+        loop = asyncio.get_running_loop()
+
+        def cancel() -> None:
+            """From any thread."""
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(call.cancel)
+
+        self.exchange.begin_call(cancel)
         writer = asyncio.create_task(self._write(call))
         try:
             with contextlib.suppress(grpc.aio.AioRpcError):

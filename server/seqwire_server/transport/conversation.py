@@ -10,6 +10,7 @@ import grpc
 
 from seqwire._shared.checks import invalid
 from seqwire._shared.receipts import Kept, Received
+from seqwire._shared.wire import HEARTBEAT_SECONDS
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.error_pb2 import ErrorCode
@@ -54,6 +55,7 @@ class Conversation:
         self._unsent: deque[list[Answer]] = deque()
         self._kept = Kept()
         self._attempt = 0
+        self._is_heartbeat_due = False
         self._news = asyncio.Event()  # For the writer.
         self._tasks: list[asyncio.Task[None]] = []
         self._verdict: asyncio.Future[SeqwireError | None] | None = None  # Of the present stream.
@@ -75,7 +77,9 @@ class Conversation:
             batches_received=self._begun.report(),
         )
         verdict = self._verdict = asyncio.get_running_loop().create_future()
-        works = self._read(context), self._write(context, welcome.SerializeToString())
+        works = [self._read(context), self._write(context, welcome.SerializeToString())]
+        if self._secret:
+            works.append(self._beat())
         self._tasks = [asyncio.create_task(work) for work in works]
         for task in self._tasks:
             task.add_done_callback(self._task_done)
@@ -157,20 +161,31 @@ class Conversation:
 
     async def _write(self, context: Context, welcome: bytes) -> None:
         message: bytes | None = welcome
-        while message:
+        while message is not None:
             self._counts.sent_bytes += len(message)
             await context.write(message)
             message = await self._next_response()
         self.end(None, "closed")
 
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._is_heartbeat_due = True
+            self._news.set()
+
+    def _must_beat(self) -> bool:
+        return self._is_heartbeat_due
+
     async def _next_response(self) -> bytes | None:
         while True:
-            if self._secret and self._begun.is_due():
+            if self._is_heartbeat_due or (self._secret and self._begun.is_due()):
+                self._is_heartbeat_due = False
                 return pb.SessionResponse(batches_received=self._begun.report()).SerializeToString()
             if message := self._kept.next_again():
                 return message
             if self._unsent and self._kept.has_room():
-                message = await encode_response(self._unsent[0])
+                if (message := await encode_response(self._unsent[0], self._must_beat)) is None:
+                    continue
                 self._unsent.popleft()
                 if self._secret:
                     self._kept.add(message)

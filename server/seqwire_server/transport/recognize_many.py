@@ -7,7 +7,7 @@ from collections.abc import Callable
 import grpc
 
 from seqwire._shared.checks import invalid
-from seqwire._shared.wire import MAX_UNANSWERED_CHUNKS, max_chunk_frames
+from seqwire._shared.wire import HEARTBEAT_SECONDS, MAX_UNANSWERED_CHUNKS, max_chunk_frames
 from seqwire.errors import OutOfMemoryError, SeqwireError
 from seqwire.v1.recognize_pb2 import OpenStream, RecognizeManyRequest, RecognizeManyResponse
 from seqwire_server.sessions.session import explain
@@ -84,9 +84,13 @@ class StreamGroup(Resumable):
         await self._write(context, terms.SerializeToString())
         reader, news = asyncio.create_task(self._read_all(context)), self._results.news
         reader.add_done_callback(lambda _: news.set())
+        heartbeat = _sleep_and_set(news)
         try:
             while not reader.done():
-                if (response := self._results.take()) is not None:
+                if heartbeat.done():
+                    heartbeat = _sleep_and_set(news)
+                    await self._write(context, terms.SerializeToString())
+                elif (response := self._results.take()) is not None:
                     await self._write(context, response)
                 elif self._ended:
                     break
@@ -97,6 +101,7 @@ class StreamGroup(Resumable):
             return reader.result()
         finally:
             reader.cancel()
+            heartbeat.cancel()
 
     async def _read_all(self, context: Context) -> bool:
         try:
@@ -231,6 +236,12 @@ class StreamGroup(Resumable):
         self._places.pop(stream.number)()
         if not (self._streams or self._ended):
             self._on_empty(True)
+
+
+def _sleep_and_set(news: asyncio.Event) -> asyncio.Task[None]:
+    task = asyncio.create_task(asyncio.sleep(HEARTBEAT_SECONDS))
+    task.add_done_callback(lambda _: news.set())
+    return task
 
 
 def _check_sizes(stream: Stream, count: int, width: int) -> None:

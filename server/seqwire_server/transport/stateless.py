@@ -28,7 +28,7 @@ async def ctc_loss(
     """Raises the `SeqwireError` of the first check or command that fails."""
     commands = await asyncio.to_thread(_commands, request)
     answers = await _run(executor, person, commands)
-    return await asyncio.to_thread(_response, await encode_response(answers))
+    return await asyncio.to_thread(_response, await encode_response(answers, lambda: False) or b"")
 
 
 def _commands(request: pb.CtcLossRequest) -> list[Command]:
