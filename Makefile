@@ -18,7 +18,7 @@ PROTOC = PYTHONPATH=$(PROTOC_HOME) $(DEV)/bin/python -m grpc_tools.protoc -Iprot
 
 BASELINE := protos/released.binpb
 
-.PHONY: demo test test-gpu test-torch-samples test-lowest-torch bench bench-words sanitize fuzz lint stubs foreign-stubs baseline
+.PHONY: demo test test-gpu test-kernels test-torch-samples test-lowest-torch bench bench-words sanitize fuzz lint stubs foreign-stubs baseline
 
 demo: $(DEMO)/ready
 	PATH="$(abspath $(DEMO))/bin:$$PATH" examples/with_server.sh python examples/g2p.py $(ARGS)
@@ -28,6 +28,11 @@ test: $(DEV)/ready
 
 test-gpu: $(DEV)/ready
 	$(DEV)/bin/python -m pytest --backend=cuda $(ARGS)
+
+# Every kernel variant for every supported GPU, with CUDA 12 and 13. `make test` takes a seeded part.
+test-kernels: $(DEV)/ready
+	ALL_GPUS=1 $(DEV)/bin/python -m pytest --timeout=0 -k 'compile or kernel' \
+		$$(grep -rlE 'compile_log|assert_all_compile' --include 'test_*.py' tests) $(ARGS)
 
 # All of PyTorch's samples of its operations and modules. `make test` takes a seeded part.
 test-torch-samples: $(DEV)/ready

@@ -38,6 +38,9 @@ def pytest_addoption(parser):
         help="what the server under test runs on; cuda fails where there is no GPU",
     )
     parser.addoption(
+        "--capability", default="", help="have that server take an older GPU's paths, such as 75"
+    )
+    parser.addoption(
         "--install", action="store_true", help="also run the tests that need a package index"
     )
     parser.addoption(
@@ -69,9 +72,10 @@ def backend(request):
 
 
 @pytest.fixture(scope="session")
-def server(backend):
+def server(backend, request):
     """Its lease is short, so that a killed client's memory does not wait for the next test."""
-    with Server("--listen", "127.0.0.1:0", "--backend", backend, "--lease", 1) as running:
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--lease", 1
+    with Server(*options, env={"SEQWIRE_CAPABILITY": request.config.option.capability}) as running:
         yield running
 
 

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from seqwire._shared.wire import DTYPES, MEMBER_NAMES
 from seqwire.errors import UnavailableError
 from seqwire.v1.compute_pb2 import Command, ServerInfo
-from seqwire.v1.error_pb2 import ERROR_CODE_UNIMPLEMENTED
 from seqwire.v1.text_pb2 import Segments
 from seqwire_server.backends import Backend
 from seqwire_server.commands import Answer
@@ -44,17 +43,21 @@ def self_test(backend: Backend, info: Callable[[], ServerInfo]) -> None:
         while not answer.ready():
             backend.check()
         session.close()
-        failure = answer.reply.failure
-        if failure.code == ERROR_CODE_UNIMPLEMENTED and family == "cudnn":
-            log.warning("the engine 'cudnn' is not available: %s", failure.message)
-        elif answer.reply.HasField("failure"):
-            raise UnavailableError(f"the self-test of {family} failed: {failure.message}")
-        else:
-            got = _numbers(answer)
-            if len(got) != len(expected) or not np.allclose(got, expected, _TOLERANCE, atol=0):
-                raise UnavailableError(f"the self-test of {family} gave {got}, not {expected}")
+        if fault := _fault(answer, expected):
+            if family != "cudnn":
+                raise UnavailableError(f"the self-test of {family} {fault}")
+            log.warning("the engine 'cudnn' is not available: its self-test %s", fault)
+            backend.disable_cudnn(f"its self-test {fault}")
         seconds[family] = round(time.monotonic() - started, 3)
     log.info("self-test passed", extra={"seconds": seconds})
+
+
+def _fault(answer: Answer, expected: list[float]) -> str | None:
+    if answer.reply.HasField("failure"):
+        return f"failed: {answer.reply.failure.message}"
+    got = _numbers(answer)
+    is_right = len(got) == len(expected) and np.allclose(got, expected, _TOLERANCE, atol=0)
+    return None if is_right else f"gave {got}, not {expected}"
 
 
 def _numbers(answer: Answer) -> NDArray[Any]:

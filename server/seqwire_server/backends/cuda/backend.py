@@ -15,14 +15,15 @@ from seqwire._shared.settings.ctc import CtcSettings
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import SessionLostError
 from seqwire_server.backends.ctc import filling
+from seqwire_server.backends.cuda import capability, text_search
 from seqwire_server.backends.cuda import rows as row_kernels
-from seqwire_server.backends.cuda import text_search
 from seqwire_server.backends.cuda.arena import ALIGNMENT
 from seqwire_server.backends.cuda.blas import Blas
 from seqwire_server.backends.cuda.compiler import compile_on_helpers
 from seqwire_server.backends.cuda.ctc import loss as fused_ctc
 from seqwire_server.backends.cuda.ctc import paths
 from seqwire_server.backends.cuda.cudnn import ctc as cudnn_ctc
+from seqwire_server.backends.cuda.cudnn.library import Cudnn
 from seqwire_server.backends.cuda.graphs import Graphs
 from seqwire_server.backends.cuda.optimizers import CudaUpdater
 from seqwire_server.backends.cuda.primitives.device import CudaPrimitives
@@ -66,7 +67,8 @@ class CudaBackend(Backend):
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         self.device = properties["name"].decode()
         self.memory_bytes = properties["totalGlobalMem"]
-        self.half_products = properties["major"] >= 8
+        self.capability = capability.in_effect(10 * properties["major"] + properties["minor"])
+        self.half_products = self.capability >= 80
         self._stream = cupy.cuda.Stream(non_blocking=True)
         # Entered for good. After `use()`, any `with stream:` inside CuPy would end on the null one.
         self._stream.__enter__()
@@ -74,7 +76,7 @@ class CudaBackend(Backend):
         self._downloads = Downloads(self._device, self._stream)
         self._blas = Blas()
         self._graphs = Graphs(self._stream)
-        shared_limit = properties["sharedMemPerBlockOptin"]
+        shared_limit = capability.shared_limit(properties["sharedMemPerBlockOptin"])
         self.primitives = self._primitives = CudaPrimitives(self, self._graphs, shared_limit)
         self.primitives.has_tensor_cores = self.half_products
         # Without a compiler the GPU cannot be used, and "auto" needs that error here.
@@ -216,6 +218,9 @@ class CudaBackend(Backend):
 
     def check_engine(self, engine: str) -> None:
         """This backend has them all."""
+
+    def disable_cudnn(self, why: str) -> None:
+        Cudnn.fault = why
 
     def ctc_loss(
         self,

@@ -4,6 +4,7 @@ import re
 from importlib.resources import files
 
 from seqwire._shared.checks import DTYPES, sum_dtype
+from seqwire_server.backends.cuda.capability import forced
 
 OPTIONS = ("--std=c++17",)
 _C_TYPES = "Half BFloat float double int i64 bool u8 i8 short"
@@ -25,7 +26,10 @@ def source(name: str, **macros: object) -> str:
     CuPy keys its cache of compiled code on this text, so it must hold all that matters.
     """
     defines = "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
-    return defines + _expand(name, set())
+    text = _expand(name, set())
+    if older := forced():
+        text = text.replace("__CUDA_ARCH__ >=", f"{10 * older} >=")
+    return defines + text
 
 
 def _expand(name: str, seen: set[str]) -> str:

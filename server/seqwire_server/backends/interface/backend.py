@@ -102,6 +102,9 @@ class Backend(Arrays):
     def check_engine(self, engine: str) -> None:
         """Raise UnsupportedError unless the backend has that engine."""
 
+    def disable_cudnn(self, why: str) -> None:
+        """From now on that engine is refused, and "auto" does without it."""
+
     @abstractmethod
     def ctc_loss(
         self,

@@ -49,7 +49,12 @@ class Cudnn:
     """The library, and one handle that works on the present stream.
 
     Calling it with a function's name passes arrays and descriptors as their pointers.
+
+    Attributes:
+        fault: why it cannot be used, if its self-test failed. Every use begins with a "Create".
     """
+
+    fault = ""
 
     def __init__(self) -> None:
         try:
@@ -65,6 +70,8 @@ class Cudnn:
         self("SetStream", self.handle, cupy.cuda.get_current_stream().ptr)
 
     def __call__(self, name: str, *arguments: Any) -> None:
+        if self.fault and name.startswith("Create"):
+            raise UnsupportedError(f"cuDNN does not work on this GPU: {self.fault}")
         plain = (each.data.ptr if isinstance(each, cupy.ndarray) else each for each in arguments)
         if status := self._functions[name](*plain):
             text = f"cudnn{name} gave {self._library.cudnnGetErrorString(status).decode()}"

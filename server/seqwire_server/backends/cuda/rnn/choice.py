@@ -10,6 +10,7 @@ import cupy
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire.errors import UnsupportedError
 from seqwire_server.backends.cuda.blas import Blas
+from seqwire_server.backends.cuda.capability import in_effect
 from seqwire_server.backends.cuda.cudnn.engine import MAX_FRAMES, CudnnEngine
 from seqwire_server.backends.cuda.rnn.general import GeneralRecurrence
 from seqwire_server.backends.cuda.rnn.projection import ProjectedRecurrence
@@ -69,7 +70,7 @@ def engines(
 
 def _teams(settings: RnnSettings) -> TeamRecurrence | str:
     """The recurrence on the tensor cores, or why there is none."""
-    capability = int(cupy.cuda.Device().compute_capability)
+    capability = in_effect(int(cupy.cuda.Device().compute_capability))
     if settings.dtype == "float64" or settings.precision == "exact":
         return "float64 and precision='exact' rule out the tensor-core kernels"
     if settings.hidden_size > MAX_GRID_HIDDEN:

@@ -6,6 +6,7 @@ from typing import Any
 import cupy
 from cuda.bindings import driver
 
+from seqwire_server.backends.cuda.capability import shared_limit
 from seqwire_server.backends.cuda.compiler import MAX_MODULES, compile_together, module
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array
@@ -29,7 +30,7 @@ class TeamKernel:
         self._buffer_bytes = 0 if macros["CLUSTER"] else self._constant("buffer_bytes")
         limits = cupy.cuda.Device().attributes
         self.capacity = 0
-        if self._shared_bytes <= limits["MaxSharedMemoryPerBlockOptin"]:
+        if self._shared_bytes <= shared_limit(limits["MaxSharedMemoryPerBlockOptin"]):
             self._kernel.max_dynamic_shared_size_bytes = self._shared_bytes
             self.capacity = limits["MultiProcessorCount"] // self._size
             if macros["CLUSTER"]:
