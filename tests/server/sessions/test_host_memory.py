@@ -14,7 +14,10 @@ from fuzz.calls import NAMES, table_call
 from fuzz.script import Script
 from helpers.processes import Server
 from seqwire import text
+from seqwire._shared.wire import DTYPES
+from seqwire.v1.compute_pb2 import Command
 from seqwire_server.backends import host, open_backend
+from seqwire_server.backends.cpu import primitives
 from seqwire_server.objects.memory import Account
 from seqwire_server.sessions import Session
 
@@ -206,3 +209,23 @@ def test_no_member_of_a_matrix_takes_much_more_than_it_asks_for():
         session.close()
     assert len(found) > 90
     assert {name: extra for name, extra in found.items() if extra > 3.5 * MIB} == {}
+
+
+@pytest.mark.parametrize("block", [3, 70])
+def test_blocks_do_not_change_a_members_result(block, monkeypatch):
+    def results():
+        for name in (each for each in NAMES if each.startswith("matrix.")):
+            script = Script(random.Random(name))
+            script.size = lambda _=0: 11
+            script.variant = lambda *options: "float64" if "float64" in options else options[-1]
+            table_call(script, name)
+            session = Session(open_backend("cpu", 0), Account("the test", GIB), None)
+            session.begin([Command(seed={"seed": 1}), *script.commands])
+            [answer], _ = session.advance(math.inf)
+            dtype = DTYPES.name(answer.reply.read_chunk.dtype, "dtype")
+            yield name, np.frombuffer(answer.pending.result(), dtype)
+
+    whole = dict(results())
+    monkeypatch.setattr(primitives, "_BLOCK", block)
+    for name, values in results():
+        np.testing.assert_allclose(values, whole[name], 1e-12, 1e-14, err_msg=name)

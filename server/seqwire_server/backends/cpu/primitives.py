@@ -57,9 +57,9 @@ class CpuPrimitives(Primitives):
         for rows, cols in _tiles(out.shape):
             tile, given = out[rows, cols], (_spell_out(each, out, rows, cols) for each in inputs)
             values = formula(*(np.asarray(each, out.dtype) for each in given))
-            written = (
-                ~np.tri(*tile.shape, rows.start - cols.start, bool) if above_diagonal else True
-            )
+            height, width = tile.shape
+            diagonal = rows.start - cols.start
+            written = ~np.tri(height, width, diagonal, bool) if above_diagonal else True
             np.copyto(tile, values, "unsafe", written)
 
     def total(self, reduction: Reduction, formula: Formula, *inputs: "Array | float") -> Array:
@@ -199,9 +199,9 @@ def _spell_out(value: Input, out: Array, rows: slice, cols: slice) -> "Array | f
     """Its values for that tile of `out`."""
     height, width = out.shape
     match value:
-        case Picked(array, down, None):
-            return array[rows if down is None else down[rows], cols]
         case Picked(array, down, across):
+            if across is None:
+                return array[rows if down is None else down[rows], cols]
             return array[rows if down is None else down[rows, None], across[cols]]
         case Folded(array):
             tiles = array.reshape(-1, height, array.shape[1] // width, width)

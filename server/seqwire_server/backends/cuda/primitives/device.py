@@ -15,6 +15,7 @@ from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula, Selection
 from seqwire_server.backends.cuda import compiler
+from seqwire_server.backends.cuda.capability import check_factors
 from seqwire_server.backends.cuda.graphs import Graphs
 from seqwire_server.backends.cuda.primitives.blas import MatrixBlas, Solver, takes
 from seqwire_server.backends.cuda.primitives.launch import Launch, Variant
@@ -59,6 +60,8 @@ class CudaPrimitives(PlannedPrimitives):
         super().mix(formula, target, source, selection, *scalars)
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
+        if not self.has_tensor_cores:
+            check_factors(a.dtype.name)
         out, a, b = map(self._regular, (c, a, b))
         self._do(*self._blas.multiply(out, a, b, alpha, beta, fast))
         if out is not c:
