@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from seqwire.errors import UnavailableError
 
-MODULES = ("grpc_health", "grpc_reflection", "ml_dtypes", "prometheus_client")
+MODULES = ("greenlet", "grpc_health", "grpc_reflection", "ml_dtypes", "prometheus_client")
 
 
 @contextlib.contextmanager

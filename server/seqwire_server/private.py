@@ -43,14 +43,14 @@ def _socket_folder() -> tempfile.TemporaryDirectory[str]:
 def _serve(backend: str, dtype: str = "float32", *pairs: str) -> None:
     from seqwire_server.transport import Options, serve
 
-    with _socket_folder() as folder:
+    with (temporary := _socket_folder()) as folder:
         # One slash: gRPC takes two for a host's name, and counts three against the path's length.
         address = f"{UNIX}/{quote(os.fsencode(folder.lstrip('/')))}/socket"
         models = dict(zip(pairs[::2], map(Path, pairs[1::2]), strict=True))
         options = Options(
             listen=address, backend=backend, models=models, dtype=dtype, lease=0, grace=0
         )
-        serve(options, _report, sys.stdin.fileno())
+        serve(options, _report, sys.stdin.fileno(), temporary.cleanup)
 
 
 if __name__ == "__main__":

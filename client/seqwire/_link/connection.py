@@ -22,6 +22,7 @@ from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, 
 from seqwire.v1.compute_pb2 import Hello, ServerInfo, SessionRequest, SessionResponse
 
 EXIT_SECONDS = 1.0  # How long a process that exits waits for its sessions to close.
+CANCEL_SECONDS = 0.5  # How long a request to cancel has to reach the server.
 
 _REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED")
 
@@ -51,16 +52,24 @@ class Connection(threading.Thread):
         self._cancelled = threading.Event()
 
     def close(self, seconds: float) -> None:
-        """Let the server finish what is queued, for that long. One that is out of reach is waited
-        for only if a reply is due."""
+        """Let the server finish what is queued, for that long, and then cancel the rest. One
+        that is out of reach is waited for only if a reply is due."""
         self._outbox.end()
         if self._retries.connected or self._outbox.awaited:
             wait_in_slices(self._has_stopped, seconds)
         self._cancelled.set()
+        if self.cancel_work():
+            wait_in_slices(self._has_stopped, CANCEL_SECONDS)
         if self._call is not None:
             self._call.cancel()
         # gRPC cannot close a channel while a write is stuck on it.
         wait_in_slices(self._has_stopped, seconds + EXIT_SECONDS)
+
+    def cancel_work(self) -> bool:
+        """Return whether the server can be asked to."""
+        if can_ask := self._retries.connected and self.server.revision >= 4:
+            self._outbox.cancel()
+        return can_ask
 
     def run(self) -> None:
         self._outbox.exempt_this_thread()
@@ -171,5 +180,9 @@ def _close_all() -> None:
     deadline = time.monotonic() + EXIT_SECONDS
     for connection in connections:
         connection._outbox.end()
+    for connection in connections:
+        connection.join(max(0, deadline - CANCEL_SECONDS - time.monotonic()))
+    for connection in connections:
+        connection.cancel_work()
     for connection in connections:
         connection.join(max(0, deadline - time.monotonic()))

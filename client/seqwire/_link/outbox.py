@@ -20,6 +20,7 @@ MAX_FREE_BYTES = 2048  # Of the handles in one command.
 _BATCH_NUMBER = integer_tag(SessionRequest.BATCH_NUMBER_FIELD_NUMBER)
 _COMMANDS = SessionRequest.COMMANDS_FIELD_NUMBER
 _CLOSE = SessionRequest(close=True).SerializeToString()
+_CANCEL = SessionRequest(cancel=True).SerializeToString()
 _ID = integer_tag(Command.ID_FIELD_NUMBER)
 
 
@@ -56,6 +57,7 @@ class Outbox:
         # their pages would go back to the system, and uploads would fall from 2.0 GB/s to 1.8.
         self._spent: deque[bytes] = deque(maxlen=8)
         self._receipt = 0  # To be sent.
+        self._cancelling = False  # The same.
         self._stream = 0  # Counts interruptions.
         self._sending = threading.Lock()  # An old stream's thread may linger beside the new one's.
         self._exempt: int | None = None
@@ -114,6 +116,11 @@ class Outbox:
         """Close the session after what is queued. Safe in a finaliser."""
         self._ended = True
         self._ring()
+
+    def cancel(self) -> None:
+        """Have the server drop the session, ahead of all that is queued. Since revision 4."""
+        self._cancelling = True
+        self.end()
 
     def replies_have_come(self) -> None:
         if self._ended:
@@ -193,6 +200,9 @@ class Outbox:
 
     def _take(self, seal: bool) -> bytes | None:
         with self.lock:
+            if self._cancelling:
+                self._cancelling, self._closed = False, True
+                return _CANCEL
             if self._receipt:
                 receipt, self._receipt = self._receipt, 0
                 return SessionRequest(responses_received=receipt).SerializeToString()
@@ -230,7 +240,8 @@ class Outbox:
         """Wait until there may be something to do."""
         self._asleep = True
         has_batch = self._open or self.sealed or self._frees or self._may_close()
-        if not ((has_batch and self._may_send()) or self._receipt) and stream == self._stream:
+        is_due = self._receipt or self._cancelling
+        if not ((has_batch and self._may_send()) or is_due) and stream == self._stream:
             self._bell.get()
         self._asleep = False
 

@@ -19,18 +19,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SessionRequest(_message.Message):
-    __slots__ = ("hello", "batch_number", "commands", "responses_received", "close")
+    __slots__ = ("hello", "batch_number", "commands", "responses_received", "close", "cancel")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     BATCH_NUMBER_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
     RESPONSES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     batch_number: int
     commands: _containers.RepeatedCompositeFieldContainer[Command]
     responses_received: int
     close: bool
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch_number: _Optional[int] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., responses_received: _Optional[int] = ..., close: bool = ...) -> None: ...
+    cancel: bool
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch_number: _Optional[int] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., responses_received: _Optional[int] = ..., close: bool = ..., cancel: bool = ...) -> None: ...
 
 class SessionResponse(_message.Message):
     __slots__ = ("welcome", "replies", "batches_received", "secret")

@@ -16,11 +16,13 @@ class Account:
     is what counts against the limit.
 
     Attributes:
+        peak_bytes: the most that `require` has allowed for, since this was last reset.
         reclaim: frees what its owner can do without, and returns whether there was any.
     """
 
     def __init__(self, owner: str, limit_bytes: int, parent: "Account | None" = None) -> None:
         self.limit_bytes = limit_bytes
+        self.peak_bytes = 0
         self._owner = owner
         self._parent = parent
         self._charged: _Total = _Total(parent._charged if parent else None)
@@ -46,6 +48,8 @@ class Account:
                 )
         if self._parent is not None:
             self._parent.require(nbytes, is_charged)
+        if self._charged.nbytes + nbytes > self.peak_bytes and not is_charged:
+            self.peak_bytes = self._charged.nbytes + nbytes
 
     def hold(self, nbytes: int) -> "Charge":
         """`require`, and then `charge`."""

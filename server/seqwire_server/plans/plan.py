@@ -14,6 +14,7 @@ from typing import Any
 from seqwire._shared import checks
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.table import Arguments, Made
+from seqwire._shared.slices import pause
 from seqwire._shared.typed_commands import to_call
 from seqwire.errors import SeqwireError
 from seqwire.v1 import call_pb2 as pb
@@ -27,6 +28,7 @@ from seqwire_server.plans.call import Call
 from seqwire_server.plans.placement import share_buffers, take_buffers
 
 MAX_SEGMENT_CALLS = 1000
+SEGMENT_SECONDS = 0.003  # About what a GPU takes for a full one.
 FLOPS_PER_BYTE = 16  # About what a device computes while it moves a byte.
 
 _NO_MESSAGE = pb.Call()
@@ -98,6 +100,7 @@ class Plan:
             else:
                 _execute(self._scope, segment.steps, changes)
                 segment.has_run = True
+            pause(SEGMENT_SECONDS * segment.cost_bytes / self._scope.backend.segment_bytes)
             yield None
 
     def result(self, handle: int) -> Resource | None:
@@ -173,6 +176,7 @@ class Plan:
 
 def _execute(scope: Scope, steps: list[_Step], changes: Mapping[int, OptimizerStep]) -> None:
     for step in steps:
+        pause()
         try:
             if step.call is not None:
                 step.call.run(step.places)

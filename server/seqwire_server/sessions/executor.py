@@ -3,10 +3,8 @@
 import asyncio
 import gc
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
@@ -16,7 +14,7 @@ from seqwire._shared.receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
 from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire.v1.recognize_pb2 import ModelInfo
-from seqwire_server.backends import Pending, open_backend
+from seqwire_server.backends import open_backend
 from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, Network, Recognizer
 from seqwire_server.commands import Answer
 from seqwire_server.model_names import find_model
@@ -25,34 +23,29 @@ from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
 from seqwire_server.objects.scope import Scope
 from seqwire_server.onnx import Model
 from seqwire_server.sessions.heap import trim_heaps
-from seqwire_server.sessions.person import Person
+from seqwire_server.sessions.jobs import Job, JobRunner
+from seqwire_server.sessions.person import Person, caller
 from seqwire_server.sessions.polling import until
+from seqwire_server.sessions.scheduler import Payers, Scheduler
 from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session
-from seqwire_server.sessions.streams import Batcher
+from seqwire_server.sessions.streams import Batcher, LiveOnDevice
 from seqwire_server.sessions.thread import DeviceThread
-from seqwire_server.sessions.transcription import Transcriber
+from seqwire_server.sessions.transcription import OnDevice, Transcriber
 
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
 
-# A GPU runs work in the order it was queued, and a turn can queue far more than its own length.
-# So while sessions compete, turns are short, and each session has few of them on the device.
-SHARED_TURN_SECONDS = 0.0003
-MAX_TURNS_AHEAD = 2
-COMPETING_SECONDS = 5.0  # A session competes for so long after its last turn.
+SLICE_SECONDS = 0.01  # After this long, a turn ends even within an operation.
 
-MAX_COMPILING = 16  # Sessions whose turns wait for a compiler while others go on.
+# A turn can queue far more work on a GPU than its own length. So they are short in competition.
+SHARED_TURN_SECONDS = 0.0003
+SHARED_SLICE_SECONDS = 0.002
+COMPETING_SECONDS = 5.0  # A session competes for so long after its last turn.
 
 WATCH_SECONDS = 0.25
 TIDY_SECONDS = 1.0  # After so long at rest, what closed sessions held goes back to the system.
 
 Turn = asyncio.Future[tuple[list[Answer], bool]]
-
-
-@dataclass
-class _Competitor:
-    last_turn: float = 0.0
-    fences: deque[Pending] = field(default_factory=lambda: deque(maxlen=MAX_TURNS_AHEAD))
 
 
 class Executor:
@@ -77,12 +70,11 @@ class Executor:
         # With Python's 700, requests in flight set off collections that take 12% of the server's
         # time at 1,000 live streams, some for 50 ms. With this they take 1%.
         gc.set_threshold(20_000)
-        self._competitors: dict[object, _Competitor] = {}
+        self._competitors: dict[object, float] = {}  # When each had its last turn.
         self._last_work = 0.0
         self._untidy = False
-        self._present: Session | None = None  # Whose turn it is.
-        self._compiling: list[Session] = []
-        self._backend.compile_beside(self._others_go_on)
+        self._scheduler, self._runner = Scheduler(thread, self._backend), JobRunner(self._backend)
+        self._paused: dict[Session, Job[tuple[list[Answer], bool]]] = {}
         self._memory.reclaim = self._release_graphs
         self._backend.when_full(self._release_graphs)
 
@@ -110,24 +102,26 @@ class Executor:
         recognizer.warm_up(min(max_batch, slots))
         width, classes = network.rnn.input_size, network.head.out_features
         info = ModelInfo(name=name, input_size=width, classes=classes, blank=network.blank)
-        self.models[name] = Batcher(info, recognizer, self.turns(payer, charge), max_batch)
+        self.models[name] = Batcher(info, recognizer, self._first(payer, charge), max_batch)
 
     def open_scope(self, model: str) -> Scope:
         """For loading a model that all callers share. What is allocated next counts against it."""
         self._payer = Account(f"the model {model}", self._limits.memory_bytes, self._memory)
         return Scope(self._backend, Handles(), self._payer)
 
-    def turns(self, payer: Account, kept: object = None) -> Callable[[Callable[[], Any]], Any]:
-        """What runs a model's job on the device's thread, and returns its future."""
-        who = payer, kept
+    def turns(self, payer: Account) -> OnDevice:
+        """What runs a model's jobs. Their time counts for the model if no caller has a name."""
+        nobody = Person("", payer)
 
-        def turn(job: Callable[[], Any]) -> Any:
-            # While it competes, a session that trains flat out queues little ahead of it.
-            self._payer, self._last_work = payer, time.monotonic()
-            self._competitors[who] = _Competitor(self._last_work)
-            return job()
+        def on_device(
+            function: Callable[[], Any],
+            callers: Payers | None = None,
+            is_wanted: Callable[[], bool] = lambda: True,
+        ) -> asyncio.Task[Any]:
+            payers = callers or {caller.get() or nobody: 1}
+            return asyncio.create_task(self._run(Job(function), payer, payers, is_wanted))
 
-        return lambda job: self._thread.submit(partial(turn, job))
+        return on_device
 
     def open_account(self, owner: str, person: Person | None = None) -> Account:
         """With a session's quota."""
@@ -141,15 +135,16 @@ class Executor:
         return session
 
     def close_session(self, session: Session) -> asyncio.Future[None]:
-        """Free what the session holds, even if nobody waits for that."""
+        """Cancel its work and free what it holds, even if nobody waits for that."""
         return self._thread.submit(lambda: self._close(session))
 
     def take_turn(self, session: Session) -> Turn:
         """Advance a batch. Return answers, which fit one message, and whether it is done."""
-        known = self._competitors.get(session)
-        if known and len(known.fences) == MAX_TURNS_AHEAD and not known.fences[0].done():
-            return asyncio.create_task(self._take_turn_after(known.fences[0], session))
-        return self._thread.submit(lambda: self._turn(session))
+        if (job := self._paused.get(session)) and job.awaited:
+            return asyncio.create_task(self._take_turn_after(job.awaited, session))
+        person, scheduler = session.person, self._scheduler
+        timed = bool(scheduler.is_shared or person.name or job)
+        return scheduler.submit(lambda: self._turn(session), {person: 1}, timed)
 
     async def watch(self) -> NoReturn:
         """Look after the device, and raise once it has failed for good."""
@@ -157,41 +152,75 @@ class Executor:
             await asyncio.sleep(WATCH_SECONDS)
             await self._thread.submit(self._look_after)
 
-    async def _take_turn_after(self, fence: Pending, session: Session) -> tuple[list[Answer], bool]:
-        await until(lambda: session.closed or fence.done())
-        return await self._thread.submit(lambda: self._turn(session))
+    async def _take_turn_after(
+        self, compiled: Future[Any], session: Session
+    ) -> tuple[list[Answer], bool]:
+        await until(compiled.done)
+        return await self._scheduler.submit(lambda: self._turn(session), {session.person: 1}, True)
 
     def _turn(self, session: Session) -> tuple[list[Answer], bool]:
         if session.closed:
             return [], True
-        self._payer, self._present = session.memory, session
-        if (competitor := self._competitors.get(session)) is None:
-            competitor = self._competitors[session] = _Competitor()
-        shared = len(self._competitors) > 1
-        try:
-            result = session.advance(SHARED_TURN_SECONDS if shared else TURN_SECONDS, shared)
-        finally:
-            self._present = None
-        if session.closed:  # While it compiled.
-            self._close(session)
-            return [], True
-        if shared:
-            competitor.fences.append(self._backend.fence())
-        else:
-            competitor.fences.clear()
-        competitor.last_turn = self._last_work = time.monotonic()
-        return result
+        memory, shared = session.memory, self._enter(session, session.memory)
+        if (job := self._paused.pop(session, None)) is None:
+            job = Job(
+                partial(session.advance, SHARED_TURN_SECONDS if shared else TURN_SECONDS, shared)
+            )
+            memory.peak_bytes = 0
+        if self._runner.advance(job, SHARED_SLICE_SECONDS if shared else SLICE_SECONDS):
+            return job.result
+        # Its scratch memory was only checked, as if nothing else could run before it was freed.
+        job.kept = memory.charge(max(0, memory.peak_bytes - memory.used_bytes))
+        self._paused[session] = job
+        return session.take_answers(), False
 
-    def _others_go_on(self, compiled: Future[Any]) -> None:
-        """Their turns run within this one, so sessions that compile resume in reverse order."""
-        if (session := self._present) is None or len(self._compiling) == MAX_COMPILING:
-            return
-        self._compiling.append(session)
-        self._present = None
+    def _enter(self, who: object, payer: Account) -> bool:
+        """Begin a turn. Return whether others compete."""
+        self._payer = payer
+        self._competitors[who] = self._last_work = time.monotonic()
+        shared = self._scheduler.is_shared = len(self._competitors) > 1
+        return shared
+
+    async def _run(
+        self, job: Job[Any], payer: Account, payers: Payers, is_wanted: Callable[[], bool]
+    ) -> Any:
+        def turn() -> bool:
+            if job.is_cancelled:
+                return False
+            shared = self._enter(payer, payer)
+            return self._runner.advance(job, SHARED_SLICE_SECONDS if shared else SLICE_SECONDS)
+
+        is_done = False
         try:
-            self._thread.work_until(compiled)
+            while is_wanted() and not is_done:
+                if job.awaited:
+                    await until(job.awaited.done)
+                is_done = await self._scheduler.submit(turn, payers, True)
         finally:
-            self._payer, self._present = session.memory, self._compiling.pop()
+            if not is_done:
+                job.is_cancelled = True  # For a turn that is still queued.
+                self._thread.submit(partial(self._cancel, job))
+        return job.result if is_done else None
+
+    def _first(self, payer: Account, kept: object) -> LiveOnDevice:
+        """What runs the jobs of live streams, which wait for one turn at most and never pause."""
+        who, nobody = (payer, kept), {Person("", payer): 1}
+
+        def turn(job: Callable[[], Any], callers: Payers) -> Any:
+            if self._enter(who, payer) or callers:
+                return self._scheduler.run_now(job, callers or nobody)
+            return job()
+
+        return lambda job, callers: self._thread.submit(partial(turn, job, callers))
+
+    def _cancel(self, job: Job[Any], then: Callable[[], None] = lambda: None) -> None:
+        """A compiler that it waits for is using its memory, and must finish first."""
+        if job.awaited and not job.awaited.done():
+            again = partial(self._thread.submit, partial(self._cancel, job, then))
+            job.awaited.add_done_callback(lambda _: self._thread.loop.call_soon_threadsafe(again))
+            return
+        self._runner.cancel(job)
+        then()
 
     def _release_graphs(self) -> bool:
         """Those of one session, unless the memory is wanted for graphs."""
@@ -209,8 +238,9 @@ class Executor:
             self._payer = payer
 
     def _close(self, session: Session) -> None:
-        if session in self._compiling:
+        if job := self._paused.pop(session, None):
             session.closed = True
+            self._cancel(job, partial(self._close, session))
             return
         session.close()
         if session.memory.used_bytes:
@@ -221,12 +251,11 @@ class Executor:
     def _look_after(self) -> None:
         self._backend.check()
         now = time.monotonic()
-        for who, competitor in [*self._competitors.items()]:
-            is_idle = not competitor.fences or competitor.fences[-1].done()
-            is_idle = is_idle and who not in self._compiling
-            if now - competitor.last_turn >= COMPETING_SECONDS and is_idle:
+        self._scheduler.settle()
+        for who, last_turn in [*self._competitors.items()]:
+            if now - last_turn >= COMPETING_SECONDS:
                 del self._competitors[who]
-                if isinstance(who, Session):
+                if isinstance(who, Session) and not (who.closed or who in self._paused):
                     self._payer = who.memory
                     who.rest()
         if self._untidy and now - self._last_work > TIDY_SECONDS:

@@ -1,5 +1,6 @@
 """Whom limits and turns apply to."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from seqwire_server.objects.memory import Account
@@ -19,3 +20,7 @@ class Person:
     memory: Account
     weight: float = 1.0
     device_seconds: float = 0.0
+
+
+# Whose call the present task serves, on a server with tokens.
+caller: ContextVar[Person | None] = ContextVar("caller", default=None)

@@ -49,6 +49,7 @@ class Session:
         # What is left of the present batch. It yields answers, and None once past the deadline.
         # Nothing else may keep it: paused within a read, it holds a tensor.
         self._work: Iterator[Answer | None] = iter(())
+        self._answers: list[Answer] = []
         self._profiler: Profiler | None = None
         self._plain_handlers: dict[str | None, Handler] = {
             None: _unknown,
@@ -73,15 +74,19 @@ class Session:
         """Work for about that long, and if the device `is_shared`, for one graph at most. Return
         answers, which fit one message, and whether the batch is done."""
         self._deadline, self._is_shared = time.monotonic() + seconds, is_shared
-        answers: list[Answer] = []
         size = 0
         for answer in self._work:
             if answer is None:
-                return answers, False
-            answers.append(answer)
+                return self.take_answers(), False
+            self._answers.append(answer)
             if (size := size + answer.size_bytes) >= RESPONSE_BYTES:
-                return answers, False
-        return answers, True
+                return self.take_answers(), False
+        return self.take_answers(), True
+
+    def take_answers(self) -> list[Answer]:
+        """Those so far. They need not wait for a later operation that has paused."""
+        answers, self._answers = self._answers, []
+        return answers
 
     def rest(self) -> None:
         """Give back the memory that only speeds up training."""

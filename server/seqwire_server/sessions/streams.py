@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -16,10 +16,13 @@ from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, MAX_TURN_FRAMES
 from seqwire_server.backends.text.live import LiveSearch
 from seqwire_server.backends.text.scores import log_probabilities
 from seqwire_server.objects.text import Decoder
+from seqwire_server.sessions.person import caller
 from seqwire_server.sessions.polling import until
+from seqwire_server.sessions.scheduler import Payers
 from seqwire_server.sessions.session import explain
 
 Integers = NDArray[np.int64]
+LiveOnDevice = Callable[[Callable[[], Any], Payers], Awaitable[Any]]
 
 
 class Listener(Protocol):
@@ -46,6 +49,7 @@ class Stream:
         self.model, self.slot, self.listener, self.number = model, slot, listener, number
         self.chunks: deque[memoryview] = deque()
         self.frames_given = self.frames_seen = self.frames_answered = 0
+        self.person = caller.get()
         self.score = 0.0
         self.search: LiveSearch | None = None
         self.kept: object = None
@@ -63,14 +67,14 @@ class Batcher:
     """One model's streams. It lives on the event loop, and has one batch under way at a time.
 
     Args:
-        on_device: runs a job on the device's thread.
+        on_device: runs a job on the device's thread, for those callers.
     """
 
     def __init__(
         self,
         info: ModelInfo,
         recognizer: Recognizer,
-        on_device: Callable[[Callable[[], Any]], Awaitable[Any]],
+        on_device: LiveOnDevice,
         max_batch: int,
     ) -> None:
         self.info, self.width = info, info.input_size
@@ -101,7 +105,7 @@ class Batcher:
         """Before its first frames."""
         decoder = Decoder.find(asked.decoder_key, self.info.classes, self.info.blank)
         job = functools.partial(decoder.live, asked.hotwords[:], asked.nbest or 1)
-        stream.search, stream.kept = await self._on_device(job)
+        stream.search, stream.kept = await self._on_device(job, _callers([stream]))
 
     def feed(self, stream: Stream, chunk: memoryview) -> None:
         """Queue the bytes of one or more frames of finite float32."""
@@ -115,7 +119,7 @@ class Batcher:
     async def _run(self) -> None:
         while (batch := self._take()).streams:
             try:
-                step = await self._on_device(self._job(batch))
+                step = await self._on_device(self._job(batch), _callers(batch.streams))
                 await until(step.pending.done)
                 self._deliver(batch, *step.result())
             except Exception as error:
@@ -203,6 +207,11 @@ class Batcher:
             if chunks:
                 self._waiting.append(stream)
             stream.listener.decoded(stream, *found)
+
+
+def _callers(streams: list[Stream]) -> Payers:
+    """Either all streams have one, or none has."""
+    return Counter(filter(None, [each.person for each in streams])) if streams[0].person else {}
 
 
 def _fail(stream: Stream, error: SeqwireError) -> None:

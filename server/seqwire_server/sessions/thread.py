@@ -8,6 +8,7 @@ not wait for it.
 
 import asyncio
 import functools
+import math
 import os
 import selectors
 import socket
@@ -15,14 +16,28 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
 # The loop stays awake this long after an event, where there is a core to spare for that.
 WATCH_SECONDS = 0.005 if (os.cpu_count() or 1) >= 4 else 0.0
 
+# A request takes a few passes of the loop to arrive, and its reply a few to leave. Beside jobs of
+# this length, each pass would wait for one. So the loop then makes all that it has work for.
+LONG_SECONDS = 0.002
+MAX_PASSES = 8
+
 _T = TypeVar("_T")
+
+Queued = tuple[Callable[[], Any], asyncio.Future[Any]]
+
+
+class Turns(Protocol):
+    """Jobs in an order of their own. It stops the loop when it becomes ready."""
+
+    is_ready: bool
+
+    def take(self) -> Queued | None: ...
 
 
 class _WatchfulSelector(selectors.DefaultSelector):
@@ -51,6 +66,15 @@ class _Loop(asyncio.SelectorEventLoop):
     Live streams with a call each get 10,800 chunks a second with this, and 8,600 without.
     """
 
+    _ready: deque[asyncio.Handle]
+
+    def catch_up(self) -> None:
+        for _ in range(MAX_PASSES):
+            if not self._ready:
+                return
+            self.stop()  # After one pass.
+            self.run_forever()
+
     def add_reader(self, fd: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
         def read_once() -> None:
             if (surplus := len(fd.recv(4096, socket.MSG_PEEK)) - 1) > 0:
@@ -68,13 +92,16 @@ class DeviceThread:
 
     def __init__(self) -> None:
         self.loop = _Loop(_WatchfulSelector())
-        self._jobs: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self.turns: Turns | None = None
+        self._jobs: deque[Queued] = deque()
+        self._last_long = -math.inf  # When the last long job ended.
         self._running: object = None  # The future of the job under way.
         self._baton = threading.Lock()  # Whoever holds it may run the loop.
         self._finished = threading.Event()
 
     def submit(self, job: Callable[[], _T]) -> asyncio.Future[_T]:
-        """Queue a job, from the loop. Jobs run in order, even those that nobody waits for."""
+        """Queue a job, from the loop. Jobs run in order, even those that nobody waits for, and
+        each waits for one of the `turns` at most."""
         future = self.loop.create_future()
         self._jobs.append((job, future))
         self.loop.stop()
@@ -86,36 +113,36 @@ class DeviceThread:
         task.add_done_callback(lambda _: self.loop.stop())
         threading.Thread(target=self._relieve, name="seqwire-relief", daemon=True).start()
         self._baton.acquire()
-        self._serve(lambda: task.done() and not self._jobs)
+        while self._jobs or not task.done():
+            if self._jobs:
+                self._work(*self._jobs.popleft())
+                self._run_loop(task)
+            if self.turns and self.turns.is_ready and (turn := self.turns.take()):
+                self._work(*turn)
+                del turn
+                self._run_loop(task)
+            elif not self._jobs:
+                self._run_loop(task)
         self._finished.set()
         task.result()
 
-    def work_until(self, awaited: Future[Any]) -> None:
-        """In the midst of a job, go on with the loop and the later jobs."""
-        running = self._running
-        self._take_baton()
-        awaited.add_done_callback(lambda _: self.loop.call_soon_threadsafe(self.loop.stop))
-        try:
-            self._serve(awaited.done)
-        finally:
-            self._running = running
-            self._baton.release()
-
-    def _serve(self, is_done: Callable[[], bool]) -> None:
-        while not is_done():
-            if self._jobs:
-                self._work(*self._jobs.popleft())
-            if self._jobs or is_done():
-                self.loop.stop()  # After one pass.
-            self.loop.run_forever()
+    def _run_loop(self, task: asyncio.Task[None]) -> None:
+        """Until there is a job, and for one pass at least."""
+        if self._jobs or (self.turns and self.turns.is_ready) or task.done():
+            self.loop.stop()  # After one pass.
+        self.loop.run_forever()
+        if time.monotonic() < self._last_long + LONG_SECONDS:
+            self.loop.catch_up()
 
     def _work(self, job: Callable[[], _T], future: asyncio.Future[_T]) -> None:
-        self._running = future
+        self._running, started = future, time.monotonic()
         self._baton.release()
         try:
             settle = functools.partial(future.set_result, job())
         except Exception as error:
             settle = functools.partial(future.set_exception, error)
+        if (now := time.monotonic()) > started + LONG_SECONDS:
+            self._last_long = now
         self._take_baton()
         if not future.cancelled():
             settle()

@@ -31,7 +31,8 @@ class Conversation:
     """Batches wait in the inbox, run in turns, and leave answers, which wait to be sent.
 
     All of that outlasts a stream, which only adds a reader and a writer. Either may be cancelled
-    at any `await`, so neither holds anything across one that the next stream would miss.
+    at any `await`, so neither holds anything across one that the next stream would miss. Between
+    two streams, work pauses.
 
     Args:
         secret: what resumes it. Without one it ends with its stream, and needs no receipts.
@@ -73,6 +74,7 @@ class Conversation:
         self._tasks = [asyncio.create_task(work) for work in works]
         for task in self._tasks:
             task.add_done_callback(self._task_done)
+        self._advance()
         try:
             if error := await verdict:
                 raise error
@@ -133,6 +135,9 @@ class Conversation:
         while (message := await context.read()) is not grpc.aio.EOF:
             self._counts.received_bytes += len(message)
             request, tail = decode_request(message)
+            if request.cancel:
+                self.end(None, "closed")
+                return
             if request.responses_received:
                 self._check_receipt(request.responses_received)
                 self._kept.confirm(request.responses_received)
@@ -178,8 +183,8 @@ class Conversation:
     # Turns
 
     def _advance(self, newest: _Decoded | None = None) -> None:
-        """Ask for a turn, if there is work and room for its answers."""
-        if self._in_turn or len(self._unsent) >= MAX_UNSENT_TURNS:
+        """Ask for a turn, if there is work, room for its answers, and a client to want them."""
+        if self._in_turn or self._lease or len(self._unsent) >= MAX_UNSENT_TURNS:
             return
         if not self._in_batch and (message := self._inbox.take()):
             if newest is None or newest[0] is not message:

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import os
 import resource
 import signal
+import threading
 from collections.abc import Callable
 
 import grpc
@@ -27,6 +29,7 @@ from seqwire_server.transport.service import Compute
 log = logging.getLogger(__name__)
 
 FAREWELL_SECONDS = 0.5  # For the last statuses to reach their clients.
+EXIT_SECONDS = 0.75  # From the end of the grace period, whatever the device is busy with.
 SPARE_CALLS = 4096
 
 _OPTIONS = (
@@ -35,9 +38,15 @@ _OPTIONS = (
 )
 
 
-def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
+def serve(
+    options: Options,
+    on_ready: Callable[[str], None],
+    lifeline: int | None = None,
+    clean_up: Callable[[], None] = lambda: None,
+) -> None:
     """Serve on this thread until SIGINT or SIGTERM, or until the file `lifeline` closes.
 
+    The process must then exit. If it is slow to, it is ended, after `clean_up`.
     Raises a `SeqwireError` if the server cannot start, or once its device has failed.
     """
     keep_chunks_on_the_heap()
@@ -50,7 +59,22 @@ def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | Non
         loop.add_signal_handler(signal.SIGINT, server.stop)
         if lifeline is not None:
             loop.add_reader(lifeline, server.stop)
-        thread.run(server.run(on_ready))
+        thread.run(server.run(on_ready, clean_up))
+
+
+def _exit_soon(status: int, clean_up: Callable[[], None]) -> None:
+    """Python would wait for a call into NumPy or CUDA, and for a compiler's threads."""
+
+    def end_process() -> None:
+        try:
+            log.warning("work that could not be interrupted is abandoned")
+            clean_up()
+        finally:
+            os._exit(status)
+
+    timer = threading.Timer(EXIT_SECONDS, end_process)
+    timer.daemon = True
+    timer.start()
 
 
 def _allow_connections(count: int) -> None:
@@ -99,7 +123,7 @@ class _Server:
             if not future.done():
                 future.set_result(None)
 
-    async def run(self, on_ready: Callable[[str], None]) -> None:
+    async def run(self, on_ready: Callable[[str], None], clean_up: Callable[[], None]) -> None:
         server, address = await self._start()
         on_ready(address)
         fault = asyncio.create_task(self._executor.watch())
@@ -115,6 +139,7 @@ class _Server:
         error = fault.exception() if fault.done() else None
         if error:
             log.critical("%s", error)
+        _exit_soon(int(bool(error)), clean_up)
         fault.cancel()
         empty.cancel()
         self._registry.end_all(SessionLostError(str(error or "the server was stopped")))

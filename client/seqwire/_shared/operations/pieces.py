@@ -10,6 +10,7 @@ from seqwire._shared import checks
 from seqwire._shared.checks import Shape, Typed
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Primitives
+from seqwire._shared.slices import pause
 
 # Elements of a piece. The CPU gains by staying in its cache, and a GPU by fewer launches.
 _ON_THE_CPU, _ON_A_GPU = 1 << 21, 1 << 24
@@ -23,6 +24,7 @@ def pieces(device: Primitives, shape: Shape, cost: int) -> Iterator[tuple[slice,
         for n, size in enumerate(shape)
     ]
     for number in range(math.prod(counts)):
+        pause()
         axes = zip(shape, counts, map(int, np.unravel_index(number, counts)), strict=True)
         yield tuple(slice(size * n // count, size * (n + 1) // count) for size, count, n in axes)
 

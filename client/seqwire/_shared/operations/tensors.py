@@ -149,7 +149,11 @@ def _product_scratch(a: Typed, b: Typed) -> int:
     return sum(checks.nbytes(each, dtype) for each in copies)
 
 
-@operation(rule=_product, scratch=_product_scratch, primitives_only=True)
+def _product_flops(a: Typed, b: Typed) -> int:
+    return 2 * math.prod(_product(a, b)[0].shape) * a.shape[-1]
+
+
+@operation(rule=_product, scratch=_product_scratch, flops=_product_flops, primitives_only=True)
 def matmul(
     device: Primitives,
     result: Array,

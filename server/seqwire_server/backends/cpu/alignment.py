@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.slices import pause
 from seqwire_server.backends.cpu.ctc import Floats, Lattice, blocks, log_probabilities
 
 _LOWEST_SCORE = -1e10  # A lower mask would round ordinary scores away in a sum.
@@ -27,6 +28,7 @@ def align(
 
     path = np.full((batch, frames), -1, np.int32)
     for t in reversed(range(len(choices))):
+        pause()
         which = np.flatnonzero(found[: lattice.alive[t]])
         at, label = column[which], in_label[which]
         path[lattice.order[which], t] = lattice.classes[np.where(label, 0, 1), at]
@@ -61,6 +63,7 @@ def _best_paths(
     for block in blocks(x):
         table = lattice.emissions(settings.input, _limited(x[block]), np.float64, None)
         for t, emissions in enumerate(table, block.start):
+            pause()
             columns = lattice.columns[t]
             here = best[:, :columns]
             label, blank = here

@@ -96,14 +96,17 @@ class CpuBackend(Backend):
         return _Arrived(b"")
 
     def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
-        return rows @ (matrix.T if transpose else matrix)
+        matrix = matrix.T if transpose else matrix
+        product = np.empty((len(rows), matrix.shape[1]), np.result_type(rows, matrix))
+        self.primitives.multiply(product, rows, matrix, 1.0, 0.0, fast)
+        return product
 
     def add_outer_products(
         self, target: Array, a: Array, b: Array, *, parts: int = 1, fast: bool = False
     ) -> None:
         pieces = target.reshape(parts, -1), np.hsplit(a, parts), np.hsplit(b, parts)
         for piece, left, right in zip(*pieces, strict=True):
-            piece += (left.T @ right).reshape(-1)
+            piece += self.multiply(left.T, right, transpose=False).reshape(-1)
 
     def pad(self, x: Array, count: Array, capacity: int, dtype: str) -> Array:
         rows, width = int(count[0]), as_rows(x.shape)[1]

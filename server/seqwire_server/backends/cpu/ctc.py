@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from seqwire._shared.checks import Shape
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.slices import pause
 from seqwire_server.backends.cpu import ctc_masked
 from seqwire_server.backends.text.arrays import offsets
 
@@ -73,7 +74,9 @@ class Lattice:
 def blocks(x: Floats) -> Iterator[slice]:
     """Runs of frames that cover `x`."""
     step = max(1, _BLOCK // max(1, x.shape[1] * x.shape[2]))
-    return (slice(start, start + step) for start in range(0, len(x), step))
+    for start in range(0, len(x), step):
+        pause()
+        yield slice(start, start + step)
 
 
 def log_probabilities(
@@ -169,6 +172,7 @@ def _forward(lattice: Lattice, table: Floats, befores: Floats | None, dtype: DTy
     before[0, lattice.firsts[lattice.widths > 1] + 1] = 0
     filled = 0
     for t, (alive, columns) in enumerate(zip(lattice.alive, lattice.columns, strict=True)):
+        pause()
         here = before[:, :columns]
         if befores is not None:
             befores[filled : filled + here.size].reshape(here.shape)[...] = here
@@ -194,6 +198,7 @@ def _backward(
     totals = np.ones(len(lattice.order))
     filled = len(befores)
     for t in reversed(range(len(lattice.alive))):
+        pause()
         alive, columns = lattice.alive[t], lattice.columns[t]
         here, slots, firsts = after[:, :columns], lattice.slots[:, :columns], lattice.firsts[:alive]
         filled -= here.size

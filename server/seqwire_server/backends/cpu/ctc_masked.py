@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.slices import pause
+
 Floats = NDArray[np.floating[Any]]
 
 MAX_ORDINARY_LOSS = 4e6  # In nats. A sequence beyond it is computed here.
@@ -58,6 +60,7 @@ def _arrivals(emissions: Floats, classes: NDArray[np.int64]) -> Floats:
     leaving = np.zeros((2, len(classes) + 2))
     leaving[0, :2] = -np.inf
     for t in range(1, emissions.shape[1]):
+        pause()
         leaving[:, 2:] = arrivals[:, t - 1] + emissions[:, t - 1]
         skipping = leaving[:, :-2].copy()
         skipping[0] += barred[: len(classes)]

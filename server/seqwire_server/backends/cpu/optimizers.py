@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqwire._shared.settings.optimizers import Group, Settings, SgdSettings
+from seqwire._shared.slices import pause
 from seqwire_server.backends.interface import Array, Slot
 from seqwire_server.backends.interface.work import Work
 
@@ -26,6 +27,7 @@ class CpuUpdater:
             self._skipped += np.logical_not(written)
             by_slot = [settings for size, settings in groups for _ in range(size)]
             for index, slot in slots.items():
+                pause()
                 settings = by_slot[index]
                 limit = math.inf if settings.max_grad_norm is None else settings.max_grad_norm
                 # A client can write anything to the counts.

@@ -21,10 +21,12 @@ from seqwire._shared.operations.primitives import (
     Selection,
     contracted,
 )
+from seqwire._shared.slices import panels, pause
 from seqwire_server.backends import randomness
 
 _PIECE = 1 << 14  # Elements. A formula's temporaries for so many stay in the cache.
 _BLOCK = 1 << 16  # Lines are taken in blocks of about so many, for the same reason.
+_PANEL_WORK = 1 << 35  # The flops of a panel of a large product, times the bytes of an element.
 
 
 class CpuPrimitives(Primitives):
@@ -49,6 +51,7 @@ class CpuPrimitives(Primitives):
         with walk:
             for piece, *given in walk:
                 piece[...] = formula(*given)
+                pause()
 
     def map(
         self, formula: Formula, out: Array, *inputs: Input, above_diagonal: bool = False
@@ -89,6 +92,7 @@ class CpuPrimitives(Primitives):
         for start in range(0, len(out), step or 1):
             part = slice(start, start + step) if step else start
             self.lines(formula, out[part], whole[0][part], *(_distinct(x[part]) for x in whole[1:]))
+            pause()
 
     def mix(
         self,
@@ -105,12 +109,14 @@ class CpuPrimitives(Primitives):
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
         if a.itemsize == 2:
             a, b = a.astype(np.float32), b.astype(np.float32)
-        if (alpha, beta) == (1, 0) and c.dtype == a.dtype:
-            np.matmul(a, b, out=c)
-        elif alpha == beta == 1 and c.dtype == a.dtype:
-            c += a @ b
-        else:
-            c[...] = alpha * (a @ b) + (beta * c.astype(a.dtype) if beta else 0)
+        for out, left, right in panels(c, a, b, _PANEL_WORK // a.itemsize):
+            if (alpha, beta) == (1, 0) and c.dtype == a.dtype:
+                np.matmul(left, right, out=out)
+            elif alpha == beta == 1 and c.dtype == a.dtype:
+                out += left @ right
+            else:
+                out[...] = alpha * (left @ right) + (beta * out.astype(a.dtype) if beta else 0)
+            pause()
 
     def contract(self, c: Array, a: Array, b: Array, bias: Array, fast: bool) -> None:
         """b is copied in pieces, of its columns or of its terms, whichever are more."""
@@ -179,6 +185,7 @@ def _noise(law: str, key: int, count: int, dtype: np.dtype[Any]) -> Array:
         piece = values[start : start + _PIECE]
         bits = randomness.numbers((key + start * NOISE_STEP) % 2**64, len(piece))
         piece[...] = randomness.normal(bits) if law == "normal" else randomness.uniform(bits, dtype)
+        pause()
     return values
 
 

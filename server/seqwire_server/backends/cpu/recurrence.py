@@ -6,6 +6,7 @@ import numpy as np
 
 from seqwire._shared.checks import sum_dtype
 from seqwire._shared.settings.rnn import RnnSettings
+from seqwire._shared.slices import pause
 from seqwire_server.backends.cpu.cells import CELLS
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.interface.packing import Packing
@@ -35,6 +36,7 @@ class NumpyRecurrence:
             by_gate = np.ascontiguousarray(self._by_gate(weight_hh.T))
             ranked, stored = _ranked(states, d, packing), self._by_gate(trace.gates[:, d])
             for rows, alive in _frames(packing, reverse=d == 1):
+                pause()
                 h, c = ranked.cut(alive)
                 recurrent, gates = h @ by_gate, stored[:, rows].copy()
                 if weights.bias_hh is not None:
@@ -66,6 +68,7 @@ class NumpyRecurrence:
             ranked = _ranked(states, d, packing)
             stored, ih, hh = (self._by_gate(each[:, d]) for each in (trace.gates, *found[:2]))
             for rows, alive in _frames(packing, reverse=d == 0):
+                pause()
                 dh, dc = ranked.cut(alive)
                 upstream = dh + dy[rows, d]
                 if weights.weight_hr is not None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.slices import pause
 from seqwire_server.backends.cpu.ctc import Floats, Integers, blocks, log_probabilities
 
 _BLANK, _LABEL = 0, 1  # What a path ends in.
@@ -38,6 +39,7 @@ def search(
             for row in log_probabilities(settings.input, own[block], every_class)
         )
         for t, row in enumerate(rows):
+            pause()
             if not row.max() < np.inf:
                 scores[n, 0] = np.nan
                 break

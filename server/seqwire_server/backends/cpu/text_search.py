@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.slices import pause
 from seqwire_server.backends.cpu.text_prefixes import Prefix, Scorer
 from seqwire_server.backends.interface.text import (
     FULLY_TRIED_CLASSES,
@@ -45,6 +46,7 @@ def search(search: Search, x: NDArray[np.float32], lengths: NDArray[np.int64]) -
     for n, (end, length) in enumerate(zip(lengths.cumsum(), lengths, strict=True)):
         beam = _start(search, scorer, n)
         for t, frame in enumerate(_frames(x[end - length : end], scoring.blank)):
+            pause()
             beam = _prune(_advance(search, scorer, beam, t, frame), scoring.beam, search.nbest)
 
         if not (texts := _finish(scorer, beam)[: search.nbest]):

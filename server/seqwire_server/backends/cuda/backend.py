@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
@@ -150,10 +151,12 @@ class CudaBackend(Backend):
     def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
         def wait(compiled: Future[Any]) -> None:
             if not cupy.cuda.get_current_stream().is_capturing():
-                with self._primitives.unrecorded():
-                    other_work(compiled)
+                other_work(compiled)
 
         compile_on_helpers(wait)
+
+    def set_aside(self) -> AbstractContextManager[None]:
+        return self._primitives.unrecorded()
 
     def check(self) -> None:
         # A sticky CUDA error is the answer to every later call.
@@ -191,6 +194,10 @@ class CudaBackend(Backend):
         event = cupy.cuda.Event()
         event.record(self._stream)
         return event
+
+    def has_reached(self, mark: Any) -> bool:
+        self._device.use()  # Another thread would otherwise open a context on GPU 0.
+        return bool(mark.done)
 
     def seconds_between(self, start: Any, end: Any) -> float:
         end.synchronize()

@@ -1,5 +1,6 @@
 """A device's arrays, transfers and graphs."""
 
+import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
@@ -128,8 +129,12 @@ class Arrays(ABC):
 
     @abstractmethod
     def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
-        """From now on, call `other_work` in the midst of any call that waits for a compiler. It may
-        use the backend until the future is done."""
+        """From now on, call `other_work` in the midst of any call that waits for a compiler. It need
+        not wait for the future."""
+
+    def set_aside(self) -> contextlib.AbstractContextManager[None]:
+        """Within this, other work may use the backend in the midst of a call."""
+        return contextlib.nullcontext()
 
     @abstractmethod
     def check(self) -> None:
@@ -180,6 +185,10 @@ class Arrays(ABC):
     def mark(self) -> Any:
         """The moment at which the device has done all earlier work."""
         return time.perf_counter()
+
+    def has_reached(self, mark: Any) -> bool:
+        """Any thread may ask. This does not wait."""
+        return True
 
     def seconds_between(self, start: Any, end: Any) -> float:
         """Wait for two marks."""

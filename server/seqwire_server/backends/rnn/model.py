@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared.checks import ITEM_BYTES
 from seqwire._shared.settings.rnn import RnnSettings
+from seqwire._shared.slices import pause
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import (
@@ -24,6 +25,8 @@ from seqwire_server.backends.interface.rnn import (
 )
 from seqwire_server.backends.interface.work import Work, signed
 from seqwire_server.backends.randomness import RandomSequence
+
+FRAME_SECONDS = 1e-6  # About the least that a GPU takes for one frame of a layer.
 
 
 class _Stage(NamedTuple):
@@ -134,6 +137,7 @@ class Rnn:
                 rows, saved = engine.forward(packing, layers, rows, states, training)
                 if saved is not None:
                     tape.stages.append(_Stage(key, saved))
+                pause(packing.longest * FRAME_SECONDS)
             return self._unpack(packing, rows, settings.directions * settings.output_size), *final
 
     def _backward(
@@ -148,6 +152,7 @@ class Rnn:
             for key, saved in reversed(tape.stages):
                 rows = engine.backward(packing, saved, rows, states, retain)
                 rows = self._dropout(packing, rows, key)
+                pause(packing.longest * FRAME_SECONDS)
             dx = self._unpack(packing, rows, self._settings.input_size)
         if not retain:
             tape.stages = []

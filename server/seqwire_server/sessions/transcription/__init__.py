@@ -6,6 +6,7 @@ at seams, and hands them to a reader, which decodes or aligns.
 """
 
 from seqwire_server.sessions.transcription.recording import Recording
+from seqwire_server.sessions.transcription.searches import OnDevice
 from seqwire_server.sessions.transcription.transcriber import Transcriber
 
-__all__ = ["Recording", "Transcriber"]
+__all__ = ["OnDevice", "Recording", "Transcriber"]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared.text.segments import Segment
 from seqwire_server.backends import Array
+from seqwire_server.sessions.person import Person, caller
 from seqwire_server.sessions.transcription.scorers import Scorer
 
 MAX_ROWS = 64
@@ -43,6 +44,7 @@ class Window:
     wants_text: bool
     done: asyncio.Future[Frames]
     arrival: float = field(default_factory=time.monotonic)
+    person: Person | None = field(default_factory=caller.get)
 
 
 class Queue:

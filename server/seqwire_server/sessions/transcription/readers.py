@@ -66,7 +66,7 @@ class Searching(Reader):
     def close(self) -> None:
         del self._start, self._kept
         self._model.searching -= 1
-        if not self._model.searching:  # After any job that is still queued.
+        if not self._model.searching:
             self._model.on_device(self._model.decoder.forget_hotwords)
 
     async def read(self, parts: list[Frames], is_last: bool) -> list[Segment]:
@@ -100,7 +100,7 @@ class Aligning(Reader):
 
     def close(self) -> None:
         for held in self._lines, self._logs, self._charges:
-            self._model.on_device(held.clear)  # After any job that is still queued.
+            self._model.on_device(held.clear)  # There, since a job of its own may be running.
 
     def _align(self) -> list[Segment]:
         if not self._logs:

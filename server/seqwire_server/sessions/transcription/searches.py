@@ -1,22 +1,37 @@
 """Beam searches of many recordings, which the device advances together."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from seqwire_server.backends import Array, Backend
 from seqwire_server.backends.text.live import LiveSearch
 from seqwire_server.backends.text.scores import log_probabilities
+from seqwire_server.sessions.person import Person, caller
+from seqwire_server.sessions.scheduler import Payers
 
-_Group = list[tuple[LiveSearch, list[Array]]]
+_Group = list[tuple[LiveSearch, list[Array], Person | None]]
+
+
+class OnDevice(Protocol):
+    def __call__(
+        self,
+        function: Callable[[], Any],
+        callers: Payers | None = ...,
+        is_wanted: Callable[[], bool] = ...,
+    ) -> Awaitable[Any]:
+        """Run it on the device's thread, in the turns of `callers` or else of the present one.
+
+        Where it pauses, other jobs run. It is cancelled with its future, or once it is not wanted,
+        and then gives None.
+        """
 
 
 class Searches:
-    def __init__(
-        self, backend: Backend, on_device: Callable[[Callable[[], Any]], Awaitable[Any]]
-    ) -> None:
+    def __init__(self, backend: Backend, on_device: OnDevice) -> None:
         self._backend, self._on_device = backend, on_device
         # By hot words, of which each decoder has its own, even if none.
         self._groups: dict[int, tuple[_Group, asyncio.Task[None]]] = {}
@@ -26,16 +41,16 @@ class Searches:
         if (key := id(search.hotwords)) not in self._groups:
             self._groups[key] = [], asyncio.create_task(self._run(key))
         group, task = self._groups[key]
-        group.append((search, logits))
+        group.append((search, logits, caller.get()))
         await asyncio.shield(task)
 
     async def _run(self, key: int) -> None:
         group, _ = self._groups.pop(key)
 
         def job() -> None:
-            x = self._backend.xp.concatenate([part for _, parts in group for part in parts])
-            lengths = np.array([sum(map(len, parts)) for _, parts in group])
+            x = self._backend.xp.concatenate([part for _, parts, _ in group for part in parts])
+            lengths = np.array([sum(map(len, parts)) for _, parts, _ in group])
             logs = log_probabilities(self._backend, "logits", x)
-            LiveSearch.advance([search for search, _ in group], logs, lengths)
+            LiveSearch.advance([search for search, _, _ in group], logs, lengths)
 
-        await self._on_device(job)
+        await self._on_device(job, Counter(person for _, _, person in group if person))

@@ -1,10 +1,10 @@
 """One model's batches. It lives on the event loop, and gives jobs to the device's thread."""
 
 import asyncio
+import contextlib
 import functools
 import logging
-import time
-from collections.abc import Awaitable, Callable
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared.checks import invalid
 from seqwire._shared.settings.text import DecoderSettings, SearchSettings
+from seqwire._shared.slices import pause
 from seqwire._shared.text.ngrams import Ngrams
 from seqwire._shared.text.segments import Segment
 from seqwire.errors import OutOfMemoryError
@@ -24,16 +25,13 @@ from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.session import explain
 from seqwire_server.sessions.transcription.batches import Frames, Queue, Window
 from seqwire_server.sessions.transcription.scorers import INT16_STEP, Scorer, Steps
-from seqwire_server.sessions.transcription.searches import Searches
+from seqwire_server.sessions.transcription.searches import OnDevice, Searches
 
 log = logging.getLogger(__name__)
 
 BATCH_SECONDS = {"cuda": 320, "cpu": 30}  # A CPU gains nothing from more.
 BATCHES_AHEAD = 2  # So that one is uploaded and queued while the device runs the other.
-TURN_SECONDS = 0.002
 SILENT_LOGIT = -100.0  # Of all but the blank, in a window of zeros.
-
-OnDevice = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
 class _Launched(NamedTuple):
@@ -81,14 +79,12 @@ class Transcriber:
         scorer, classes = self.scorer, len(self.scorer.scores.alphabet.tokens)
         length = scorer.padded(max(scorer.per_second, scorer.shortest))
         samples = np.zeros((length, scorer.width) if scorer.width else length, np.float32)
-        steps = self._launch([samples], length)
-        while (launched := _turn(steps)) is None:
-            pass
+        launched = _complete(self._launch([samples], length))
         if (found := launched.scores.shape[2]) != classes:
             raise invalid("the alphabet", f"of {classes} classes", f"the model's {found}")
 
     def submit(self, window: Window) -> None:
-        """Cancelling its future spares the work, if that has not begun."""
+        """Cancelling its future spares the work, unless others in its batch want it."""
         self.queue.put(window)
         self._launching = self._launching or asyncio.create_task(self._launch_all())
 
@@ -99,10 +95,11 @@ class Transcriber:
             launched = None
             try:
                 steps = self._launch([window.samples for window in batch], length)
-                while launched is None and not all(window.done.done() for window in batch):
-                    launched = await self.on_device(functools.partial(_turn, steps))
-                if launched is None:
-                    await self.on_device(steps.close)
+                launched = await self.on_device(
+                    functools.partial(_complete, steps),
+                    Counter(window.person for window in batch if window.person),
+                    functools.partial(_is_wanted, batch),
+                )
             except Exception as error:
                 if isinstance(error, OutOfMemoryError | MemoryError) and len(batch) > 1:
                     about = {"model": self.info.name, "windows": len(batch)}
@@ -188,14 +185,18 @@ class Transcriber:
                 window.done.set_exception(invalid("the recording", got, expected))
 
 
-def _turn(steps: Steps[_Launched]) -> _Launched | None:
-    deadline = time.monotonic() + TURN_SECONDS
-    try:
-        while time.monotonic() < deadline:
-            next(steps)
-    except StopIteration as stop:
-        return stop.value  # type: ignore[no-any-return]
-    return None
+def _complete(steps: Steps[_Launched]) -> _Launched:
+    with contextlib.closing(steps):
+        try:
+            while True:
+                next(steps)
+                pause()
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+
+
+def _is_wanted(batch: list[Window]) -> bool:
+    return not all(window.done.done() for window in batch)
 
 
 def _fail(batch: list[Window], error: Exception) -> None:

@@ -14,6 +14,7 @@ from seqwire._shared.checks import Shape
 from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula, Selection
+from seqwire._shared.slices import flops, panels, pause
 from seqwire_server.backends.cuda import compiler
 from seqwire_server.backends.cuda.graphs import Graphs
 from seqwire_server.backends.cuda.primitives.blas import MatrixBlas, Solver, takes
@@ -27,6 +28,8 @@ from seqwire_server.backends.cuda.sources import OPTIONS
 from seqwire_server.backends.interface import Backend
 
 MAX_KERNELS = 8192  # Kept loaded for reuse, beyond those that recorded launches hold.
+PANEL_FLOPS, PANEL_SECONDS = 1 << 38, 0.005  # Of a large product, at about 50 TFLOPS.
+TENSOR_CORE_GAIN = 8
 
 
 @functools.lru_cache(MAX_KERNELS)
@@ -60,7 +63,10 @@ class CudaPrimitives(PlannedPrimitives):
 
     def multiply(self, c: Array, a: Array, b: Array, alpha: float, beta: float, fast: bool) -> None:
         out, a, b = map(self._regular, (c, a, b))
-        self._do(*self._blas.multiply(out, a, b, alpha, beta, fast))
+        most_flops = PANEL_FLOPS * (TENSOR_CORE_GAIN if fast or a.itemsize == 2 else 1)
+        for panel in panels(out, a, b, most_flops):
+            self._do(*self._blas.multiply(*panel, alpha, beta, fast))
+            pause(PANEL_SECONDS * flops(*panel[:2]) / most_flops)
         if out is not c:
             self.copy(c, out)
 

@@ -7,6 +7,7 @@ dynamic programming, with a cost for each jump, so text that repeats is placed b
 
 import numpy as np
 
+from seqwire._shared.slices import pause
 from seqwire_server.backends.text.alignment.repeats import spread_repeats
 from seqwire_server.backends.text.arrays import Flags, Integers, Require, ranges
 
@@ -86,6 +87,7 @@ def _search(written: Integers, heard: Integers, depth: int, require: Require) ->
     anchors = anchors[sure][(starts + counts // 2)[trusted]]
     found = []
     for start, stop in zip([(0, 0), *anchors], [*anchors, (None, None)], strict=True):
+        pause()
         parts = written[start[0] : stop[0]], heard[start[1] : stop[1]]
         found.append(_search(*parts, depth - 1, require) + start)
     return np.concatenate(found)
@@ -117,6 +119,7 @@ def _chain(
     last, best = np.full(pad + bins, -jump), np.zeros(pad + bins, np.int64)
     cells = np.arange(1, bins + 1)
     for row in range(len(blocks)):
+        pause()
         hits = homes[ranges(firsts[row], counts[row])] + shifts.repeat(counts[row])
         tally = np.bincount(hits, minlength=_STEP + bins + 1)[_STEP:]
         votes[row] = np.minimum(tally[:-1] + tally[1:], _BLOCK)

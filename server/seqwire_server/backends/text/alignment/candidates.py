@@ -7,6 +7,7 @@ side: the places that share the most k-grams with that part.
 
 import numpy as np
 
+from seqwire._shared.slices import pause
 from seqwire_server.backends.text.alignment.anchors import gram_length, hash_grams
 from seqwire_server.backends.text.alignment.transcript import Kind
 from seqwire_server.backends.text.arrays import Integers
@@ -53,6 +54,7 @@ def _candidates(
     shared = np.flatnonzero(np.isin(grams, queries))
     grams, homes = grams[shared], places[shared] // _BIN
     for start in range(0, len(queries), _PART):
+        pause()
         # A k-gram votes once for each pair of bins that has it, and more if it is rare.
         votes = np.zeros(len(each))
         for query in np.unique(queries[start : start + _PART]):

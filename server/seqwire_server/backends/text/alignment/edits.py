@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqwire._shared.slices import pause
 from seqwire_server.backends.text.alignment.anchors import find_anchors
 from seqwire_server.backends.text.alignment.candidates import trim
 from seqwire_server.backends.text.alignment.greedy import Greedy
@@ -130,6 +131,7 @@ def _edit_between(
     batch, cells = [], 0
     corners = [(0, 0), *anchors.tolist(), (height, width - 1)]
     for (top, left), (bottom, right) in itertools.pairwise(corners):
+        pause()
         rows, columns = np.arange(top, bottom), np.arange(left, right + 1)
         rows, columns = trim(rows, columns, by_row[0], by_column[0], nats)
         batch.append((rows, columns))
@@ -166,6 +168,7 @@ def _solve(
     values = skipping.copy()
     values[edges[:-1]] -= _UNREACHED << _SCORE_SHIFT
     for step, count in enumerate(alive.tolist()):
+        pause()
         n = edges[count]
         row = by_row[:, rows[tops[:count] + step]].repeat(widths[:count], axis=1)
         letter, different, nothing, skip_text, skip_speech, weight = row

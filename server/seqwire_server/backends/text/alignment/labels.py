@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqwire._shared.slices import pause
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
 from seqwire_server.backends.text.alignment.script import Script
@@ -60,6 +61,7 @@ def choose_labels(
     runs = np.stack([edges[:-1], edges[1:]], axis=1)[left[edges[:-1]]].tolist()
     text = script.letters.astype("<u4").tobytes().decode("utf-32-le")
     for group in (runs[start : start + _GROUP] for start in range(0, len(runs), _GROUP)):
+        pause()
         spelled = [text[start:stop].encode() for start, stop in group]
         data = np.frombuffer(b"".join(spelled), np.uint8)
         starts, ends = np.array(group).T

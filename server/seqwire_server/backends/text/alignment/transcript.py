@@ -9,6 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from seqwire._shared.slices import pause
 from seqwire._shared.text.letters import UNSPACED
 from seqwire_server.backends.text.alignment.spelling import Spellings, letters_of
 from seqwire_server.backends.text.arrays import Require, code_points
@@ -60,6 +61,7 @@ class Transcript:
         self.words = [[w for part in line.split() for w in _split(part)] for line in lines]
         spelled: list[str] = []
         for line, written in zip(lines, self.words, strict=True):
+            pause()
             words = _without_markup(line, written)
             # Several symbols with nothing else, such as "* * *", divide a text and are not read.
             is_read = len(line.strip()) == 1 or any(map(str.isalnum, "".join(words)))

@@ -6,6 +6,7 @@ import numpy as np
 
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
+from seqwire._shared.slices import pause
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.text.alignment.edits import PASSED_OVER
 from seqwire_server.backends.text.alignment.greedy import LOWEST_SCORE, Greedy
@@ -66,6 +67,7 @@ def align_labels(
         cells = int(lengths[windows].max() * (counts[windows].max() + 1))
         step = max(_BATCH_CELLS // cells, 1)
         for batch in np.split(windows, range(step, len(windows), step)):
+            pause()
             require(len(batch) * (_CELL_BYTES * cells + _FRAME_BYTES * int(lengths[batch].max())))
             places = lows[batch, None] + np.arange(lengths[batch].max())
             which = ranges(firsts[batch], counts[batch])

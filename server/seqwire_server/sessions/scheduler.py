@@ -1,0 +1,131 @@
+"""Whose turn is next: that of the person who has had the least device time for their weight.
+
+This is start-time fair queuing. A GPU runs behind the host, so a turn's time is read from two marks
+once the device has passed them, and a person may have only a few turns that it has not finished.
+"""
+
+import asyncio
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from seqwire_server.backends import Backend
+from seqwire_server.sessions.person import Person
+from seqwire_server.sessions.polling import until
+from seqwire_server.sessions.thread import DeviceThread, Queued
+
+# How much a person can save up by being idle. It carries a share over a client's round trips.
+CREDIT_SECONDS = 0.25
+
+# A GPU runs work in the order it was queued, so this much of each person's is ahead of a newcomer.
+MAX_TURNS_AHEAD = 2
+MAX_TURNS_AHEAD_ALONE = 16  # This bounds what runs on after a client is gone.
+
+Payers = Mapping[Person, float]  # Each with a number that its part of the time is in proportion to.
+
+_T = TypeVar("_T")
+
+
+class _Share:
+    """
+    Attributes:
+        used: a person's device time over their weight, on the scheduler's clock.
+        ends: the marks after their latest turns.
+    """
+
+    __slots__ = ("ends", "turns", "used")
+
+    def __init__(self, used: float) -> None:
+        self.used = used
+        self.turns: deque[Queued] = deque()
+        self.ends: deque[Any] = deque(maxlen=MAX_TURNS_AHEAD_ALONE)
+
+
+def _used(share: _Share) -> float:
+    return share.used
+
+
+class Scheduler:
+    """
+    Attributes:
+        is_shared: whether several sessions or models have worked lately.
+        is_ready: whether `take` may have a turn to give.
+    """
+
+    def __init__(self, thread: DeviceThread, backend: Backend) -> None:
+        self.is_shared = self.is_ready = False
+        self._loop, self._backend = thread.loop, backend
+        self._shares: weakref.WeakKeyDictionary[Person, _Share] = weakref.WeakKeyDictionary()
+        self._waiting: dict[_Share, None] = {}  # Of two that are level, the earlier goes first.
+        self._clock = 0.0
+        self._unpaid: deque[tuple[Any, Any, Payers, bool]] = deque()
+        self._awaited: Any = None  # The mark that holds up the next turn.
+        self._watcher: asyncio.Task[None] | None = None
+        thread.turns = self
+
+    def submit(self, job: Callable[[], _T], payers: Payers, timed: bool) -> asyncio.Future[_T]:
+        """Queue a turn, from the loop. One that is not `timed` is free, and saves two marks."""
+        share = min(map(self._share, payers), key=_used)
+        future = self._loop.create_future()
+        share.turns.append((partial(self._timed, job, payers, share) if timed else job, future))
+        self._waiting[share] = None
+        self.is_ready = True
+        self._loop.stop()
+        return future
+
+    def run_now(self, job: Callable[[], _T], payers: Payers) -> _T:
+        """Count a job that had no need to wait for its turn."""
+        return self._timed(job, payers, None)
+
+    def take(self) -> Queued | None:
+        share = min(self._waiting, key=_used)
+        ahead = MAX_TURNS_AHEAD if self.is_shared else MAX_TURNS_AHEAD_ALONE
+        if len(share.ends) >= ahead and not self._backend.has_reached(share.ends[-ahead]):
+            # The device is busy with their work, and anyone else's would take their place.
+            self.is_ready, self._awaited = False, share.ends[-ahead]
+            self._watcher = self._watcher or self._loop.create_task(self._watch())
+            return None
+        self._clock = max(self._clock, share.used)
+        turn = share.turns.popleft()
+        if not share.turns:
+            del self._waiting[share]
+            self.is_ready = bool(self._waiting)
+        return turn
+
+    def settle(self) -> None:
+        """Charge for the turns that the device has finished. This does not wait for it."""
+        while self._unpaid and self._backend.has_reached(self._unpaid[0][1]):
+            start, end, payers, went_first = self._unpaid.popleft()
+            seconds = self._backend.seconds_between(start, end) / sum(payers.values())
+            for person, part in payers.items():
+                person.device_seconds += part * seconds
+                share = self._share(person)
+                used = share.used + part * seconds / person.weight
+                if went_first:  # Or an hour of live streams would shut their owner out for another.
+                    used = max(share.used, min(used, self._clock + CREDIT_SECONDS))
+                share.used = used
+
+    def _share(self, person: Person) -> _Share:
+        least = self._clock - CREDIT_SECONDS
+        if (share := self._shares.get(person)) is None:
+            share = self._shares[person] = _Share(self._clock)
+        elif share.used < least and not share.turns:
+            share.used = least
+        return share
+
+    def _timed(self, job: Callable[[], _T], payers: Payers, share: _Share | None) -> _T:
+        start = self._backend.mark()
+        try:
+            return job()
+        finally:
+            self._unpaid.append((start, end := self._backend.mark(), payers, share is None))
+            if share is not None:
+                share.ends.append(end)
+            self.settle()
+
+    async def _watch(self) -> None:
+        await until(lambda: self._backend.has_reached(self._awaited))
+        self._watcher, self.is_ready = None, bool(self._waiting)
+        self._loop.stop()
