@@ -129,8 +129,8 @@ class Arrays(ABC):
 
     @abstractmethod
     def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
-        """From now on, call `other_work` in the midst of any call that waits for a compiler. It need
-        not wait for the future."""
+        """From now on, call `other_work` in the midst of any call that waits for a compiler. It
+        need not wait for the future."""
 
     def set_aside(self) -> contextlib.AbstractContextManager[None]:
         """Within this, other work may use the backend in the midst of a call."""
