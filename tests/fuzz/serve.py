@@ -6,6 +6,7 @@ import signal
 import threading
 
 from seqwire_cli.main import main
+from seqwire_server.transport import server
 
 
 def drain_when_input_ends():
@@ -22,4 +23,5 @@ if __name__ == "__main__":
 
         # In whole words of 16 bytes, which is how the recurrent kernels read.
         cuda.set_allocator(lambda size: cuda.MemoryPointer(cuda.Memory(-(-size // 16) * 16), 0))
+    server.EXIT_SECONDS = 3600  # A sanitizer slows the exit, and gives its verdict there.
     main()

@@ -23,9 +23,10 @@ def health_of(address):
     return reply.ServingStatus.Name(reply.status)
 
 
-def get_info(address):
+def get_info(address, token=None):
+    metadata = [("authorization", f"Bearer {token}")] * bool(token)
     with channel_to(address) as channel:
-        reply = channel.unary_unary(f"/{SERVICE}/GetInfo")(b"", timeout=PATIENCE_SECONDS)
+        reply = channel.unary_unary(f"/{SERVICE}/GetInfo")(b"", PATIENCE_SECONDS, metadata)
     return pb.GetInfoResponse.FromString(reply)
 
 

@@ -39,8 +39,8 @@ def test_a_batch_has_the_oldest_window_and_those_nearest_in_length():
         per_second=1, can_pad=True, padded=lambda length: -(-length // 10) * 10
     )
     queue = Queue(scorer, batch_seconds=100, max_rows=64)
-    for arrival, length in enumerate([18, 3, 30, 19, 4, 20, 30, 29, 28, 5]):
-        queue.put(Window(np.zeros(length), False, False, None, arrival))
+    for length in [18, 3, 30, 19, 4, 20, 30, 29, 28, 5]:
+        queue.put(Window(np.zeros(length), False, False, None))
     taken = [queue.take() for _ in range(4)]
     assert [([len(each.samples) for each in batch], length) for batch, length in taken] == [
         ([18, 19, 20, 3], 20),

@@ -24,7 +24,7 @@ from seqwire_server.objects.scope import Scope
 from seqwire_server.onnx import Model
 from seqwire_server.sessions.heap import trim_heaps
 from seqwire_server.sessions.jobs import Job, JobRunner
-from seqwire_server.sessions.person import Person, caller
+from seqwire_server.sessions.person import Person, present_person
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.scheduler import Payers, Scheduler
 from seqwire_server.sessions.selftest import self_test
@@ -76,6 +76,8 @@ class Executor:
         self._untidy = False
         self._scheduler, self._runner = Scheduler(thread, self._backend), JobRunner(self._backend)
         self._paused: dict[Session, Job[tuple[list[Answer], bool]]] = {}
+        # For single calls without a token. As a new person each, they would always go first.
+        self.anonymous = Person("", self._memory)
         self._memory.reclaim = self._release_graphs
         self._backend.when_full(self._release_graphs)
 
@@ -119,7 +121,7 @@ class Executor:
             callers: Payers | None = None,
             is_wanted: Callable[[], bool] = lambda: True,
         ) -> asyncio.Task[Any]:
-            payers = callers or {caller.get() or nobody: 1}
+            payers = callers or {present_person.get() or nobody: 1}
             return asyncio.create_task(self._run(Job(function), payer, payers, is_wanted))
 
         return on_device

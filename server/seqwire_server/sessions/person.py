@@ -27,4 +27,4 @@ class Person:
 
 
 # Whose call the present task serves, on a server with tokens.
-caller: ContextVar[Person | None] = ContextVar("caller", default=None)
+present_person: ContextVar[Person | None] = ContextVar("person", default=None)

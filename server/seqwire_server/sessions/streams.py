@@ -16,7 +16,7 @@ from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, MAX_TURN_FRAMES
 from seqwire_server.backends.text.live import LiveSearch
 from seqwire_server.backends.text.scores import log_probabilities
 from seqwire_server.objects.text import Decoder
-from seqwire_server.sessions.person import caller
+from seqwire_server.sessions.person import present_person
 from seqwire_server.sessions.polling import until
 from seqwire_server.sessions.scheduler import Payers
 from seqwire_server.sessions.session import explain
@@ -49,7 +49,7 @@ class Stream:
         self.model, self.slot, self.listener, self.number = model, slot, listener, number
         self.chunks: deque[memoryview] = deque()
         self.frames_given = self.frames_seen = self.frames_answered = 0
-        self.person = caller.get()
+        self.person = present_person.get()
         self.score = 0.0
         self.search: LiveSearch | None = None
         self.kept: object = None

@@ -15,6 +15,7 @@ from seqwire._shared.checks import invalid
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire_server.model_names import find_model
 from seqwire_server.sessions import Executor, Person
+from seqwire_server.sessions.person import present_person
 from seqwire_server.sessions.streams import Batcher
 from seqwire_server.sessions.transcription import Transcriber
 from seqwire_server.transport.conversation import Conversation
@@ -94,6 +95,7 @@ class SessionRegistry:
             stop.reschedule(0)
 
         caller.endings[stop] = end
+        present_person.set(caller.person)
         try:
             async with stop:
                 yield found
@@ -162,6 +164,7 @@ class SessionRegistry:
             self._counts.failures["INVALID_ARGUMENT"] += 1
             expected = "one for live streams. That one transcribes whole recordings only"
             raise invalid("model", repr(model), expected)
+        present_person.set(caller.person)
         return found, self._places.take("streams", caller.person)
 
     def _find_model(self, model: str) -> Transcriber:

@@ -76,7 +76,7 @@ def _literal(values: Iterable[Any], dtype: str, shape: Sequence[int] = ()) -> Op
 
 
 async def _run(executor: Executor, person: Person | None, commands: list[Command]) -> list[Answer]:
-    session = executor.open_session(person)
+    session = executor.open_session(person or executor.anonymous)
     try:
         session.begin(commands)
         answers, finished = [], False

@@ -1,9 +1,11 @@
 """Windows that wait, and which of them form the next batch."""
 
 import asyncio
+import bisect
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared.text.segments import Segment
 from seqwire_server.backends import Array
-from seqwire_server.sessions.person import Person, caller
+from seqwire_server.sessions.person import Person, present_person
 from seqwire_server.sessions.transcription.scorers import Scorer
 
 MAX_ROWS = 64
@@ -43,12 +45,13 @@ class Window:
     wants_scores: bool
     wants_text: bool
     done: asyncio.Future[Frames]
-    arrival: float = field(default_factory=time.monotonic)
-    person: Person | None = field(default_factory=caller.get)
+    place: float = 0.0  # In the queue.
+    person: Person | None = field(default_factory=present_person.get)
 
 
 class Queue:
-    """
+    """A person's windows keep their order. Those of different people alternate by their weights.
+
     Args:
         batch_seconds: the most in a batch, with its padding, unless it has only one row.
     """
@@ -58,6 +61,8 @@ class Queue:
         self._room = batch_seconds * scorer.per_second
         self._shrunk_room, self._shrunk_until = 0, 0.0
         self._by_length: dict[int, deque[Window]] = {}  # Padded. None is empty.
+        self._front = 0.0  # The place of the last window to head a batch.
+        self._ends: dict[Person | None, float] = {}  # The place after each person's last window.
         self.count = 0
 
     def rows(self, length: int) -> int:
@@ -67,7 +72,10 @@ class Queue:
 
     def put(self, window: Window) -> None:
         length = self._scorer.padded(len(window.samples))
-        self._by_length.setdefault(length, deque()).append(window)
+        person = window.person
+        window.place = max(self._front, self._ends.get(person, 0))
+        self._ends[person] = window.place + length / (person.weight if person else 1)
+        bisect.insort(self._by_length.setdefault(length, deque()), window, key=attrgetter("place"))
         self.count += 1
 
     def put_back(self, batch: list[Window], length: int) -> None:
@@ -80,12 +88,13 @@ class Queue:
         self.count += len(batch)
 
     def take(self) -> tuple[list[Window], int]:
-        """The window that has waited longest, with others of its padded length, and that length.
+        """The first window, with others of its padded length, and that length.
 
         Their number is a power of two. Shorter windows fill the batch up to one, where they can.
         """
         queues = self._by_length
-        length = min(queues, key=lambda each: queues[each][0].arrival)
+        length = min(queues, key=lambda each: queues[each][0].place)
+        self._front = max(self._front, queues[length][0].place)
         shorter = sorted(each for each in queues if each < length and self._scorer.can_pad)
         own = len(queues[length])
         available = own + sum(len(queues[each]) for each in shorter)
@@ -97,6 +106,8 @@ class Queue:
             if not queue:
                 del queues[each]
         self.count -= rows
+        if not self.count:
+            self._ends.clear()
         return batch, length
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from seqwire_server.backends import Array, Backend
 from seqwire_server.backends.text.live import LiveSearch
 from seqwire_server.backends.text.scores import log_probabilities
-from seqwire_server.sessions.person import Person, caller
+from seqwire_server.sessions.person import Person, present_person
 from seqwire_server.sessions.scheduler import Payers
 
 _Group = list[tuple[LiveSearch, list[Array], Person | None]]
@@ -41,7 +41,7 @@ class Searches:
         if (key := id(search.hotwords)) not in self._groups:
             self._groups[key] = [], asyncio.create_task(self._run(key))
         group, task = self._groups[key]
-        group.append((search, logits, caller.get()))
+        group.append((search, logits, present_person.get()))
         await asyncio.shield(task)
 
     async def _run(self, key: int) -> None:

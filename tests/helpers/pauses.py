@@ -1,0 +1,49 @@
+"""A server on the CPU whose long operations can be held at one of their pauses."""
+
+import contextlib
+
+from helpers.processes import Server, eventually
+
+# While the folder has the file "closed", a job that has paused 30 times gets no further, though it
+# takes its turns. It says so with the file "waiting".
+PRELUDE = """
+    import pathlib, time
+    from seqwire_server.backends.cpu import primitives
+    from seqwire_server.sessions import executor, jobs
+
+    gate = pathlib.Path({folder!r})
+    executor.SLICE_SECONDS = executor.SHARED_SLICE_SECONDS = -1
+    executor.TURN_SECONDS = executor.SHARED_TURN_SECONDS = 600
+    primitives._PANEL_WORK = 1 << 20
+
+    class Job(jobs.Job):
+        pauses = 0
+
+    def leave(self, awaited=None, plain=jobs.JobRunner._leave):
+        if job := self._job:
+            job.pauses += 1
+            plain(self, awaited)
+            while job.pauses >= 30 and (gate / "closed").exists():
+                (gate / "waiting").touch()
+                time.sleep(0.002)
+                plain(self, awaited)
+
+    executor.Job, jobs.JobRunner._leave = Job, leave
+"""
+
+
+class PausingServer(Server):
+    def __init__(self, folder, *options):
+        prelude, self._folder = PRELUDE.format(folder=str(folder)), folder
+        usual = "--listen", "127.0.0.1:0", "--backend", "cpu", "--lease", 3600
+        super().__init__(*usual, *options, prelude=prelude)
+
+    @contextlib.contextmanager
+    def holding(self):
+        """It gives what waits until an operation is held."""
+        (self._folder / "closed").touch()
+        (waiting := self._folder / "waiting").unlink(missing_ok=True)
+        try:
+            yield lambda: eventually(waiting.exists)
+        finally:
+            (self._folder / "closed").unlink()

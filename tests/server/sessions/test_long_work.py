@@ -1,0 +1,201 @@
+"""A long operation lets others in, waits for a client that is cut off, and can be cancelled."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+
+import seqwire
+from helpers.pauses import PausingServer
+from helpers.processes import PATIENCE_SECONDS, Server, eventually, python
+from helpers.proxy import Proxy
+from helpers.served import FEATURES, Model
+from helpers.wire import SERVICE, channel_to, get_info
+from seqwire import text
+from seqwire._shared.slices import panels
+from seqwire.v1.ctc_pb2 import CtcLossRequest
+
+TOKEN = "0123456789abcdef"
+SCORES = np.random.default_rng(0).standard_normal((60, 2, 5), np.float32)
+LABELS = [[1, 2, 3], [4, 4]]
+ALPHABET = text.Alphabet(["-", "|", "a", "b", "c"])
+
+
+def integers(*shape):
+    """Their products are exact, whatever the order of the sums."""
+    return np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32)
+
+
+def program(gpu):
+    x = gpu.tensor(integers(3, 3))
+    with gpu.record() as recorded:
+        for _ in range(40):
+            x += 1
+    recorded.run()
+    return x.numpy()
+
+
+def recurrence(gpu):
+    gpu.seed(0)
+    run = seqwire.Rnn(gpu, "lstm", 5, 4, bidirectional=True).forward(SCORES, training=True)
+    return run.backward(run.y).x.numpy()
+
+
+WORK = {
+    "program": program,
+    "product": lambda gpu: (gpu.tensor(integers(800, 40)) @ gpu.tensor(integers(40, 900))).numpy(),
+    "formula": lambda gpu: gpu.ops.gelu(gpu.tensor(integers(800, 800))).numpy(),
+    "recurrence": recurrence,
+    "loss": lambda gpu: seqwire.Ctc(gpu).loss(SCORES, LABELS).grad.numpy(),
+    "alignment": lambda gpu: repr(seqwire.Ctc(gpu).align(SCORES, LABELS)),
+    "search": lambda gpu: repr(seqwire.Ctc(gpu).decode(SCORES, beam=4)),
+    "words": lambda gpu: repr(text.Decoder(gpu, ALPHABET).decode(SCORES[:, 0], hotwords=["ab"])),
+    "transcription": lambda gpu: repr(gpu.model("m").transcribe(SCORES[:, 0])),
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    with seqwire.local("cpu") as gpu:
+        Model("lstm").save(gpu, path := tmp_path_factory.mktemp("model") / "model")
+    return path
+
+
+@pytest.fixture(scope="module")
+def pausing(tmp_path_factory, model):
+    (tokens := (folder := tmp_path_factory.mktemp("gate")) / "tokens").write_text(TOKEN)
+    with PausingServer(folder, "--model", f"m={model}", "--tokens", tokens) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def plain(model):
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={model}"
+    with Server(*options) as server, seqwire.connect(server.address) as gpu:
+        yield gpu
+
+
+def connect(address):
+    return seqwire.connect(address, token=TOKEN)
+
+
+def info(server):
+    return get_info(server.address, TOKEN)
+
+
+def is_working(server):
+    before = info(server).activity.people[0].device_seconds
+    time.sleep(0.2)
+    return info(server).activity.people[0].device_seconds > before
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_others_work_in_its_midst_and_its_result_is_the_same(pausing, plain, name):
+    with connect(pausing.address) as slow, connect(pausing.address) as other:
+        with ThreadPoolExecutor(1) as thread, pausing.holding() as is_held:
+            result = thread.submit(WORK[name], slow)
+            assert is_held()
+            assert (other.tensor([1.0, 2.0]) + 1).numpy().tolist() == [2, 3]
+            assert not result.done()
+        np.testing.assert_array_equal(result.result(), WORK[name](plain))
+
+
+def test_live_streams_go_on_and_count_for_their_caller(pausing):
+    with connect(pausing.address) as slow, connect(pausing.address) as live:
+        with ThreadPoolExecutor(1) as thread, pausing.holding() as is_held:
+            thread.submit(recurrence, slow)
+            assert is_held()
+            stream_through(live)
+        before = info(pausing).activity.people[0].device_seconds
+        stream_through(live)
+        assert info(pausing).activity.people[0].device_seconds > before
+
+
+def stream_through(gpu):
+    features = integers(90, FEATURES)
+    with gpu.recognize("m") as stream:
+        stream.send(features)
+        Model("lstm").check(stream.finish(), features)
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_an_exception_that_ends_the_session_cancels_it(pausing, name):
+    before = info(pausing).server.server_bytes
+    with ThreadPoolExecutor(1) as thread, pausing.holding() as is_held:
+        with pytest.raises(KeyError), connect(pausing.address) as gpu:  # noqa: PT012
+            result = thread.submit(WORK[name], gpu)
+            raise KeyError(is_held())
+        assert isinstance(result.exception(), seqwire.SeqwireError)
+        assert eventually(lambda: info(pausing).server.server_bytes == before)
+        assert eventually(lambda: not is_working(pausing))
+
+
+def test_ctrl_c_cancels_it_without_a_with_block(pausing):
+    script = f"""
+import numpy, seqwire
+gpu = seqwire.connect({pausing.address!r}, token={TOKEN!r})
+seqwire.Ctc(gpu).decode(numpy.zeros((60, 1, 5)), beam=4)
+"""
+    with pausing.holding() as is_held, python("-c", script) as client:
+        assert is_held()
+        client.send_signal(signal.SIGINT)
+        assert eventually(lambda: not info(pausing).activity.sessions)
+        assert eventually(lambda: not is_working(pausing))
+
+
+def test_a_deadline_cancels_it(pausing):
+    request = CtcLossRequest(
+        shape=SCORES.shape, x=SCORES.flat, labels=[{"labels": x} for x in LABELS]
+    )
+    with pausing.holding() as is_held, channel_to(pausing.address) as channel:
+        call = channel.unary_unary(f"/{SERVICE}/CtcLoss").future(
+            request.SerializeToString(), 1, [("authorization", f"Bearer {TOKEN}")]
+        )
+        assert is_held()
+        assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        assert eventually(lambda: not is_working(pausing))
+
+
+def test_it_waits_while_its_client_is_cut_off(pausing, plain):
+    with Proxy(pausing.address) as proxy, connect(proxy.address) as gpu:
+        with ThreadPoolExecutor(1) as thread, pausing.holding() as is_held:
+            result = thread.submit(program, gpu)
+            assert is_held()
+            proxy.to_server.clear()
+            proxy.cut()
+            assert eventually(lambda: info(pausing).activity.disconnected_sessions)
+            was_paused = eventually(lambda: not is_working(pausing))
+            proxy.to_server.set()
+        assert was_paused
+        np.testing.assert_array_equal(result.result(), program(plain))
+
+
+def test_earlier_replies_do_not_wait_for_it_and_its_scratch_counts(pausing, monkeypatch):
+    monkeypatch.setattr("seqwire._link.outbox.LINGER_SECONDS", PATIENCE_SECONDS)
+    with connect(pausing.address) as gpu, pausing.holding() as is_held:
+        rnn, x = seqwire.Rnn(gpu, "lstm", 5, 64), gpu.tensor(SCORES)
+        gpu.sync()
+        before, early = info(pausing).server.server_bytes, x.fetch()
+        late = rnn.forward(x).y.fetch()
+        assert is_held()
+        np.testing.assert_array_equal(early.result(PATIENCE_SECONDS), SCORES)
+        assert not late.done()
+        gates_bytes = 60 * 2 * 4 * 64 * 4
+        assert info(pausing).server.server_bytes > before + gates_bytes
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((700, 3), (3, 300)), ((1, 3), (3, 999)), ((3, 2, 300, 3), (2, 3, 5)), ((5, 2, 3), (1, 3, 9))],
+)
+def test_panels_cover_a_product_once(left, right):
+    a, b = integers(*left), integers(*right)
+    c, count = np.zeros_like(a @ b), 0
+    for out, x, y in panels(c, a, b, 1):
+        out += x @ y
+        count += 1
+    assert count > 4
+    np.testing.assert_array_equal(c, a @ b)
