@@ -18,7 +18,7 @@ PROTOC = PYTHONPATH=$(PROTOC_HOME) $(DEV)/bin/python -m grpc_tools.protoc -Iprot
 
 BASELINE := protos/released.binpb
 
-.PHONY: demo test test-gpu test-torch-samples test-lowest-torch bench bench-words sanitize fuzz lint stubs foreign-stubs baseline
+.PHONY: demo test test-gpu test-torch-samples test-lowest-torch bench bench-words sanitize fuzz soak lint stubs foreign-stubs baseline
 
 demo: $(DEMO)/ready
 	PATH="$(abspath $(DEMO))/bin:$$PATH" examples/with_server.sh python examples/g2p.py $(ARGS)
@@ -66,6 +66,9 @@ sanitize: $(DEV)/ready
 
 fuzz: $(DEV)/ready
 	PYTHONPATH=client:server:tests $(DEV)/bin/python -m fuzz $(ARGS)
+
+soak: $(DEV)/ready
+	PYTHONPATH=client:server:tests $(DEV)/bin/python tests/soak.py $(ARGS)
 
 lint: $(DEV)/ready $(PROTOC_HOME)
 	$(DEV)/bin/ruff check .

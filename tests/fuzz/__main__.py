@@ -6,7 +6,7 @@ import shlex
 import sys
 import time
 
-from fuzz import campaign, cases
+from fuzz import campaign, cases, files
 from seqwire._shared.operations import TABLE
 
 
@@ -21,10 +21,14 @@ def main():
     add("--patience", type=float, default=20, help="seconds after which a request is a hang")
     add("--small", action="store_true", help="few types and layer settings, so few kernels")
     add("--prefix", type=shlex.split, default=[], help="a command to run the server under")
+    add("--files", dest="use_files", action="store_true", help="damaged ARPA and ONNX files")
     add("--show", action="store_true", help="print the first request's commands, and send nothing")
     options = vars(parser.parse_args())
     first, count = options.pop("first"), options.pop("count")
-    if options.pop("show"):
+    if (show := options.pop("show")) and options["use_files"]:
+        print(files.draw(options["seed"], first))
+        return
+    if show:
         case = cases.draw(options["seed"], first, options["small"])
         print(case.method, *[command for command, _ in case.commands] or case.messages, sep="\n")
         return
@@ -37,12 +41,13 @@ def main():
 def report(tally, seconds):
     columns = tally.tried, tally.accepted, tally.changed, tally.changed_and_accepted
     row = "{:26}{:>10}{:>10}{:>10}{:>14}".format
-    print(row("command", "tried", "accepted", "changed", "and accepted"))
-    for name in sorted(tally.tried):
-        print(row(name, *(column[name] for column in columns)))
-    print(row("all", *(column.total() for column in columns)))
+    if tally.tried:
+        print(row("command", "tried", "accepted", "changed", "and accepted"))
+        for name in sorted(tally.tried):
+            print(row(name, *(column[name] for column in columns)))
+        print(row("all", *(column.total() for column in columns)))
+        print(f"{len(tally.operations)} of {len(TABLE)} operations ran")
     print(f"{tally.requests} requests in {seconds:.0f} s; {tally.refused_requests} drew a refusal")
-    print(f"{len(tally.operations)} of {len(TABLE)} operations ran")
     print("the slowest took {:.2f} s: request {}".format(*tally.slowest))
     print(f"the server's peak memory grew by {tally.growth_bytes >> 20} MiB")
     print(f"the bystander was right {tally.bystander_rounds} times")

@@ -6,11 +6,12 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import grpc
 
 import seqwire
-from fuzz import cases
+from fuzz import cases, files
 from fuzz.bystander import Bystander
 from fuzz.server import Server
 from helpers.processes import PATIENCE_SECONDS, eventually
@@ -82,7 +83,15 @@ def send(channel, case, patience=PATIENCE_SECONDS):
 
 
 def run(
-    numbers, *, seed, backend, small=False, seconds=math.inf, patience=PATIENCE_SECONDS, prefix=()
+    numbers,
+    *,
+    seed,
+    backend,
+    small=False,
+    seconds=math.inf,
+    patience=PATIENCE_SECONDS,
+    prefix=(),
+    use_files=False,
 ):
     """Send the requests with those numbers, until `seconds` have passed or the server is lost."""
     tally, done = Tally(), threading.Event()
@@ -93,11 +102,15 @@ def run(
                 return (info := gpu.info()).server_bytes - info.session_bytes
 
             models_bytes = others_bytes()
+            sender = partial(files.send, server.address) if use_files else partial(send, channel)
             watching = pool.submit(_watch, Bystander(gpu), done, tally)
             deadline, at_first = time.monotonic() + seconds, server.peak_bytes()
             try:
                 for number in numbers:
-                    if not _try(channel, number, cases.draw(seed, number, small), patience, tally):
+                    case = (
+                        files.draw(seed, number) if use_files else cases.draw(seed, number, small)
+                    )
+                    if not _try(sender, number, case, patience, tally):
                         server.close()
                         return tally
                     tally.growth_bytes = server.peak_bytes() - at_first
@@ -118,10 +131,10 @@ def run(
     return tally
 
 
-def _try(channel, number, case, patience, tally):
+def _try(sender, number, case, patience, tally):
     """Return whether the server is still of use."""
     started = time.monotonic()
-    status, details, failures = send(channel, case, patience)
+    status, details, failures = sender(case, patience)
     tally.slowest = max(tally.slowest, (time.monotonic() - started, number))
     tally.count(case, status, failures)
     if faulty := not _is_proper(status, details):

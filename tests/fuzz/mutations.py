@@ -108,7 +108,8 @@ class Mutator:
         rng = self._rng
         if field.enum_type:
             known = [each.number for each in field.enum_type.values]
-            return rng.choice(known if rng.random() < 0.7 else [-1, max(known) + 1, 2**31 - 1])
+            is_known = rng.random() < 0.7 or field.enum_type.is_closed
+            return rng.choice(known if is_known else [-1, max(known) + 1, 2**31 - 1])
         if field.cpp_type in RANGES:
             low, high = RANGES[field.cpp_type]
             near = old + 1, old - 1, -old, 2 * old, rng.randint(1, 12)  # Other handles, too.

@@ -24,6 +24,13 @@ def test_malformed_requests_do_no_harm(tally):
     assert tally.bystander_rounds > 0
 
 
+def test_damaged_files_do_no_harm(backend):
+    count = 150 if backend == "cpu" else 20  # A GPU compiles kernels for each graph.
+    tally = campaign.run(range(count), seed=0, backend=backend, use_files=True)
+    assert tally.faults == []
+    assert count / 5 < tally.refused_requests < tally.requests == count
+
+
 def test_every_command_is_both_mutated_and_run(tally):
     assert set(+tally.accepted) == OPERATIONS
     assert set(+tally.changed) >= OPERATIONS
