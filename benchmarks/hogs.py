@@ -3,6 +3,7 @@
 Its arguments are the server's address and the hog's name. It prints a line before each round.
 """
 
+import signal
 import sys
 from collections.abc import Callable
 
@@ -72,6 +73,7 @@ def wav2vec2(gpu: seqwire.Session, on_gpu: bool) -> Work:
 HOGS = {each.__name__: each for each in (program, product, bilstm, alignment, search, wav2vec2)}
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with seqwire.connect(sys.argv[1]) as session:
         work = HOGS[sys.argv[2]](session, session.info().backend == "cuda")
         while True:

@@ -118,6 +118,7 @@ KINDS = {
 
 
 def be_a_client(kind, address, seed):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with contextlib.suppress(KeyboardInterrupt), seqwire.connect(address, timeout=60) as gpu:
         work = KINDS[kind](gpu, np.random.default_rng(int(seed)))
         next(work)

@@ -135,7 +135,8 @@ def test_an_exception_that_ends_the_session_cancels_it(pausing, name):
 
 def test_ctrl_c_cancels_it_without_a_with_block(pausing):
     script = f"""
-import numpy, seqwire
+import numpy, seqwire, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 gpu = seqwire.connect({pausing.address!r}, token={TOKEN!r})
 seqwire.Ctc(gpu).decode(numpy.zeros((60, 1, 5)), beam=4)
 """
