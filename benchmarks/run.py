@@ -53,12 +53,15 @@ ON_THE_GPU = {
     "distance": wire.run_distance,
     "import": wire.run_import,
     "neighbours": sharing.run_neighbours,
+    "hogs": sharing.run_hogs,
+    "weights": sharing.run_weights,
     "crowd": sharing.run_crowd,
     "leaks": sharing.run_leaks,
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run, "streams-cpu": streams.run_cpu}
 BENCHMARKS |= {"transcription-cpu": transcription.run_cpu, "overheads-cpu": transcription.run_costs}
 BENCHMARKS |= {"models-cpu": models.run_cpu}
+BENCHMARKS |= {"hogs-cpu": sharing.run_hogs, "weights-cpu": sharing.run_weights}
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Whom limits and turns apply to."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from seqwire_server.objects.memory import Account
@@ -23,3 +24,7 @@ class Person:
     device_seconds: float = 0.0
     open: dict[str, int] = field(default_factory=lambda: {"sessions": 0, "streams": 0})
     limits: dict[str, int] = field(default_factory=dict)
+
+
+# Whose call the present task serves, on a server with tokens.
+present_person: ContextVar[Person | None] = ContextVar("person", default=None)
