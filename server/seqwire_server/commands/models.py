@@ -24,7 +24,7 @@ def create_model(scope: Scope, command: pb.CreateModel) -> None:
     checks.has_dtype("graph", given, "uint8")
     checks.fit("graph", given.shape, "N", {})
     size_bytes = checks.integer("the graph's bytes", given.shape[0], 0, MAX_GRAPH_BYTES)
-    scope.memory.require(_PARSING_BYTES * size_bytes)
+    scope.memory.require_on_host(_PARSING_BYTES * size_bytes)
     charge = scope.memory.charge_program(_KEPT_BYTES * size_bytes)
     weights = [scope.tensor("weights", each) for each in command.weights[:]]
     graph = uploaded_graph(given.host().tobytes(), scope.backend, weights)

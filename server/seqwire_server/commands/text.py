@@ -26,7 +26,8 @@ def create_language_model(scope: Scope, command: pb.CreateLanguageModel) -> None
     for tensor, (name, dtype) in zip(tensors, ngrams.ARRAYS.items(), strict=True):
         checks.has_dtype(name, tensor, dtype)
         checks.fit(name, tensor.shape, "N", {})
-    scope.memory.require(2 * sum(checks.nbytes(each.shape, each.dtype) for each in tensors))
+    size_bytes = sum(checks.nbytes(each.shape, each.dtype) for each in tensors)
+    scope.memory.require_on_host(2 * size_bytes)
     words = read_texts(scope, "words", command.words)
     arrays = (np.require(tensor.host(), None, ["C", "ALIGNED"]) for tensor in tensors)
     ngrams.check(model := ngrams.Ngrams(words, command.order, *arrays))

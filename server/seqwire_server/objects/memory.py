@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 from seqwire.errors import OutOfMemoryError
+from seqwire_server.backends import host
 
 MAX_PROGRAM_BYTES = 256 << 20  # Of host memory, in a session.
 
@@ -49,6 +50,14 @@ class Account:
             self._parent.require(nbytes, is_charged, asker or self)
         if self._charged.nbytes + nbytes > self.peak_bytes and not is_charged:
             self.peak_bytes = self._charged.nbytes + nbytes
+
+    def require_on_host(self, nbytes: int) -> None:
+        """`require`, for what is built on the host, which may have far less room than a GPU."""
+        self.require(nbytes)
+        if nbytes >> 20 and nbytes > (room := host.available_bytes()):
+            raise OutOfMemoryError(
+                f"needs {nbytes >> 20:,} MiB of host memory, but the server has {room >> 20:,}"
+            )
 
     def hold(self, nbytes: int) -> "Charge":
         """`require`, and then `charge`."""

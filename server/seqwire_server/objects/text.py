@@ -87,7 +87,7 @@ class Decoder(Resource):
         words, pieces = lm.model.ngrams.words if lm else [], settings.scores.alphabet.pieces
         spelling_bytes = _CLASS_BYTES * len(pieces) + 256 * sum(map(len, pieces))
         building = sum(_text_bytes(each, BYTES_PER_NODE) for each in (words, lexicon or []))
-        scope.memory.require(spelling_bytes + building)
+        scope.memory.require_on_host(spelling_bytes + building)
         self.decoder = TextDecoder(scope.backend, settings, lm.model if lm else None, lexicon)
         self._charge = scope.memory.hold(self.decoder.nbytes + STRING_BYTES * len(pieces))
         self._hotwords: HeldHotwords | None = None
@@ -107,7 +107,7 @@ class Decoder(Resource):
         """The last are kept, since the next call or stream often has the same."""
         if self._hotwords is None or self._hotwords.phrases != phrases:
             self._hotwords = None
-            self.memory.require(_text_bytes(phrases, BYTES_PER_NODE))
+            self.memory.require_on_host(_text_bytes(phrases, BYTES_PER_NODE))
             automaton = self.decoder.hotwords(phrases)
             size_bytes = sum(array.nbytes for array in automaton) + _text_bytes(phrases, 4)
             self._hotwords = HeldHotwords(phrases, automaton, self.memory.hold(size_bytes))

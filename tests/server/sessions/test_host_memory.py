@@ -115,6 +115,22 @@ def test_all_sessions_programs_have_a_limit():
             gpu.sync()
 
 
+def test_what_is_built_on_the_host_must_fit_there_whatever_the_device_has(backend):
+    prelude = f"""
+        from seqwire_server.backends import host
+        from seqwire_server.commands import HANDLERS
+        HANDLERS["seed"] = lambda *_: setattr(host, "available_bytes", lambda: {MIB})
+    """
+    options = "--listen", "127.0.0.1:0", "--backend", backend
+    with Server(*options, prelude=prelude) as server, seqwire.connect(server.address) as gpu:
+        gpu.seed(0)
+        with pytest.raises(seqwire.OutOfMemoryError, match="of host memory"):  # noqa: PT012
+            words(gpu, lexicon=["abcdefgh"] * 20_000)
+            gpu.sync()
+        words(gpu, lexicon=["abc"])
+        gpu.sync()
+
+
 # Between two `seed` commands, it finds the most that was asked for and the most that was allocated.
 MEASURE = """
     import tracemalloc
