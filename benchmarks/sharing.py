@@ -32,6 +32,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
 
 from helpers.crowd import kill_clients  # noqa: E402
+from helpers.wire import get_info  # noqa: E402
 
 MOST_LIGHT_MS = 10
 MOST_BESIDE_A_HOG_MS = {"cuda": 20, "cpu": 300}
@@ -129,7 +130,11 @@ def run_weights(gpu: seqwire.Session) -> list[str]:
                     queued.popleft().result()
             return count
 
-    header("Device time for weights 1 and 2", "sessions of each", "products", "ratio")
+    def device_seconds(address: str, token: str) -> np.ndarray:
+        used = {each.name: each.device_seconds for each in get_info(address, token).activity.people}
+        return np.array([used["one"], used["two"]])
+
+    header("Weights 1 and 2", "sessions of each", "products", "their ratio", "that of device time")
     with tempfile.NamedTemporaryFile("w") as file:
         one, two = secrets.token_hex(16), secrets.token_hex(16)
         print(f"{one} name=one\n{two} name=two weight=2", file=file, flush=True)
@@ -138,9 +143,14 @@ def run_weights(gpu: seqwire.Session) -> list[str]:
             for few, many in (1, 1), (8, 1), (1, 8):
                 tokens, start = [one] * few + [two] * many, time.perf_counter() + 3
                 with ThreadPoolExecutor(len(tokens)) as pool:
-                    counts = [*pool.map(partial(products, server.address, start=start), tokens)]
+                    counts = pool.map(partial(products, server.address, start=start), tokens)
+                    time.sleep(start - time.perf_counter())
+                    before = device_seconds(server.address, one)
+                    time.sleep(HOG_SECONDS - 0.1)
+                    used, counts = device_seconds(server.address, one) - before, [*counts]
                 first, second = 10 * sum(counts[:few]), 10 * sum(counts[few:])
-                row(f"{few} and {many}", f"{first} and {second}", f"{second / first:.2f}")
+                ratios = (f"{each:.2f}" for each in (second / first, used[1] / used[0]))
+                row(f"{few} and {many}", f"{first} and {second}", *ratios)
                 if abs(second / first / 2 - 1) > 0.1:
                     missed.append(f"{few} and {many} sessions: 1 to {second / first:.2f}")
     return missed

@@ -167,9 +167,9 @@ class Executor:
         """Advance a batch. Return answers, which fit one message, and whether it is done."""
         if (job := self._paused.get(session)) and job.awaited:
             return asyncio.create_task(self._take_turn_after(job.awaited, session))
-        person, scheduler = session.person, self._scheduler
-        timed = bool(scheduler.is_shared or person.name or job)
-        return scheduler.submit(lambda: self._turn(session), {person: 1}, timed)
+        if self._scheduler.is_shared or session.person.name or job:
+            return self._scheduler.submit(partial(self._turn, session), {session.person: 1})
+        return self._thread.submit(partial(self._turn, session))  # Nobody needs its time.
 
     async def watch(self) -> NoReturn:
         """Look after the device, and raise once it has failed for good."""
@@ -181,7 +181,7 @@ class Executor:
         self, compiled: Future[Any], session: Session
     ) -> tuple[list[Answer], bool]:
         await until(compiled.done)
-        return await self._scheduler.submit(lambda: self._turn(session), {session.person: 1}, True)
+        return await self._scheduler.submit(partial(self._turn, session), {session.person: 1})
 
     def _turn(self, session: Session) -> tuple[list[Answer], bool]:
         if session.closed:
@@ -220,7 +220,7 @@ class Executor:
             while is_wanted() and not is_done:
                 if job.awaited:
                     await until(job.awaited.done)
-                is_done = await self._scheduler.submit(turn, payers, True)
+                is_done = await self._scheduler.submit(turn, payers)
         finally:
             if not is_done:
                 job.is_cancelled = True  # For a turn that is still queued.

@@ -21,7 +21,7 @@ CREDIT_SECONDS = 0.25
 
 # A GPU runs work in the order it was queued, so this much of each person's is ahead of a newcomer.
 MAX_TURNS_AHEAD = 2
-MAX_TURNS_AHEAD_ALONE = 16  # This bounds what runs on after a client is gone.
+MAX_TURNS_AHEAD_ALONE = 8  # This bounds what runs on after a client is gone.
 
 Payers = Mapping[Person, float]  # Each with a number that its part of the time is in proportion to.
 
@@ -65,11 +65,11 @@ class Scheduler:
         self._watcher: asyncio.Task[None] | None = None
         thread.turns = self
 
-    def submit(self, job: Callable[[], _T], payers: Payers, timed: bool) -> asyncio.Future[_T]:
-        """Queue a turn, from the loop. One that is not `timed` is free, and saves two marks."""
+    def submit(self, job: Callable[[], _T], payers: Payers) -> asyncio.Future[_T]:
+        """Queue a turn, from the loop."""
         share = min(map(self._share, payers), key=_used)
         future = self._loop.create_future()
-        share.turns.append((partial(self._timed, job, payers, share) if timed else job, future))
+        share.turns.append((partial(self._timed, job, payers, share), future))
         self._waiting[share] = None
         self.is_ready = True
         self._loop.stop()
