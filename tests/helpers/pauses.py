@@ -9,11 +9,11 @@ from helpers.processes import Server, eventually
 PRELUDE = """
     import pathlib, time
     from seqwire_server.backends.cpu import primitives
-    from seqwire_server.sessions import executor, jobs
+    from seqwire_server.sessions import jobs, turns
 
     gate = pathlib.Path({folder!r})
-    executor.SLICE_SECONDS = executor.SHARED_SLICE_SECONDS = -1
-    executor.TURN_SECONDS = executor.SHARED_TURN_SECONDS = 600
+    turns.SLICE_SECONDS = turns.SHARED_SLICE_SECONDS = -1
+    turns.TURN_SECONDS = turns.SHARED_TURN_SECONDS = 600
     primitives._PANEL_WORK = 1 << 20
 
     class Job(jobs.Job):
@@ -28,7 +28,7 @@ PRELUDE = """
                 time.sleep(0.002)
                 plain(self, awaited)
 
-    executor.Job, jobs.JobRunner._leave = Job, leave
+    turns.Job, jobs.JobRunner._leave = Job, leave
 """
 
 

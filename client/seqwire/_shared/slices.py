@@ -6,7 +6,7 @@ is computed never depends on whether it pauses.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -43,26 +43,28 @@ def flops(c: Any, a: Any) -> int:
     return int(2 * c.size * a.shape[-1])
 
 
-def panels(c: Any, a: Any, b: Any, most_flops: int) -> Iterator[tuple[Any, Any, Any]]:
+def panels(c: Any, a: Any, b: Any, most_flops: int) -> list[tuple[Any, Any, Any]]:
     """Views that cut the product c = a @ b, or a stack of them, into smaller ones. No sum is cut,
     and the cuts depend on the shapes alone."""
+    if flops(c, a) <= most_flops or not (halves := _halves(c, a, b)):
+        return [(c, a, b)]
+    return [panel for half in halves for panel in panels(*half, most_flops)]
+
+
+def _halves(c: Any, a: Any, b: Any) -> list[tuple[Any, Any, Any]]:
     *stack, rows, columns = c.shape
-    if flops(c, a) <= most_flops:
-        yield c, a, b
-    elif math.prod(stack) > 1:
-        axis = next(n for n, size in enumerate(stack) if size > 1)
-        for half in slice(stack[axis] // 2), slice(stack[axis] // 2, None):
-            part = (..., half, *[slice(None)] * (c.ndim - axis - 1))
-            left, right = (x[part] if _has_axis(x, axis - c.ndim) else x for x in (a, b))
-            yield from panels(c[part], left, right, most_flops)
-    elif middle := max(rows, columns) // (2 * _LEAST_SIDE) * _LEAST_SIDE:
-        for half in slice(middle), slice(middle, None):
-            if rows >= columns:
-                yield from panels(c[..., half, :], a[..., half, :], b, most_flops)
-            else:
-                yield from panels(c[..., half], a, b[..., half], most_flops)
-    else:
-        yield c, a, b
+    for axis, size in enumerate(stack, -c.ndim):
+        if size > 1:
+            after = [slice(None)] * (-axis - 1)
+            parts = (..., slice(size // 2), *after), (..., slice(size // 2, None), *after)
+            return [
+                tuple(x[part] if _has_axis(x, axis) else x for x in (c, a, b)) for part in parts
+            ]
+    middle = max(rows, columns) // (2 * _LEAST_SIDE) * _LEAST_SIDE
+    cuts = [slice(middle), slice(middle, None)] if middle else []
+    if rows >= columns:
+        return [(c[..., cut, :], a[..., cut, :], b) for cut in cuts]
+    return [(c[..., cut], a, b[..., cut]) for cut in cuts]
 
 
 def _has_axis(array: Any, axis: int) -> bool:

@@ -47,6 +47,8 @@ def load_model(
         frame_seconds=scorer.scores.frame_seconds,
         whole_recordings_only=name not in executor.models,
     )
-    transcriber = Transcriber(info, scope, scorer, ngrams, executor.turns(scope.memory), max_batch)
+    transcriber = Transcriber(
+        info, scope, scorer, ngrams, executor.turns.for_model(scope.memory), max_batch
+    )
     transcriber.warm_up()
     executor.transcribers[name] = transcriber

@@ -32,7 +32,7 @@ _T = TypeVar("_T")
 Queued = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 
-class Turns(Protocol):
+class _Turns(Protocol):
     """Jobs in an order of their own. It stops the loop when it becomes ready."""
 
     is_ready: bool
@@ -92,7 +92,7 @@ class DeviceThread:
 
     def __init__(self) -> None:
         self.loop = _Loop(_WatchfulSelector())
-        self.turns: Turns | None = None
+        self.turns: _Turns | None = None
         self._jobs: deque[Queued] = deque()
         self._last_long = -math.inf  # When the last long job ended.
         self._running: object = None  # The future of the job under way.

@@ -99,7 +99,7 @@ class Conversation:
         self._ended = True
         self._stop_lease()
         self._inbox, self._kept, self._unsent = Inbox(), Kept(), deque()
-        self._executor.close_session(self._session)
+        self._executor.turns.close(self._session)
         self._dismiss(reason)
         self._on_end(event)
 
@@ -220,7 +220,7 @@ class Conversation:
             self._news.set()
         if self._in_batch:
             self._in_turn = True
-            self._executor.take_turn(self._session).add_done_callback(self._turn_done)
+            self._executor.turns.take(self._session).add_done_callback(self._turn_done)
 
     def _turn_done(self, turn: Turn) -> None:
         if error := turn.exception():

@@ -130,7 +130,7 @@ class _Server:
         server, address = await self._start()
         on_ready(address)
         reloading = asyncio.create_task(self._people.watch())
-        fault = asyncio.create_task(self._executor.watch())
+        fault = asyncio.create_task(self._executor.turns.watch())
         await asyncio.wait([self._asked, fault], return_when=asyncio.FIRST_COMPLETED)
 
         self._counts.serving = False

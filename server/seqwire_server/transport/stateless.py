@@ -81,11 +81,11 @@ async def _run(executor: Executor, person: Person | None, commands: list[Command
         session.begin(commands)
         answers, finished = [], False
         while not finished:
-            more, finished = await executor.take_turn(session)
+            more, finished = await executor.turns.take(session)
             answers += more
         return answers
     finally:
-        await executor.close_session(session)
+        await executor.turns.close(session)
 
 
 def _response(message: bytes) -> pb.CtcLossResponse:

@@ -197,7 +197,7 @@ def test_health_answers_beside_512_sessions(server):
 def test_an_alignment_takes_one_request_and_one_response(monkeypatch):
     """Its results are 300 KiB. The client's wait for more commands and the server's turn last."""
     monkeypatch.setattr("seqwire._link.outbox.LINGER_SECONDS", PATIENCE_SECONDS)
-    prelude = "from seqwire_server.sessions import executor; executor.TURN_SECONDS = 600"
+    prelude = "from seqwire_server.sessions import turns; turns.TURN_SECONDS = 600"
     with (
         Server("--listen", "127.0.0.1:0", "--backend", "cpu", prelude=prelude) as server,
         seqwire.connect(server.address) as gpu,

@@ -377,8 +377,8 @@ def test_graphs_give_way_to_another_session(limit):
 @pytest.mark.cuda
 def test_a_full_session_may_rest_in_the_midst_of_a_step():
     prelude = """
-    from seqwire_server.sessions import executor
-    executor.COMPETING_SECONDS = 0.5
+    from seqwire_server.sessions import turns
+    turns.COMPETING_SECONDS = 0.5
     """
     with (
         serving("cuda", "--session-memory", "64MiB", prelude=prelude) as address,
@@ -397,9 +397,9 @@ def test_a_full_session_may_rest_in_the_midst_of_a_step():
 def test_the_cache_is_bounded_and_is_released_at_rest():
     prelude = """
     from seqwire_server.plans import step_cache
-    from seqwire_server.sessions import executor
+    from seqwire_server.sessions import turns
 
-    step_cache.MAX_GRAPHS, executor.COMPETING_SECONDS = 3, 1
+    step_cache.MAX_GRAPHS, turns.COMPETING_SECONDS = 3, 1
     """
     with serving("cuda", prelude=prelude) as address, seqwire.connect(address) as gpu:
         model = Model(gpu)
