@@ -1,12 +1,14 @@
 """`seqwire transcribe` and `seqwire align`."""
 
+import argparse
 import json
 
 import pytest
 
 from helpers.acoustic import RATE, babble, runners_up, write_wav
-from helpers.processes import after, run_python
+from helpers.processes import Server, after, run_python
 from seqwire import text
+from seqwire_cli.recordings import find_targets
 
 pytest.importorskip("av")
 pysubs2 = pytest.importorskip("pysubs2")
@@ -54,6 +56,38 @@ def test_a_bad_file_stops_no_other(command, tiny, tmp_path, rng):
         assert json_words(tmp_path / "out" / f"{name}.json") == wanted
 
 
+def test_a_file_that_the_server_refuses_stops_no_other(backend, tiny, empty_folder, tmp_path, rng):
+    write_wav(tmp_path / "a.wav", babble(rng, 1))
+    write_wav(tmp_path / "b\udce9.wav", babble(rng, 1))
+    (tmp_path / "a.txt").write_text("A\n" * 100_000)
+    (tmp_path / "b.txt").write_text("A")
+    options = f"--backend={backend}", f"--model=local={tiny['local'].folder}"
+    arguments = "a.wav", "a.txt", "b\udce9.wav", "b.txt", "--model=local", "--jobs=1", "-o", "out"
+    with Server("--listen=127.0.0.1:0", "--session-memory=3MB", *options) as server:
+        env = {"SEQWIRE_ADDRESS": server.address}
+        done = run_python(*after("", "align"), *arguments, "--format=ctm", env=env)
+    assert (done.returncode, done.stderr[:21]) == (1, "seqwire: a.wav: needs")
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ["b\udce9.ctm"]
+
+
+@pytest.mark.parametrize("option", ["--hotwords", "--lm"])
+def test_a_result_replaces_no_list_of_words(command, tmp_path, option):
+    (tmp_path / "a.txt").write_text("Asterisk")
+    done = command("transcribe", "a.wav", "--model=local", option, "a.txt", "-o.", "--format=txt")
+    assert "would replace the input a.txt" in done.stderr
+
+
+def test_letter_case_does_not_tell_results_apart_on_macos(monkeypatch, tmp_path):
+    files, options = (
+        [tmp_path / "a.wav", tmp_path / "A.mp3"],
+        {"output": str(tmp_path), "format": None},
+    )
+    assert len(set(find_targets(options, files, files))) == 2
+    monkeypatch.setattr("sys.platform", "darwin")
+    with pytest.raises(argparse.ArgumentError, match="would replace the result"):
+        find_targets(options, files, files)
+
+
 @pytest.mark.parametrize("in_a_file", [False, True])
 def test_a_language_model_and_hot_words_apply(
     command, speech, tiny, with_lm, tmp_path, rng, in_a_file
@@ -88,6 +122,8 @@ def test_a_transcript_is_aligned(command, speech, tiny, tmp_path, rng):
         ("is no folder", "transcribe a.wav --model absent/"),
         ("wav2vec2", "transcribe a.wav --model absent"),
         ("does not end in .srt", "transcribe a.wav --model local -o a.doc"),
+        ("needs --output", "transcribe a.wav --model local --format srt"),
+        ("does not end in .vtt", "transcribe a.wav --model local --format vtt -o a.srt"),
         ("need a folder", "transcribe a.wav b.wav --model local -o a.srt"),
         ("would replace the result for a.wav", "transcribe a.wav a.mp3 --model local -o out"),
         ("would replace the input a.txt", "align a.wav a.txt --model local -o a.txt"),
