@@ -185,7 +185,7 @@ class Arrays(ABC):
 
     def mark(self) -> Any:
         """The moment at which the device has done all earlier work."""
-        return time.perf_counter()
+        return time.thread_time()  # What other processes take of a CPU is nobody's work.
 
     def has_reached(self, mark: Any) -> bool:
         """Any thread may ask. This does not wait."""
