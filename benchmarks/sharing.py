@@ -2,10 +2,18 @@
 
 import asyncio
 import contextlib
+import os
 import re
+import secrets
+import signal
 import subprocess
 import sys
+import tempfile
 import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -16,6 +24,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import seqwire
 import servers
 from harness import header, row
+from hogs import HOGS
 from seqwire._shared.wire import SERVICE
 from seqwire.v1.compute_pb2 import SessionRequest, SessionResponse
 
@@ -23,14 +32,18 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
 
 from helpers.crowd import kill_clients  # noqa: E402
+from helpers.wire import get_info  # noqa: E402
 
 MOST_LIGHT_MS = 10
+MOST_BESIDE_A_HOG_MS = {"cuda": 20, "cpu": 300}
+HOG_SECONDS, GRACE_SECONDS = 10, 2
 MOST_HEALTH_MS = 1000
 MOST_GROWTH = {"device, MiB": 0, "host, MiB": 32, "threads": 0}
 SETTLE_SECONDS = 3  # The lease, and the server's rest before it gives memory back.
 
 
-def run_neighbours(gpu: seqwire.Session) -> list[str]:
+def light_client(gpu: seqwire.Session) -> Callable[[float], list[float]]:
+    """What times tiny round trips for some seconds, in milliseconds."""
     a, b = gpu.tensor(np.float32([1, 2, 3, 4])), gpu.tensor(np.float32([5, 6, 7, 8]))
 
     def light_ms(seconds: float) -> list[float]:
@@ -42,6 +55,109 @@ def run_neighbours(gpu: seqwire.Session) -> list[str]:
             time.sleep(0.002)
         return times
 
+    return light_ms
+
+
+@contextlib.contextmanager
+def hog(address: str, name: str) -> Iterator[subprocess.Popen]:
+    """From the start of its first round."""
+    command = [sys.executable, HERE / "hogs.py", address, name]
+    with subprocess.Popen(command, 0, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            if not process.stdout.readline():
+                raise SystemExit(f"this has failed: {' '.join(map(str, command))}")
+            yield process
+        finally:
+            process.kill()
+
+
+def run_hogs(gpu: seqwire.Session) -> list[str]:
+    """Each has a server of its own, so that none is left over from the last."""
+    backend, missed = gpu.info().backend, []
+    columns = "a round alone, s", "light median, ms", "99th percentile", "Ctrl-C to freed, s"
+    header("A light client beside a hog", "hog", *columns, "SIGTERM to exit, s")
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--grace", GRACE_SECONDS
+    for name in HOGS:
+        with servers.started("-m", "seqwire_server", "serve", *options) as server:
+            with hog(server.address, name) as heavy:
+                for _ in range(5 * (backend == "cuda")):  # It compiles, and captures.
+                    heavy.stdout.readline()
+                alone = seconds_for(heavy.stdout.readline)
+                with seqwire.connect(server.address, timeout=60) as light:
+                    light_ms = light_client(light)
+                    light_ms(0.1)
+                    median, p99 = np.percentile(light_ms(HOG_SECONDS), [50, 99])
+                    if heavy.poll() is not None:
+                        raise SystemExit(f"the hog {name} has failed")
+                    heavy.send_signal(signal.SIGINT)
+                    freed = seconds_for(wait_until_alone, light)
+            with hog(server.address, name):
+                time.sleep(0.5)
+                os.kill(server.pid, signal.SIGTERM)
+                stop = seconds_for(os.waitid, os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)
+        row(name, f"{alone:.2f}", f"{median:.1f}", f"{p99:.1f}", f"{freed:.2f}", f"{stop:.2f}")
+        missed += [f"beside {name}: {p99:.0f} ms"] * bool(p99 >= MOST_BESIDE_A_HOG_MS[backend])
+        missed += [f"{name} went on for {freed:.1f} s after Ctrl-C"] * (freed >= 1)
+        missed += [f"{name} held the server for {stop:.1f} s"] * (stop >= GRACE_SECONDS + 1)
+    return missed
+
+
+def seconds_for(function: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def wait_until_alone(gpu: seqwire.Session) -> None:
+    """Until no other session holds memory, and the device has finished what they had queued."""
+    while (info := gpu.info()).server_bytes > info.session_bytes:
+        time.sleep(0.01)
+    gpu.sync()
+
+
+def run_weights(gpu: seqwire.Session) -> list[str]:
+    """Each session repeats the same products, so their number measures its time from outside."""
+    backend, missed = gpu.info().backend, []
+    side = 2048 if backend == "cuda" else 384
+
+    def products(address: str, token: str, start: float) -> int:
+        with seqwire.connect(address, token=token, timeout=60) as session:
+            a, queued, count = session.zeros((side, side)), deque(), 0
+            while (now := time.perf_counter()) < start + HOG_SECONDS:
+                count += now > start
+                queued.append([a @ a for _ in range(10)][-1][0, 0].fetch())
+                if len(queued) > 4:
+                    queued.popleft().result()
+            return count
+
+    def device_seconds(address: str, token: str) -> np.ndarray:
+        used = {each.name: each.device_seconds for each in get_info(address, token).activity.people}
+        return np.array([used["one"], used["two"]])
+
+    header("Weights 1 and 2", "sessions of each", "products", "their ratio", "that of device time")
+    with tempfile.NamedTemporaryFile("w") as file:
+        one, two = secrets.token_hex(16), secrets.token_hex(16)
+        print(f"{one} name=one\n{two} name=two weight=2", file=file, flush=True)
+        options = "--listen", "127.0.0.1:0", "--backend", backend, "--tokens", file.name
+        with servers.started("-m", "seqwire_server", "serve", *options) as server:
+            for few, many in (1, 1), (8, 1), (1, 8):
+                tokens, start = [one] * few + [two] * many, time.perf_counter() + 3
+                with ThreadPoolExecutor(len(tokens)) as pool:
+                    counts = pool.map(partial(products, server.address, start=start), tokens)
+                    time.sleep(start - time.perf_counter())
+                    before = device_seconds(server.address, one)
+                    time.sleep(HOG_SECONDS - 0.1)
+                    used, counts = device_seconds(server.address, one) - before, [*counts]
+                first, second = 10 * sum(counts[:few]), 10 * sum(counts[few:])
+                ratios = (f"{each:.2f}" for each in (second / first, used[1] / used[0]))
+                row(f"{few} and {many}", f"{first} and {second}", *ratios)
+                if abs(second / first / 2 - 1) > 0.1:
+                    missed.append(f"{few} and {many} sessions: 1 to {second / first:.2f}")
+    return missed
+
+
+def run_neighbours(gpu: seqwire.Session) -> list[str]:
+    light_ms = light_client(gpu)
     alone = light_ms(1)
     command = [sys.executable, HERE / "trainer.py", gpu._link.address]
     with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as trainer:

@@ -15,6 +15,7 @@ from seqwire._link.outbox import Outbox
 from seqwire._link.pipeline import Pipeline
 from seqwire._link.retries import Retries, is_break
 from seqwire._link.waiting import wait_in_slices
+from seqwire._link.watchdog import Watchdog
 from seqwire._shared.framing import detach
 from seqwire._shared.receipts import Received
 from seqwire._shared.wire import READ_PATH, REVISION, SERVICE
@@ -22,6 +23,7 @@ from seqwire.errors import AuthenticationError, SeqwireError, SessionLostError, 
 from seqwire.v1.compute_pb2 import Hello, ServerInfo, SessionRequest, SessionResponse
 
 EXIT_SECONDS = 1.0  # How long a process that exits waits for its sessions to close.
+CANCEL_SECONDS = 0.5  # How long a request to cancel has to reach the server.
 
 _REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED")
 
@@ -47,25 +49,35 @@ class Connection(threading.Thread):
         self._attempts = itertools.count()
         self._retries = Retries(f"the session with {endpoint.address}")
         self._call: Any = None
+        self._watchdog: Watchdog | None = None  # Of the latest stream.
         self._fault: Exception | None = None
         self._cancelled = threading.Event()
 
     def close(self, seconds: float) -> None:
-        """Let the server finish what is queued, for that long. One that is out of reach is waited
-        for only if a reply is due."""
+        """Let the server finish what is queued, for that long, and then cancel the rest. One
+        that is out of reach is waited for only if a reply is due."""
         self._outbox.end()
         if self._retries.connected or self._outbox.awaited:
             wait_in_slices(self._has_stopped, seconds)
         self._cancelled.set()
+        if self.cancel_work():
+            wait_in_slices(self._has_stopped, CANCEL_SECONDS)
         if self._call is not None:
             self._call.cancel()
         # gRPC cannot close a channel while a write is stuck on it.
         wait_in_slices(self._has_stopped, seconds + EXIT_SECONDS)
 
+    def cancel_work(self) -> bool:
+        """Return whether the server can be asked to."""
+        if can_ask := self._retries.connected and self.server.revision >= 4:
+            self._outbox.cancel()
+        return can_ask
+
     def run(self) -> None:
         self._outbox.exempt_this_thread()
         while isinstance(cause := self._listen(), grpc.RpcError) and is_break(cause.code().name):
-            pause = None if self._cancelled.is_set() else self._retries.fail(cause.details())
+            details = self._details(cause)
+            pause = None if self._cancelled.is_set() else self._retries.fail(details)
             if pause is None or self._cancelled.wait(pause):
                 break
         reason = self._explain(cause)
@@ -97,24 +109,32 @@ class Connection(threading.Thread):
             with self._endpoint.open_channel() as channel:
                 method: Any = channel.stream_stream(f"/{SERVICE}/Session", None, self._decode)
                 call = self._call = method(requests(), metadata=self.metadata)
+                watchdog = self._watchdog = Watchdog(self._endpoint.address, call.cancel)
                 if self._cancelled.is_set():
                     call.cancel()
                 for response, tail, size_bytes in call:
+                    watchdog.ticks = 0
                     if batches.done():
                         self._receive(response, tail, size_bytes)
                     else:
                         batches.set_result(self._outbox.requests(response.batches_received))
-                        self._welcome(response)
+                        self._welcome(response, watchdog)
         except Exception as error:
             return self._fault or error
         finally:
+            if self._watchdog:
+                self._watchdog.stop()
             self._outbox.interrupt()
             if not batches.done():
                 batches.set_result(iter(()))
         return None
 
-    def _welcome(self, response: SessionResponse) -> None:
+    def _welcome(self, response: SessionResponse, watchdog: Watchdog) -> None:
         self._secret, self.server = response.secret, response.welcome
+        if self.server.revision >= 4:
+            watchdog.expect_heartbeats()
+        else:
+            watchdog.stop()
         self._retries.succeed(response.welcome.limits.lease_seconds)
         if not self.opened.done():
             self.opened.set_result(None)
@@ -150,11 +170,14 @@ class Connection(threading.Thread):
             if tail is not None:
                 self._pipeline.receive(response.replies[-1], tail)
 
+    def _details(self, error: grpc.RpcError) -> str:
+        return (self._watchdog and self._watchdog.verdict) or error.details() or error.code().name
+
     def _explain(self, cause: Exception | None) -> SeqwireError:
         address = self._endpoint.address
         details = "the server ended the stream" if cause is None else repr(cause)
         if isinstance(cause, grpc.RpcError):
-            code, details = cause.code().name, cause.details() or cause.code().name
+            code, details = cause.code().name, self._details(cause)
             if not self.opened.done() and code in _REFUSALS:
                 return AuthenticationError(f"{address} refused the session: {details}")
             if not self.opened.done() and code == "RESOURCE_EXHAUSTED":
@@ -171,5 +194,9 @@ def _close_all() -> None:
     deadline = time.monotonic() + EXIT_SECONDS
     for connection in connections:
         connection._outbox.end()
+    for connection in connections:
+        connection.join(max(0, deadline - CANCEL_SECONDS - time.monotonic()))
+    for connection in connections:
+        connection.cancel_work()
     for connection in connections:
         connection.join(max(0, deadline - time.monotonic()))

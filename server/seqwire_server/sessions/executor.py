@@ -1,14 +1,8 @@
-"""The backend, and the sessions' turns on it."""
+"""The backend, its limits, and the sessions and models that use it."""
 
-import asyncio
 import gc
-import time
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+import logging
 from functools import partial
-from typing import Any, NoReturn
 
 from seqwire import __version__
 from seqwire._shared.checks import MAX_RANK
@@ -16,74 +10,58 @@ from seqwire._shared.receipts import MAX_QUEUED_BYTES, MAX_QUEUED_MESSAGES
 from seqwire._shared.wire import MAX_BATCH_COMMANDS, MAX_MESSAGE_BYTES, REVISION
 from seqwire.v1.compute_pb2 import Limits, ServerInfo
 from seqwire.v1.recognize_pb2 import ModelInfo
-from seqwire_server.backends import Pending, open_backend
+from seqwire_server.backends import Backend, host, open_backend
 from seqwire_server.backends.recognizer import MAX_BATCH_FRAMES, Network, Recognizer
-from seqwire_server.commands import Answer
 from seqwire_server.model_names import find_model
 from seqwire_server.objects.handles import MAX_HANDLES, Handles
 from seqwire_server.objects.memory import MAX_PROGRAM_BYTES, Account
 from seqwire_server.objects.scope import Scope
 from seqwire_server.onnx import Model
-from seqwire_server.sessions.heap import trim_heaps
-from seqwire_server.sessions.polling import until
+from seqwire_server.sessions.person import Person
 from seqwire_server.sessions.selftest import self_test
 from seqwire_server.sessions.session import Session
 from seqwire_server.sessions.streams import Batcher
 from seqwire_server.sessions.thread import DeviceThread
 from seqwire_server.sessions.transcription import Transcriber
+from seqwire_server.sessions.turns import Turns
 
-TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
+log = logging.getLogger(__name__)
 
-# A GPU runs work in the order it was queued, and a turn can queue far more than its own length.
-# So while sessions compete, turns are short, and each session has few of them on the device.
-SHARED_TURN_SECONDS = 0.0003
-MAX_TURNS_AHEAD = 2
-COMPETING_SECONDS = 5.0  # A session competes for so long after its last turn.
-
-MAX_COMPILING = 16  # Sessions whose turns wait for a compiler while others go on.
-
-WATCH_SECONDS = 0.25
-TIDY_SECONDS = 1.0  # After so long at rest, what closed sessions held goes back to the system.
-
-Turn = asyncio.Future[tuple[list[Answer], bool]]
-
-
-@dataclass
-class _Competitor:
-    last_turn: float = 0.0
-    fences: deque[Pending] = field(default_factory=lambda: deque(maxlen=MAX_TURNS_AHEAD))
+PROGRAM_SHARE = 8  # All programs together may take one part in so many of the host's memory.
 
 
 class Executor:
-    """Opens and tests the backend, and runs sessions on it. Make it on the device's thread.
+    """Opens and tests the backend, and opens sessions on it. Make it on the device's thread.
 
     Args:
-        chosen: the limits that are the operator's to set. A quota of 0 is the whole device.
+        chosen: the limits that are the operator's to set. A quota of 0 is the default.
     """
 
     def __init__(self, thread: DeviceThread, backend: str, device: int, chosen: Limits) -> None:
         self._thread = thread
         self._backend = open_backend(backend, device)
-        self._limits = _all_limits(chosen, self._backend.memory_bytes)
+        self._limits = _all_limits(chosen, self._backend)
         self.models: dict[str, Batcher] = {}
         self.graphs: dict[str, Model] = {}  # What sessions can run by name.
         self.transcribers: dict[str, Transcriber] = {}  # Those of `models` too.
-        self._memory = self._payer = Account("the server", self._limits.memory_bytes)
+        self._memory = Account("the server", self._limits.memory_bytes)
+        self._memory.program_limit_bytes = host.available_bytes() // PROGRAM_SHARE
         self_test(self._backend, self.info)
+        self.turns = Turns(thread, self._backend, self._memory)
+        self._backend.primitives.require = lambda size_bytes: self.turns.payer.require(size_bytes)
+        if self._backend.name == "cpu":
+            host.refuse_beyond_the_container()
+        self._is_metered = False
         if self._limits.session_memory_bytes < self._backend.memory_bytes:
-            self._backend.meter(lambda size_bytes: self._payer.allocate(size_bytes))
+            self._meter()
         gc.freeze()  # Collections need not walk the libraries that are loaded by now.
         # With Python's 700, requests in flight set off collections that take 12% of the server's
         # time at 1,000 live streams, some for 50 ms. With this they take 1%.
         gc.set_threshold(20_000)
-        self._competitors: dict[object, _Competitor] = {}
-        self._last_work = 0.0
-        self._untidy = False
-        self._present: Session | None = None  # Whose turn it is.
-        self._compiling: list[Session] = []
-        self._backend.compile_beside(self._others_go_on)
-        self._memory.reclaim = self._release_graphs
-        self._backend.when_full(self._release_graphs)
+        # For single calls without a token. As a new person each, they would always go first.
+        self.anonymous = Person("", self._memory)
+        self._memory.reclaim = self.turns.release_graphs
+        self._backend.when_full(self.turns.release_graphs)
 
     def info(self) -> ServerInfo:
         return ServerInfo(
@@ -101,7 +79,7 @@ class Executor:
         """Load a model, set its memory aside, and compile its kernels before any caller waits."""
         slots = self._limits.max_streams
         # Its own account, which is not the server's: `charge` has counted all that it allocates.
-        payer = self._payer = Account(f"the model {name}", self._backend.memory_bytes)
+        payer = self.turns.payer = Account(f"the model {name}", self._backend.memory_bytes)
         # The graphs' memory stands beside that of a batch that has none yet.
         size_bytes = network.size_bytes(slots, MAX_BATCH_FRAMES * (1 + self._backend.has_graphs))
         charge = self._memory.allocate(size_bytes), self._memory.charge(size_bytes)
@@ -109,131 +87,49 @@ class Executor:
         recognizer.warm_up(min(max_batch, slots))
         width, classes = network.rnn.input_size, network.head.out_features
         info = ModelInfo(name=name, input_size=width, classes=classes, blank=network.blank)
-        self.models[name] = Batcher(info, recognizer, self.turns(payer, charge), max_batch)
+        on_device = self.turns.for_streams(payer, charge)
+        self.models[name] = Batcher(info, recognizer, on_device, max_batch)
 
     def open_scope(self, model: str) -> Scope:
         """For loading a model that all callers share. What is allocated next counts against it."""
-        self._payer = Account(f"the model {model}", self._limits.memory_bytes, self._memory)
-        return Scope(self._backend, Handles(), self._payer)
+        self.turns.payer = Account(f"the model {model}", self._limits.memory_bytes, self._memory)
+        return Scope(self._backend, Handles(), self.turns.payer)
 
-    def turns(self, payer: Account, kept: object = None) -> Callable[[Callable[[], Any]], Any]:
-        """What runs a model's job on the device's thread, and returns its future."""
-        who = payer, kept
+    def open_person(self) -> Person:
+        person = Person("", Account("", self._limits.memory_bytes, self._memory))
+        person.memory.reclaim = partial(self.turns.release_graphs, person)
+        return person
 
-        def turn(job: Callable[[], Any]) -> Any:
-            # While it competes, a session that trains flat out queues little ahead of it.
-            self._payer, self._last_work = payer, time.monotonic()
-            self._competitors[who] = _Competitor(self._last_work)
-            return job()
+    def limit_memory(self, person: Person, size_bytes: int) -> None:
+        person.memory.limit_bytes = min(size_bytes, self._limits.memory_bytes)
+        part = person.memory.limit_bytes / self._limits.memory_bytes
+        programs = int(part * self._memory.program_limit_bytes)
+        person.memory.program_limit_bytes = max(programs, MAX_PROGRAM_BYTES)
+        if size_bytes < self._backend.memory_bytes and not self._is_metered:
+            self._thread.submit(self._meter)
 
-        return lambda job: self._thread.submit(partial(turn, job))
-
-    def open_account(self, owner: str) -> Account:
+    def open_account(self, owner: str, person: Person | None = None) -> Account:
         """With a session's quota."""
-        return Account(owner, self._limits.session_memory_bytes, self._memory)
+        parent = person.memory if person else self._memory
+        return Account(owner, self._limits.session_memory_bytes, parent)
 
-    def open_session(self) -> Session:
-        account = self.open_account("this session")
-        return Session(self._backend, account, self.info, partial(find_model, self.graphs))
+    def open_session(self, person: Person | None = None) -> Session:
+        account = self.open_account("this session", person)
+        session = Session(self._backend, account, self.info, partial(find_model, self.graphs))
+        session.person = person or session.person
+        return session
 
-    def close_session(self, session: Session) -> asyncio.Future[None]:
-        """Free what the session holds, even if nobody waits for that."""
-        return self._thread.submit(lambda: self._close(session))
-
-    def take_turn(self, session: Session) -> Turn:
-        """Advance a batch. Return answers, which fit one message, and whether it is done."""
-        known = self._competitors.get(session)
-        if known and len(known.fences) == MAX_TURNS_AHEAD and not known.fences[0].done():
-            return asyncio.create_task(self._take_turn_after(known.fences[0], session))
-        return self._thread.submit(lambda: self._turn(session))
-
-    async def watch(self) -> NoReturn:
-        """Look after the device, and raise once it has failed for good."""
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            await self._thread.submit(self._look_after)
-
-    async def _take_turn_after(self, fence: Pending, session: Session) -> tuple[list[Answer], bool]:
-        await until(lambda: session.closed or fence.done())
-        return await self._thread.submit(lambda: self._turn(session))
-
-    def _turn(self, session: Session) -> tuple[list[Answer], bool]:
-        if session.closed:
-            return [], True
-        self._payer, self._present = session.memory, session
-        if (competitor := self._competitors.get(session)) is None:
-            competitor = self._competitors[session] = _Competitor()
-        shared = len(self._competitors) > 1
-        try:
-            result = session.advance(SHARED_TURN_SECONDS if shared else TURN_SECONDS, shared)
-        finally:
-            self._present = None
-        if session.closed:  # While it compiled.
-            self._close(session)
-            return [], True
-        if shared:
-            competitor.fences.append(self._backend.fence())
-        else:
-            competitor.fences.clear()
-        competitor.last_turn = self._last_work = time.monotonic()
-        return result
-
-    def _others_go_on(self, compiled: Future[Any]) -> None:
-        """Their turns run within this one, so sessions that compile resume in reverse order."""
-        if (session := self._present) is None or len(self._compiling) == MAX_COMPILING:
-            return
-        self._compiling.append(session)
-        self._present = None
-        try:
-            self._thread.work_until(compiled)
-        finally:
-            self._payer, self._present = session.memory, self._compiling.pop()
-
-    def _release_graphs(self) -> bool:
-        """Those of one session, unless the memory is wanted for graphs."""
-        sessions = [each for each in self._competitors if isinstance(each, Session)]
-        if any(session.wants_graphs for session in sessions):
-            return False
-        payer = self._payer
-        try:
-            for session in sessions:
-                self._payer = session.memory
-                if session.give_way():
-                    return True
-            return False
-        finally:
-            self._payer = payer
-
-    def _close(self, session: Session) -> None:
-        if session in self._compiling:
-            session.closed = True
-            return
-        session.close()
-        if session.memory.used_bytes:
-            gc.collect()  # Something is held in a cycle, and a busy server is never tidied.
-        self._competitors.pop(session, None)
-        self._untidy, self._last_work = True, time.monotonic()
-
-    def _look_after(self) -> None:
-        self._backend.check()
-        now = time.monotonic()
-        for who, competitor in [*self._competitors.items()]:
-            is_idle = not competitor.fences or competitor.fences[-1].done()
-            is_idle = is_idle and who not in self._compiling
-            if now - competitor.last_turn >= COMPETING_SECONDS and is_idle:
-                del self._competitors[who]
-                if isinstance(who, Session):
-                    self._payer = who.memory
-                    who.rest()
-        if self._untidy and now - self._last_work > TIDY_SECONDS:
-            self._untidy = False
-            gc.collect()
-            self._backend.release_cache()
-            trim_heaps()
+    def _meter(self) -> None:
+        """It costs time at each allocation, so it begins with the first quota."""
+        if not self._is_metered:
+            self._is_metered = True
+            self._backend.meter(lambda size_bytes: self.turns.payer.allocate(size_bytes))
 
 
-def _all_limits(chosen: Limits, device_bytes: int) -> Limits:
-    memory_bytes = min(chosen.memory_bytes or device_bytes, device_bytes)
+def _all_limits(chosen: Limits, backend: Backend) -> Limits:
+    if chosen.memory_bytes > (most := backend.memory_bytes):
+        log.warning("--memory is more than there is, and is lowered", extra={"bytes": most})
+    memory_bytes = min(chosen.memory_bytes or int(most * backend.default_share) or 1, most)
     return Limits(
         max_message_bytes=MAX_MESSAGE_BYTES,
         max_rank=MAX_RANK,

@@ -15,6 +15,7 @@ from seqwire_server.objects.memory import Account
 from seqwire_server.objects.scope import Scope
 from seqwire_server.onnx import Model
 from seqwire_server.plans.steps import LateError, Step
+from seqwire_server.sessions.person import Person
 from seqwire_server.sessions.profile import Profiler
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Session:
         find_model: Callable[[str], Model | None] = lambda _: None,
     ) -> None:
         self.memory = memory
+        self.person = Person("", memory)
         self.closed = False
         self._info = info
         self._handles = Handles()
@@ -47,6 +49,7 @@ class Session:
         # What is left of the present batch. It yields answers, and None once past the deadline.
         # Nothing else may keep it: paused within a read, it holds a tensor.
         self._work: Iterator[Answer | None] = iter(())
+        self._answers: list[Answer] = []
         self._profiler: Profiler | None = None
         self._plain_handlers: dict[str | None, Handler] = {
             None: _unknown,
@@ -71,15 +74,19 @@ class Session:
         """Work for about that long, and if the device `is_shared`, for one graph at most. Return
         answers, which fit one message, and whether the batch is done."""
         self._deadline, self._is_shared = time.monotonic() + seconds, is_shared
-        answers: list[Answer] = []
         size = 0
         for answer in self._work:
             if answer is None:
-                return answers, False
-            answers.append(answer)
+                return self.take_answers(), False
+            self._answers.append(answer)
             if (size := size + answer.size_bytes) >= RESPONSE_BYTES:
-                return answers, False
-        return answers, True
+                return self.take_answers(), False
+        return self.take_answers(), True
+
+    def take_answers(self) -> list[Answer]:
+        """Those so far. They need not wait for a later operation that has paused."""
+        answers, self._answers = self._answers, []
+        return answers
 
     def rest(self) -> None:
         """Give back the memory that only speeds up training."""

@@ -10,10 +10,11 @@ import grpc
 
 from seqwire._shared.checks import invalid
 from seqwire._shared.receipts import Kept, Received
+from seqwire._shared.wire import HEARTBEAT_SECONDS
 from seqwire.errors import SeqwireError, SessionLostError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.error_pb2 import ErrorCode
-from seqwire_server.sessions import Answer, Executor, Turn
+from seqwire_server.sessions import Answer, Executor, Person, Turn
 from seqwire_server.transport.inbox import Inbox, decode_request
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.replies import encode_response
@@ -31,7 +32,8 @@ class Conversation:
     """Batches wait in the inbox, run in turns, and leave answers, which wait to be sent.
 
     All of that outlasts a stream, which only adds a reader and a writer. Either may be cancelled
-    at any `await`, so neither holds anything across one that the next stream would miss.
+    at any `await`, so neither holds anything across one that the next stream would miss. Between
+    two streams, work pauses.
 
     Args:
         secret: what resumes it. Without one it ends with its stream, and needs no receipts.
@@ -39,15 +41,22 @@ class Conversation:
     """
 
     def __init__(
-        self, executor: Executor, counts: Counts, secret: bytes, on_end: Callable[[str], None]
+        self,
+        executor: Executor,
+        person: Person | None,
+        counts: Counts,
+        secret: bytes,
+        on_end: Callable[[str], None],
     ) -> None:
         self._executor, self._counts, self._secret, self._on_end = executor, counts, secret, on_end
-        self._session = executor.open_session()
+        self._session = executor.open_session(person)
+        self.memory = self._session.memory
         self._inbox, self._begun = Inbox(), Received()
         self._in_batch = self._in_turn = self._closing = self._ended = False
         self._unsent: deque[list[Answer]] = deque()
         self._kept = Kept()
         self._attempt = 0
+        self._is_heartbeat_due = False
         self._news = asyncio.Event()  # For the writer.
         self._tasks: list[asyncio.Task[None]] = []
         self._verdict: asyncio.Future[SeqwireError | None] | None = None  # Of the present stream.
@@ -69,10 +78,13 @@ class Conversation:
             batches_received=self._begun.report(),
         )
         verdict = self._verdict = asyncio.get_running_loop().create_future()
-        works = self._read(context), self._write(context, welcome.SerializeToString())
+        works = [self._read(context), self._write(context, welcome.SerializeToString())]
+        if self._secret:
+            works.append(self._beat())
         self._tasks = [asyncio.create_task(work) for work in works]
         for task in self._tasks:
             task.add_done_callback(self._task_done)
+        self._advance()
         try:
             if error := await verdict:
                 raise error
@@ -87,7 +99,7 @@ class Conversation:
         self._ended = True
         self._stop_lease()
         self._inbox, self._kept, self._unsent = Inbox(), Kept(), deque()
-        self._executor.close_session(self._session)
+        self._executor.turns.close(self._session)
         self._dismiss(reason)
         self._on_end(event)
 
@@ -133,6 +145,9 @@ class Conversation:
         while (message := await context.read()) is not grpc.aio.EOF:
             self._counts.received_bytes += len(message)
             request, tail = decode_request(message)
+            if request.cancel:
+                self.end(None, "closed")
+                return
             if request.responses_received:
                 self._check_receipt(request.responses_received)
                 self._kept.confirm(request.responses_received)
@@ -151,20 +166,31 @@ class Conversation:
 
     async def _write(self, context: Context, welcome: bytes) -> None:
         message: bytes | None = welcome
-        while message:
+        while message is not None:
             self._counts.sent_bytes += len(message)
             await context.write(message)
             message = await self._next_response()
         self.end(None, "closed")
 
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._is_heartbeat_due = True
+            self._news.set()
+
+    def _must_beat(self) -> bool:
+        return self._is_heartbeat_due
+
     async def _next_response(self) -> bytes | None:
         while True:
-            if self._secret and self._begun.is_due():
+            if self._is_heartbeat_due or (self._secret and self._begun.is_due()):
+                self._is_heartbeat_due = False
                 return pb.SessionResponse(batches_received=self._begun.report()).SerializeToString()
             if message := self._kept.next_again():
                 return message
             if self._unsent and self._kept.has_room():
-                message = await encode_response(self._unsent[0])
+                if (message := await encode_response(self._unsent[0], self._must_beat)) is None:
+                    continue
                 self._unsent.popleft()
                 if self._secret:
                     self._kept.add(message)
@@ -178,8 +204,8 @@ class Conversation:
     # Turns
 
     def _advance(self, newest: _Decoded | None = None) -> None:
-        """Ask for a turn, if there is work and room for its answers."""
-        if self._in_turn or len(self._unsent) >= MAX_UNSENT_TURNS:
+        """Ask for a turn, if there is work, room for its answers, and a client to want them."""
+        if self._in_turn or self._lease or len(self._unsent) >= MAX_UNSENT_TURNS:
             return
         if not self._in_batch and (message := self._inbox.take()):
             if newest is None or newest[0] is not message:
@@ -194,7 +220,7 @@ class Conversation:
             self._news.set()
         if self._in_batch:
             self._in_turn = True
-            self._executor.take_turn(self._session).add_done_callback(self._turn_done)
+            self._executor.turns.take(self._session).add_done_callback(self._turn_done)
 
     def _turn_done(self, turn: Turn) -> None:
         if error := turn.exception():
@@ -208,5 +234,6 @@ class Conversation:
             self._news.set()
         for answer in answers:
             if code := answer.reply.failure.code:
-                self._counts.failures[ErrorCode.Name(code).removeprefix("ERROR_CODE_")] += 1
+                name = ErrorCode.Name(code).removeprefix("ERROR_CODE_")
+                self._counts.add_failure(name, answer.reply.failure.message)
         self._advance()

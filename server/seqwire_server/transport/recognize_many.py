@@ -3,12 +3,11 @@
 import asyncio
 import copy
 from collections.abc import Callable
-from typing import Protocol
 
 import grpc
 
 from seqwire._shared.checks import invalid
-from seqwire._shared.wire import MAX_UNANSWERED_CHUNKS, max_chunk_frames
+from seqwire._shared.wire import HEARTBEAT_SECONDS, MAX_UNANSWERED_CHUNKS, max_chunk_frames
 from seqwire.errors import OutOfMemoryError, SeqwireError
 from seqwire.v1.recognize_pb2 import OpenStream, RecognizeManyRequest, RecognizeManyResponse
 from seqwire_server.sessions.session import explain
@@ -25,11 +24,8 @@ MAX_KEPT_BYTES = 16 << 20
 MAX_ENTRIES = 8192  # In each list of a request, which holds up the event loop while it is taken.
 
 
-class Places(Protocol):
-    """The server's limit on streams."""
-
-    def take_place(self, model: str) -> Batcher: ...
-    def free_place(self) -> None: ...
+# Admits a stream to the model of that name. Returns the model, and what gives up the place.
+TakePlace = Callable[[str], tuple[Batcher, Callable[[], None]]]
 
 
 class StreamGroup(Resumable):
@@ -44,7 +40,7 @@ class StreamGroup(Resumable):
 
     def __init__(
         self,
-        places: Places,
+        take_place: TakePlace,
         counts: Counts,
         secret: bytes,
         lease_seconds: float,
@@ -52,9 +48,10 @@ class StreamGroup(Resumable):
         on_end: Callable[[], None],
     ) -> None:
         super().__init__(counts, secret, lease_seconds, on_end)
-        self._places, self._on_empty = places, on_empty
+        self._take_place, self._on_empty = take_place, on_empty
         self._results = Results()
         self._streams: dict[int, Stream] = {}
+        self._places: dict[int, Callable[[], None]] = {}
         self._taking: dict[int, Stream] = {}  # Those that take chunks.
         self._opening: dict[int, asyncio.Task[None]] = {}
         self._endings: dict[int, SeqwireError | None] = {}  # They follow the last chunk's result.
@@ -87,9 +84,13 @@ class StreamGroup(Resumable):
         await self._write(context, terms.SerializeToString())
         reader, news = asyncio.create_task(self._read_all(context)), self._results.news
         reader.add_done_callback(lambda _: news.set())
+        heartbeat = _sleep_and_set(news)
         try:
             while not reader.done():
-                if (response := self._results.take()) is not None:
+                if heartbeat.done():
+                    heartbeat = _sleep_and_set(news)
+                    await self._write(context, terms.SerializeToString())
+                elif (response := self._results.take()) is not None:
                     await self._write(context, response)
                 elif self._ended:
                     break
@@ -100,6 +101,7 @@ class StreamGroup(Resumable):
             return reader.result()
         finally:
             reader.cancel()
+            heartbeat.cancel()
 
     async def _read_all(self, context: Context) -> bool:
         try:
@@ -116,7 +118,7 @@ class StreamGroup(Resumable):
 
     def _fail(self, error: SeqwireError) -> None:
         if not self._ended:
-            self._counts.failures[error.code] += 1
+            self._counts.add_failure(error.code, error.message)
             self.end(error)
 
     def _release(self) -> None:
@@ -156,7 +158,7 @@ class StreamGroup(Resumable):
         if (number := asked.stream) in self._streams:
             raise invalid("stream", number, "a number that no open stream has")
         try:
-            model = self._places.take_place(asked.model)
+            model, self._places[number] = self._take_place(asked.model)
         except SeqwireError as error:
             self._results.add_failure(number, error)
             return
@@ -221,7 +223,7 @@ class StreamGroup(Resumable):
             self._results.add_words(stream, final=True)
             self._results.add_event("finished", stream.number)
         else:
-            self._counts.failures[error.code] += 1
+            self._counts.add_failure(error.code, error.message)
             self._results.add_failure(stream.number, error)
         self._remove(stream)
 
@@ -231,9 +233,15 @@ class StreamGroup(Resumable):
         if opening := self._opening.pop(stream.number, None):
             opening.cancel()
         stream.model.close(stream)
-        self._places.free_place()
+        self._places.pop(stream.number)()
         if not (self._streams or self._ended):
             self._on_empty(True)
+
+
+def _sleep_and_set(news: asyncio.Event) -> asyncio.Task[None]:
+    task = asyncio.create_task(asyncio.sleep(HEARTBEAT_SECONDS))
+    task.add_done_callback(lambda _: news.set())
+    return task
 
 
 def _check_sizes(stream: Stream, count: int, width: int) -> None:

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import os
 import resource
 import signal
+import threading
 from collections.abc import Callable
 
 import grpc
@@ -20,6 +22,7 @@ from seqwire_server.sessions.loading import load_model, read_model
 from seqwire_server.transport.address import bind
 from seqwire_server.transport.metrics import Counts, serve_metrics
 from seqwire_server.transport.options import Options
+from seqwire_server.transport.people import People
 from seqwire_server.transport.registry import SessionRegistry
 from seqwire_server.transport.security import TokenCheck, check_exposure, tls_credentials
 from seqwire_server.transport.service import Compute
@@ -27,6 +30,7 @@ from seqwire_server.transport.service import Compute
 log = logging.getLogger(__name__)
 
 FAREWELL_SECONDS = 0.5  # For the last statuses to reach their clients.
+EXIT_SECONDS = 0.75  # From the end of the grace period, whatever the device is busy with.
 SPARE_CALLS = 4096
 
 _OPTIONS = (
@@ -35,9 +39,15 @@ _OPTIONS = (
 )
 
 
-def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | None = None) -> None:
+def serve(
+    options: Options,
+    on_ready: Callable[[str], None],
+    lifeline: int | None = None,
+    clean_up: Callable[[], None] = lambda: None,
+) -> None:
     """Serve on this thread until SIGINT or SIGTERM, or until the file `lifeline` closes.
 
+    The process must then exit. If it is slow to, it is ended, after `clean_up`.
     Raises a `SeqwireError` if the server cannot start, or once its device has failed.
     """
     keep_chunks_on_the_heap()
@@ -50,7 +60,22 @@ def serve(options: Options, on_ready: Callable[[str], None], lifeline: int | Non
         loop.add_signal_handler(signal.SIGINT, server.stop)
         if lifeline is not None:
             loop.add_reader(lifeline, server.stop)
-        thread.run(server.run(on_ready))
+        thread.run(server.run(on_ready, clean_up))
+
+
+def _exit_soon(status: int, clean_up: Callable[[], None]) -> None:
+    """Python would wait for a call into NumPy or CUDA, and for a compiler's threads."""
+
+    def end_process() -> None:
+        try:
+            log.warning("work that could not be interrupted is abandoned")
+            clean_up()
+        finally:
+            os._exit(status)
+
+    timer = threading.Timer(EXIT_SECONDS, end_process)
+    timer.daemon = True
+    timer.start()
 
 
 def _allow_connections(count: int) -> None:
@@ -70,7 +95,8 @@ class _Server:
     def __init__(self, options: Options, thread: DeviceThread) -> None:
         check_exposure(options)
         self._options, self._counts, self._tls = options, Counts(), tls_credentials(options)
-        self._guards = [TokenCheck(options.tokens, self._counts)] if options.tokens else []
+        self._people = People(options.tokens)
+        self._guards = [TokenCheck(self._people, self._counts)] if options.tokens else []
         limits = Limits(
             memory_bytes=options.memory,
             session_memory_bytes=options.session_memory,
@@ -83,7 +109,8 @@ class _Server:
         max_batch = options.max_batch or options.max_streams
         for name, model in models.items():
             load_model(self._executor, name, model, options.dtype, max_batch)
-        self._registry = SessionRegistry(self._executor, self._counts)
+        self._people.start(self._executor)
+        self._registry = SessionRegistry(self._executor, self._people, self._counts)
         self._health = health.aio.HealthServicer()
         self._asked = thread.loop.create_future()  # To stop.
         self._hurried = thread.loop.create_future()  # To stop now.
@@ -99,10 +126,11 @@ class _Server:
             if not future.done():
                 future.set_result(None)
 
-    async def run(self, on_ready: Callable[[str], None]) -> None:
+    async def run(self, on_ready: Callable[[str], None], clean_up: Callable[[], None]) -> None:
         server, address = await self._start()
         on_ready(address)
-        fault = asyncio.create_task(self._executor.watch())
+        reloading = asyncio.create_task(self._people.watch())
+        fault = asyncio.create_task(self._executor.turns.watch())
         await asyncio.wait([self._asked, fault], return_when=asyncio.FIRST_COMPLETED)
 
         self._counts.serving = False
@@ -115,6 +143,8 @@ class _Server:
         error = fault.exception() if fault.done() else None
         if error:
             log.critical("%s", error)
+        _exit_soon(int(bool(error)), clean_up)
+        reloading.cancel()
         fault.cancel()
         empty.cancel()
         self._registry.end_all(SessionLostError(str(error or "the server was stopped")))
@@ -132,7 +162,9 @@ class _Server:
             (f"grpc.server.max_pending_requests{kind}", crowd) for kind in ("", "_hard_limit")
         ]
         server = grpc.aio.server(
-            handlers=[Compute(self._executor, self._registry, self._counts).handler()],
+            handlers=[
+                Compute(self._executor, self._registry, self._people, self._counts).handler()
+            ],
             interceptors=self._guards,
             options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS, *backlog],
         )
@@ -142,11 +174,16 @@ class _Server:
             [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
         if self._options.metrics:
-            serve_metrics(self._options.metrics, self._counts, self._executor)
+            serve_metrics(self._options.metrics, self._counts, self._executor, self._people)
         address = bind(server, self._options.listen, self._tls)
         self._counts.serving = True
         await server.start()
         info = self._executor.info()
-        about = {"version": info.version, "backend": info.backend, "device": info.device}
+        about: dict[str, object] = {
+            "version": info.version,
+            "backend": info.backend,
+            "device": info.device,
+        }
+        about |= {"memory_limit_bytes": info.limits.memory_bytes}
         log.info("serving", extra={"address": address, **about})
         return server, address

@@ -1,5 +1,6 @@
 """A device's arrays, transfers and graphs."""
 
+import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
@@ -52,6 +53,7 @@ class Arrays(ABC):
     name: str
     device: str
     memory_bytes: int
+    default_share = 1.0  # Of that, for sessions, unless the operator chooses.
     xp: Any  # numpy or cupy, for arithmetic that both spell alike.
     primitives: Primitives
     segment_bytes: int  # What it moves in a few milliseconds.
@@ -128,8 +130,12 @@ class Arrays(ABC):
 
     @abstractmethod
     def compile_beside(self, other_work: Callable[[Future[Any]], None]) -> None:
-        """From now on, call `other_work` in the midst of any call that waits for a compiler. It may
-        use the backend until the future is done."""
+        """From now on, call `other_work` in the midst of any call that waits for a compiler. It
+        need not wait for the future."""
+
+    def set_aside(self) -> contextlib.AbstractContextManager[None]:
+        """Within this, other work may use the backend in the midst of a call."""
+        return contextlib.nullcontext()
 
     @abstractmethod
     def check(self) -> None:
@@ -179,7 +185,11 @@ class Arrays(ABC):
 
     def mark(self) -> Any:
         """The moment at which the device has done all earlier work."""
-        return time.perf_counter()
+        return time.thread_time()  # What other processes take of a CPU is nobody's work.
+
+    def has_reached(self, mark: Any) -> bool:
+        """Any thread may ask. This does not wait."""
+        return True
 
     def seconds_between(self, start: Any, end: Any) -> float:
         """Wait for two marks."""
