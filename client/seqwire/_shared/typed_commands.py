@@ -57,6 +57,7 @@ def has_command(call: Call) -> bool:
         operation.label in NAMES
         and not any(
             each.name in ("out", "bias", "restored")
+            or (operation.label, each.name) == ("matmul", "precision")
             or (operation.parameters[each.name].numbers and not each.HasField("tensor"))
             for each in call.arguments
         )
