@@ -130,7 +130,8 @@ class StreamGroup(Resumable):
 
     def _take(self, request: RecognizeManyRequest) -> None:
         results = self._results
-        if not 0 < request.number <= (expected := results.requests_received + 1):
+        expected = results.requests_received + 1
+        if not 0 < request.number <= expected:
             raise invalid("number", request.number, str(expected))
         if request.number < expected:
             return  # An earlier call brought it.
