@@ -152,6 +152,7 @@ def test_a_bad_chunk_ends_its_stream_alone_after_the_good_ones(
     ("fields", "message"),
     [
         ({"number": 3}, "number is 3; expected 2"),
+        ({"number": 0}, "number is 0; expected 2"),
         ({"responses_received": 9}, "responses_received is 9"),
         ({"open": [{"stream": 1, "model": "m"}]}, "no open stream has"),
         ({"close": range(8193)}, "at most 8,192"),

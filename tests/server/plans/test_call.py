@@ -9,7 +9,9 @@ from fuzz.calls import NAMES, table_call
 from fuzz.script import Script
 from helpers.wire import RawSession
 from seqwire._shared import typed_commands
+from seqwire.errors import UnsupportedError
 from seqwire.v1 import error_pb2
+from seqwire.v1.call_pb2 import Call
 
 ZEROS = {"zeros": {"result": 1, "shape": [2, 3]}}
 X = {"name": "x", "tensor": {"handle": 1}}
@@ -94,3 +96,9 @@ def test_a_member_means_the_same_as_a_typed_command(name):
     back = typed_commands.to_call("matrix_call", typed_commands.from_call(sent).matrix_call)
     given = [each for each in sent.arguments if each.text != "exact"]
     assert (back.operation, back.results, list(back.arguments)) == (name, sent.results, given)
+
+
+@pytest.mark.parametrize("argument", [{"name": "precision", "text": "fast"}, {"name": "bias"}])
+def test_a_product_with_newer_arguments_has_no_typed_command(argument):
+    with pytest.raises(UnsupportedError, match="Upgrade the server"):
+        typed_commands.from_call(Call(operation="matmul", arguments=[argument], results=[1]))
