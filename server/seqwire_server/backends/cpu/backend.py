@@ -96,9 +96,11 @@ class CpuBackend(Backend):
         return _Arrived(b"")
 
     def multiply(self, rows: Array, matrix: Array, *, transpose: bool, fast: bool = False) -> Array:
-        matrix = matrix.T if transpose else matrix
-        product = np.empty((len(rows), matrix.shape[1]), np.result_type(rows, matrix))
-        self.primitives.multiply(product, rows, matrix, 1.0, 0.0, fast)
+        return self._product(rows, matrix.T if transpose else matrix)
+
+    def _product(self, a: Array, b: Array) -> Array:
+        product = np.empty((len(a), b.shape[1]), np.result_type(a, b))
+        self.primitives.multiply(product, a, b, 1.0, 0.0, False)
         return product
 
     def add_outer_products(
@@ -106,7 +108,7 @@ class CpuBackend(Backend):
     ) -> None:
         pieces = target.reshape(parts, -1), np.hsplit(a, parts), np.hsplit(b, parts)
         for piece, left, right in zip(*pieces, strict=True):
-            piece += self.multiply(left.T, right, transpose=False).reshape(-1)
+            piece += self._product(left.T, right).reshape(-1)
 
     def pad(self, x: Array, count: Array, capacity: int, dtype: str) -> Array:
         rows, width = int(count[0]), as_rows(x.shape)[1]
