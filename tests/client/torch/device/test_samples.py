@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from helpers.sample_exceptions import IN_FLOAT64, ON_THE_CPU, OTHER_VALUES, SLACK, UNSUPPORTED
+from helpers.sample_exceptions.tensors import has_zero_gradient
 from helpers.torch_device import assert_same_results, moved, with_gradients
 from seqwire.torch._device.listing import listed
 from seqwire.torch._device.memory import TORCH_DTYPES
@@ -141,7 +142,8 @@ def test_operation(request, device, info):
         return lambda first, rest, options: function(first, *rest, **options)
 
     for what, dtype, sample in chosen(request, name, info.supported_dtypes("cpu"), samples_of):
-        given = sample.input, tuple(sample.args), dict(sample.kwargs)
+        x = sample.input.detach() if has_zero_gradient(name, sample) else sample.input
+        given = x, tuple(sample.args), dict(sample.kwargs)
         if not is_possible(given):
             continue
         is_exact = dtype in IN_FLOAT64.get(name, ())

@@ -32,8 +32,11 @@ def _brought_inside(place: Tensor, size: int, padding: int, aligned: bool) -> tu
     slope = torch.ones_like(place)
     if padding == _REFLECTION and size > 1:
         low, span = (0, size - 1) if aligned else (-0.5, size)
-        turn = (place - low).remainder(2 * span)
-        place, slope = span - (turn - span).abs() + low, slope.where(turn < span, -1)
+        # It rounds as PyTorch does, since the derivative jumps at each pixel.
+        distance = (place - low).abs()
+        rest, is_back = distance.fmod(span), distance.fmod(2 * span) >= span
+        slope = slope.where(is_back == (place < low), -1)
+        place = torch.where(is_back, span - rest, rest) + low
     if padding != _ZEROS:
         place, slope = place.clamp(0, size - 1), slope * ((place > 0) & (place < size - 1))
     return place, slope
