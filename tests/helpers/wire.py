@@ -67,3 +67,7 @@ class RawSession:
         """Return the next reply."""
         self.send(*commands)
         return next(self.replies)
+
+
+def open_streams(server):
+    return get_info(server.address).activity.streams

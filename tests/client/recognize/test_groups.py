@@ -16,7 +16,7 @@ from helpers.compare import refused
 from helpers.processes import PATIENCE_SECONDS, Server, eventually
 from helpers.proxy import Proxy
 from helpers.served import FEATURES, Model, cut, utterance
-from helpers.wire import channel_to, get_info
+from helpers.wire import channel_to, open_streams
 from seqwire import aio
 from seqwire._recognize import group
 from seqwire._recognize.stream import Stream
@@ -46,11 +46,7 @@ def serving(options):
 def channel(serving):
     with channel_to(serving.address) as opened:
         yield opened
-    assert eventually(lambda: streams(serving) == 0)
-
-
-def streams(server):
-    return get_info(server.address).activity.streams
+    assert eventually(lambda: open_streams(serving) == 0)
 
 
 class RawGroup:
@@ -165,7 +161,7 @@ def test_a_bad_request_ends_the_group(channel, serving, fields, message):
     raw.send(**fields)
     assert status(raw.call) == "INVALID_ARGUMENT"
     assert message in raw.call.details()
-    assert streams(serving) == 0
+    assert open_streams(serving) == 0
 
 
 def test_resuming_repeats_what_was_missed_and_takes_no_request_twice(channel, model, rng):
@@ -246,7 +242,7 @@ def test_a_closed_or_dropped_stream_frees_its_place_while_its_call_goes_on(servi
         with gpu.recognize("m") as closed:
             closed.send(utterance(rng, 500_000))
         gpu.recognize("m").send(frames)
-        assert eventually(lambda: streams(serving) == 1)
+        assert eventually(lambda: open_streams(serving) == 1)
         with refused("frames.shape"):  # No message could hold one frame.
             lasting.send(np.zeros((1, 2**20), np.float32))
         with refused("model"):

@@ -16,7 +16,7 @@ import seqwire
 from helpers.processes import PATIENCE_SECONDS, Server, eventually
 from helpers.proxy import Proxy
 from helpers.served import FEATURES, Model, cut, utterance
-from helpers.wire import channel_to, get_info
+from helpers.wire import channel_to, get_info, open_streams
 from seqwire import aio
 from seqwire._recognize.exchange import SingleExchange
 from seqwire._recognize.stream import Stream
@@ -45,11 +45,7 @@ def serving(options):
 def proxy(serving):
     with Proxy(serving.address) as running:
         yield running
-    assert eventually(lambda: streams(serving) == 0)
-
-
-def streams(server):
-    return get_info(server.address).activity.streams
+    assert eventually(lambda: open_streams(serving) == 0)
 
 
 def set_a_fuse(proxy, rng, number):
@@ -108,7 +104,7 @@ def test_a_stream_expires_with_its_lease(options, rng):
         with pytest.raises(seqwire.SessionLostError):
             stream.finish()
         assert stream.partial == before
-        assert eventually(lambda: streams(brief) == 0)
+        assert eventually(lambda: open_streams(brief) == 0)
 
 
 def test_an_abandoned_stream_gives_up_its_place_ahead_of_its_chunks(options, rng):
@@ -132,14 +128,14 @@ def test_an_abandoned_stream_gives_up_its_place_ahead_of_its_chunks(options, rng
             unclosed = gpu.recognize("exact")
             for _ in range(8):
                 unclosed.send(frames)
-        assert eventually(lambda: streams(full) == 0)
+        assert eventually(lambda: open_streams(full) == 0)
 
 
 def test_a_failure_that_a_cut_hides_is_still_raised(proxy, serving):
     with seqwire.connect(proxy.address) as gpu, gpu.recognize("exact") as stream:
         proxy.to_client.clear()
         stream.send(np.full((3, FEATURES), np.nan))
-        assert eventually(lambda: streams(serving) == 0)
+        assert eventually(lambda: open_streams(serving) == 0)
         proxy.cut()
         proxy.to_client.set()
         with pytest.raises(seqwire.InvalidArgumentError, match="finite"):
@@ -187,7 +183,7 @@ def test_resuming_shuts_out_the_old_call_and_repeats_what_was_missed(serving, rn
             assert refused.call.code() == grpc.StatusCode.ABORTED
         assert new.ask(**chunk) == missed
         last = new.ask(**chunk, finish=True)
-        assert (last.frames_seen, last.final, streams(serving)) == (80, True, 0)
+        assert (last.frames_seen, last.final, open_streams(serving)) == (80, True, 0)
         new.send(close=True)
         assert list(new.call) == []
 
@@ -197,7 +193,7 @@ def test_a_count_of_responses_that_cannot_be_is_refused(serving):
         old = RawCall(channel, model="exact", resumable=True)
         new = RawCall(channel, resume={"secret": next(old.call).secret, "responses_received": 2})
         assert new.call.code() == grpc.StatusCode.INVALID_ARGUMENT
-    assert streams(serving) == 0
+    assert open_streams(serving) == 0
 
 
 def long_stream():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seqwire.errors import SeqwireError
 from seqwire.torch._device.failures import translated
-from seqwire.torch._device.memory import Allocation, layout_of
+from seqwire.torch._device.memory import PLAIN_TYPES, Allocation, layout_of
 from seqwire.torch._device.missing import LacksError, run_missing
 from seqwire.torch._device.state import STATE, THREAD
 from seqwire.torch._device.traces import Recording, Trace
@@ -22,7 +22,6 @@ _Key = tuple[Any, ...]
 _HASHED = frozenset(
     [int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format]
 )
-_TENSORS = frozenset([Tensor, torch.nn.Parameter])
 _ALLOCATION, _FORM = attrgetter("allocation"), attrgetter("form")
 _OF_EACH = attrgetter("dtype"), Tensor.size, Tensor.stride, Tensor.storage_offset
 
@@ -99,7 +98,7 @@ def _describe(
             key.append(len(value))
             if not (len(value) > 4 and _describe_list(value, key, slots, tensors)):
                 is_complete &= _describe(value, key, slots, tensors)
-        elif kind not in _TENSORS and not isinstance(value, Tensor):
+        elif kind not in PLAIN_TYPES and not isinstance(value, Tensor):
             is_complete = False
         elif allocation := getattr(value.untyped_storage(), "allocation", None):
             key += (
@@ -127,7 +126,7 @@ def _describe_list(
 
     PyTorch has resolved the negated views in a list.
     """
-    if not _TENSORS.issuperset(map(type, values)):
+    if not PLAIN_TYPES.issuperset(map(type, values)):
         return False
     try:
         allocations = [*map(_ALLOCATION, map(Tensor.untyped_storage, values))]

@@ -17,6 +17,7 @@ from seqwire._shared.layout import Layout
 from seqwire.torch._device.state import DEVICE_TYPE, STATE
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])  # A subclass may override operations.
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
 
 # The CPU's kernels for views and for `set_` touch no data, so they serve this device too.

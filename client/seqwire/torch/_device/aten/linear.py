@@ -11,11 +11,11 @@ from seqwire.torch._device.aten.products import precision
 from seqwire.torch._device.caching import cached
 from seqwire.torch._device.calls import ops
 from seqwire.torch._device.lowerings import composite
+from seqwire.torch._device.memory import PLAIN_TYPES
 from seqwire.torch._device.state import THREAD
 
 OPERATION = torch.ops.aten.linear.default
 _IN_PARTS = torch._C.DispatchKey.CompositeImplicitAutograd
-_PLAIN = frozenset([Tensor, torch.nn.Parameter])
 _NARROWED = frozenset([torch.float16, torch.bfloat16, torch.float32])
 
 
@@ -79,7 +79,7 @@ _tracked = super(torch.autograd.Function, _Linear).apply  # Without its checks f
 def _is_unobserved(*given: Tensor) -> bool:
     """Whether no subclass, mode or transform needs to see PyTorch's own operations on them."""
     return (
-        _PLAIN.issuperset(map(type, given))
+        PLAIN_TYPES.issuperset(map(type, given))
         and torch._C._has_storage(given[0])  # A batched gradient has none.
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._are_functorch_transforms_active()
