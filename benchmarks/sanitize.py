@@ -25,6 +25,7 @@ from seqwire._shared.text.ngrams import Ngrams
 from seqwire.errors import InvalidArgumentError
 from seqwire.text import Alphabet
 from seqwire_server.backends import Slot, ctc, open_backend
+from seqwire_server.backends.cuda import slicing
 from seqwire_server.backends.feedforward import Dropout, Embedding, Linear
 from seqwire_server.backends.randomness import RandomSequence, initial_parameters
 from seqwire_server.backends.rnn.model import Rnn
@@ -231,3 +232,10 @@ if __name__ == "__main__":
     networks("float16")
     networks("float32")
     operations()
+    slicing.SLICE_SECONDS = 2e-6
+    train(*MODELS[0])
+    del os.environ["SEQWIRE_NO_CLUSTERS"]
+    for model in MODELS[0], MODELS[-1]:
+        train(*model)
+    others()
+    words()

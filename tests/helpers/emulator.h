@@ -22,7 +22,7 @@
 using std::max;
 using std::min;
 
-static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
+static struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
@@ -107,7 +107,7 @@ template <class T> T from_lane(T value, int lane, int line) {
 template <class T> std::string type_name() {
   if constexpr (std::is_pointer_v<T>) return type_name<std::decay_t<decltype(*T())>>() + "*";
   else if constexpr (std::is_same_v<T, bool>) return "bool";
-  else if constexpr (std::is_class_v<T>) return "";
+  else if constexpr (std::is_class_v<T> || std::is_union_v<T>) return "";
   else return (std::is_floating_point_v<T> ? "float" : std::is_signed_v<T> ? "int" : "uint") +
               std::to_string(8 * sizeof(T));
 }
@@ -124,12 +124,14 @@ void call(void (*kernel)(T...), void** arguments, std::index_sequence<I...>) {
 }
 
 template <class... T>
-int launch(void (*kernel)(T...), unsigned grid, unsigned threads, void** arguments, unsigned seed) {
+int launch(void (*kernel)(T...), unsigned grid, unsigned rows, unsigned threads, void** arguments,
+           unsigned seed) {
   std::mt19937 random(seed);
   body = [=] { call(kernel, arguments, std::index_sequence_for<T...>()); };
   gridDim.x = grid, blockDim.x = threads;
-  for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x)
-    if (int line = run_block(random)) return line;
+  for (blockIdx.y = 0; blockIdx.y < rows; ++blockIdx.y)
+    for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x)
+      if (int line = run_block(random)) return line;
   return 0;
 }
 
@@ -140,10 +142,10 @@ int launch(void (*kernel)(T...), unsigned grid, unsigned threads, void** argumen
   if (static long block = 0; block != emulator::blocks_begun) \
   block = emulator::blocks_begun, memset(&name, POISON, sizeof name)
 
-#define EXPORT(kernel)                                                                    \
-  extern "C" const char* emulated_signature() { return emulator::signature(kernel); }     \
-  extern "C" int emulated_launch(int grid, int threads, void** arguments, unsigned seed) { \
-    return emulator::launch(kernel, grid, threads, arguments, seed);                      \
+#define EXPORT(kernel)                                                                         \
+  extern "C" const char* emulated_signature() { return emulator::signature(kernel); }          \
+  extern "C" int emulated_launch(int grid, int rows, int threads, void** given, unsigned seed) { \
+    return emulator::launch(kernel, grid, rows, threads, given, seed);                         \
   }
 
 // Collectives take the whole warp, whatever their mask.
@@ -180,9 +182,17 @@ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
+inline double __hiloint2double(int high, unsigned low) {
+  return __longlong_as_double(1LL * high << 32 | low);
+}
 inline double cospi(double x) { return cos(M_PI * x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 #define __expf expf
+#define quick_exp2 exp2f
 #undef INFINITY
 
 struct alignas(16) uint4 {

@@ -32,9 +32,10 @@ needs_compiler = pytest.mark.skipif(
 
 _PACKAGE = "seqwire_server.backends.cuda"
 _SHARED = re.compile(r"__shared__ ([^;\[]* (\w+)(\[[^;]*)?);")
-# The definitions in halves.cuh and fragments.cuh, for which emulator_fragments.h has others.
+# The definitions in halves.cuh, fragments.cuh and ampere.cuh. The emulator has its own, or none.
 _REPLACED = re.compile(
-    r"^struct (Half|BFloat) \{.*?^\};|^INLINE void load_fragments.*?^DEFINE_MMA\(float.*?$",
+    r"^struct (Half|BFloat) \{.*?^\};|^INLINE void load_fragments.*?^DEFINE_MMA\(float.*?$"
+    r"|^INLINE unsigned shared_address.*?^INLINE void load_word.*?^\}",
     re.S | re.M,
 )
 _SCALARS = {int: ("int64", ctypes.c_int64), float: ("float64", ctypes.c_double)}
@@ -55,12 +56,14 @@ class Device:
         return array.copy()
 
 
-def load(name):
-    """A private copy of a module of the CUDA backend, whose kernels are emulated. Each launch
-    orders its threads anew."""
-    cupy = SimpleNamespace(RawModule=_module, empty=_poisoned)
-    compiler = _import("compiler", {"cupy": cupy, "cupy_backends.cuda.libs": mock.Mock()})
-    return _import(name, {"cupy": cupy, f"{_PACKAGE}.compiler": compiler})
+def load(*names):
+    """A private copy of the last of those modules of the CUDA backend, each of which may import the
+    ones before it. Its kernels are emulated, and each launch orders its threads anew."""
+    cupy = SimpleNamespace(RawModule=_module, empty=_poisoned, **np.sctypeDict)
+    replaced = {"cupy": cupy, "cupy_backends.cuda.libs": mock.Mock()}
+    for name in "compiler", *names:
+        module = replaced[f"{_PACKAGE}.{name}"] = _import(name, replaced)
+    return module
 
 
 def function(code, name, blocks, threads):
@@ -112,13 +115,13 @@ def _compile(code, options, name):
 
 
 def _launch(library, grid, block, arguments):
-    (blocks,), (threads,) = grid, block
+    (blocks, rows), (threads,) = (*grid, 1)[:2], block
     assert blocks > 0
     assert threads in range(32, 1025, 32)
     kinds = library.emulated_signature().decode().split(" ")[:-1]
     values = [_argument(*pair) for pair in zip(kinds, arguments, strict=True)]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    line = library.emulated_launch(blocks, threads, addresses, next(_seeds))
+    line = library.emulated_launch(blocks, rows, threads, addresses, next(_seeds))
     assert not line, f"only some threads reach: {library.lines[line - 1].strip()}"
 
 

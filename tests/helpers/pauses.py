@@ -1,29 +1,32 @@
-"""A server on the CPU whose long operations can be held at one of their pauses."""
+"""A server whose long operations can be held at one of their pauses."""
 
 import contextlib
 
 from helpers.processes import Server, eventually
 
-# While the folder has the file "closed", a job that has paused 30 times gets no further, though it
-# takes its turns. It says so with the file "waiting".
+# While the folder has the file "closed", a job that has paused so many times gets no further,
+# though it takes its turns. It says so with the file "waiting".
+PAUSES = {"cpu": 30, "cuda": 12}
 PRELUDE = """
     import pathlib, time
     from seqwire_server.backends.cpu import primitives
+    from seqwire_server.backends.cuda import slicing
     from seqwire_server.sessions import jobs, turns
 
     gate = pathlib.Path({folder!r})
     turns.SLICE_SECONDS = turns.SHARED_SLICE_SECONDS = -1
     turns.TURN_SECONDS = turns.SHARED_TURN_SECONDS = 600
-    primitives._PANEL_WORK = 1 << 20
+    primitives._PANEL_WORK = slicing.PANEL_FLOPS = 1 << 20
+    slicing.SLICE_SECONDS = 1e-9
 
     class Job(jobs.Job):
         pauses = 0
 
     def leave(self, awaited=None, plain=jobs.JobRunner._leave):
         if job := self._job:
-            job.pauses += 1
+            job.pauses += awaited is None
             plain(self, awaited)
-            while job.pauses >= 30 and (gate / "closed").exists():
+            while job.pauses >= {pauses} and (gate / "closed").exists():
                 (gate / "waiting").touch()
                 time.sleep(0.002)
                 plain(self, awaited)
@@ -33,9 +36,9 @@ PRELUDE = """
 
 
 class PausingServer(Server):
-    def __init__(self, folder, *options):
-        prelude, self._folder = PRELUDE.format(folder=str(folder)), folder
-        usual = "--listen", "127.0.0.1:0", "--backend", "cpu", "--lease", 3600
+    def __init__(self, folder, backend, *options):
+        prelude, self._folder = PRELUDE.format(folder=str(folder), pauses=PAUSES[backend]), folder
+        usual = "--listen", "127.0.0.1:0", "--backend", backend, "--lease", 3600
         super().__init__(*usual, *options, prelude=prelude)
 
     @contextlib.contextmanager

@@ -195,6 +195,15 @@ def test_neither_the_order_of_threads_nor_the_grid_changes_a_bit(emulated, case,
 
 
 @emulator.needs_compiler
+@pytest.mark.parametrize("case", CASES[:5] + TIED[:4], ids=name)
+def test_slices_do_not_change_a_bit(emulated, case, tmp_path, monkeypatch):
+    whole = [searches(emulated, case, tmp_path, live) for live in (False, True)]
+    monkeypatch.setattr("seqwire_server.backends.cuda.slicing.SLICE_SECONDS", 1e-5)
+    for live in False, True:
+        assert_same(searches(emulated, case, tmp_path, live), whole[live], 0)
+
+
+@emulator.needs_compiler
 def test_emulated_kernel_passes_the_self_test(emulated):
     self_test(emulated, ServerInfo)
 

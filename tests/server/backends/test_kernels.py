@@ -11,7 +11,7 @@ HALF = [type_macros(dtype) for dtype in ("float16", "bfloat16")]
 
 CTC = [
     *(("emit", {"TEAM": team, "HELD": held}) for team, held in [(32, 4), (32, 32), (256, 20)]),
-    *(("scan", {"STRIPS": strips}) for strips in (0, 1)),
+    *(("scan", {"LONG": is_long}) for is_long in (0, 1)),
     *((name, {}) for name in ("gradient", "masked", "rows", "align", "search")),
 ]
 PORTABLE = [
@@ -61,5 +61,6 @@ def test_half_precision_kernels_compile_cleanly(file, types):
 def test_tensor_core_kernels_compile_cleanly(file, variant):
     cell, dtype, *sizes, architecture = variant
     macros = dict(zip(["HIDDEN", "DIRECTIONS", "TILES", "CLUSTER"], sizes, strict=True))
+    macros["SLICED"] = TEAMS.index(variant) % 2
     text = source(file, Cell=cell, **type_macros(dtype), **macros)
     assert "warning" not in compile_log(text, architecture)

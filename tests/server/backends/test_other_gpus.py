@@ -22,7 +22,7 @@ from seqwire_server.backends.cuda.sources import source, type_macros
 
 KERNELS = files("seqwire_server.backends.cuda") / "kernels"
 FILES = sorted(each.name for each in KERNELS.iterdir() if each.name.endswith(".cu"))
-TEAM = {"Cell": "Gru", "HIDDEN": 64, "DIRECTIONS": 1, "TILES": 1, "CLUSTER": 0}
+TEAM = {"Cell": "Gru", "HIDDEN": 64, "DIRECTIONS": 1, "TILES": 1, "CLUSTER": 0, "SLICED": 0}
 MACROS = {
     "attention.cu": {"Mask": "bool"},
     "attention_fused.cu": {"WIDTH": 32, "Mask": "bool", "BACKWARD": 0},

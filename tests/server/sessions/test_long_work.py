@@ -65,17 +65,24 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def pausing(tmp_path_factory, model):
+def pausing(tmp_path_factory, model, backend):
     (tokens := (folder := tmp_path_factory.mktemp("gate")) / "tokens").write_text(TOKEN)
-    with PausingServer(folder, "--model", f"m={model}", "--tokens", tokens) as server:
+    with PausingServer(folder, backend, "--model", f"m={model}", "--tokens", tokens) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def plain(model):
-    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={model}"
+def plain(model, backend):
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--model", f"m={model}"
     with Server(*options) as server, seqwire.connect(server.address) as gpu:
         yield gpu
+
+
+@pytest.fixture(params=WORK)
+def name(request, backend):
+    if (request.param, backend) == ("formula", "cuda"):
+        pytest.skip("on a GPU a formula is one kernel")
+    return request.param
 
 
 def connect(address):
@@ -92,7 +99,6 @@ def is_working(server):
     return info(server).activity.people[0].device_seconds > before
 
 
-@pytest.mark.parametrize("name", WORK)
 def test_others_work_in_its_midst_and_its_result_is_the_same(pausing, plain, name):
     with connect(pausing.address) as slow, connect(pausing.address) as other:
         with ThreadPoolExecutor(1) as thread, pausing.holding() as is_held:
@@ -121,7 +127,6 @@ def stream_through(gpu):
         Model("lstm").check(stream.finish(), features)
 
 
-@pytest.mark.parametrize("name", WORK)
 def test_an_exception_that_ends_the_session_cancels_it(pausing, name):
     before = info(pausing).server.server_bytes
     with ThreadPoolExecutor(1) as thread, pausing.holding() as is_held:

@@ -26,6 +26,9 @@ class NumpyRecurrence:
     def launches(self, packing: Packing) -> tuple[()]:
         return ()
 
+    def seconds(self, packing: Packing) -> float:
+        return 0.0
+
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
     ) -> None:

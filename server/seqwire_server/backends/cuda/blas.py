@@ -1,5 +1,6 @@
 """Matrix products through cuBLAS, with the precision and accumulation that CuPy does not offer."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -7,6 +8,8 @@ import numpy as np
 from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
+from seqwire._shared.slices import pause
+from seqwire_server.backends.cuda.slicing import PANEL_SECONDS, panel_flops
 from seqwire_server.backends.interface import NUMPY_DTYPES, Array
 
 KINDS = {
@@ -17,6 +20,7 @@ KINDS = {
 }
 ANY_ALGORITHM = cublas.GemmAlgo.DEFAULT
 _WORKSPACE_BYTES = 32 << 20  # What cuBLAS asks for on Hopper. In a graph it cannot take its own.
+_PANEL_ROWS = 256  # A panel has a multiple of this, but for the last.
 
 
 class _Arithmetic:
@@ -41,6 +45,15 @@ def arithmetic(factor: Array, fast: bool) -> _Arithmetic:
 def _pitch(rows: Array) -> int:
     """In elements. A dense array's strides mean nothing along an axis of length 1."""
     return int(rows.shape[1] if rows.flags.c_contiguous else rows.strides[0] // rows.itemsize)
+
+
+def _panels(rows: Array, row_flops: int, fast: bool) -> Iterator[tuple[int, int]]:
+    """The first row of each, and their number. It pauses after each."""
+    count, most_flops = rows.shape[0], panel_flops(rows.itemsize, fast)
+    step = max(most_flops // max(row_flops, 1) // _PANEL_ROWS, 1) * _PANEL_ROWS
+    for first in range(0, count, step):
+        yield first, (own := min(step, count - first))
+        pause(PANEL_SECONDS * own * row_flops / most_flops)
 
 
 class Handle:
@@ -73,25 +86,27 @@ class Blas:
         (count, inner), width = rows.shape, matrix.shape[0 if transpose else 1]
         if product is None:
             product = cupy.empty((count, width), rows.dtype)
-        if count:
-            kind, sums = KINDS[rows.dtype], arithmetic(rows, fast)
+        kind, sums, size = KINDS[rows.dtype], arithmetic(rows, fast), rows.itemsize
+        pitch, product_pitch = _pitch(rows), _pitch(product)
+        for first, own in _panels(rows, 2 * inner * width, fast):
             cublas.gemm_ex_64(
-                self._handle.current(), transpose, False, width, count, inner,
+                self._handle.current(), transpose, False, width, own, inner,
                 sums.one, matrix.data.ptr, kind, matrix.shape[1],
-                rows.data.ptr, kind, _pitch(rows),
-                sums.zero, product.data.ptr, kind, _pitch(product),
+                rows.data.ptr + first * pitch * size, kind, pitch,
+                sums.zero, product.data.ptr + first * product_pitch * size, kind, product_pitch,
                 sums.compute, ANY_ALGORITHM,
             )  # fmt: skip
         return product
 
     def add_outer_products(self, target: Array, a: Array, b: Array, parts: int, fast: bool) -> None:
-        (count, a_width), b_width = a.shape, b.shape[1]
-        if count:
-            kind, sums = KINDS[a.dtype], arithmetic(a, fast)
-            rows, columns = a_width // parts, b_width // parts
+        a_width, b_width, size = a.shape[1], b.shape[1], a.itemsize
+        kind, sums = KINDS[a.dtype], arithmetic(a, fast)
+        rows, columns = a_width // parts, b_width // parts
+        for first, own in _panels(a, 2 * a_width * columns, fast):
             cublas.gemm_strided_batched_ex_64(
-                self._handle.current(), False, True, columns, rows, count,
-                sums.one, b.data.ptr, kind, b_width, columns, a.data.ptr, kind, a_width, rows,
+                self._handle.current(), False, True, columns, rows, own,
+                sums.one, b.data.ptr + first * b_width * size, kind, b_width, columns,
+                a.data.ptr + first * a_width * size, kind, a_width, rows,
                 sums.one, target.data.ptr, KINDS[target.dtype], columns, rows * columns,
                 parts, sums.compute, ANY_ALGORITHM,
             )  # fmt: skip

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqwire_server.backends.cuda.compiler import kernel
+from seqwire_server.backends.cuda.slicing import Slices, rounds
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.text import (
@@ -22,6 +23,7 @@ from seqwire_server.backends.text.arrays import offsets
 
 MAX_SCRATCH_BYTES = 128 << 20  # For all blocks. With more sequences, each block takes several.
 
+_FRAME_SECONDS, _CANDIDATE_SECONDS = 3e-6, 1e-8
 _HYPOTHESIS_BYTES, _CANDIDATE_BYTES = 112, 40  # The kernel's structs.
 _NO_HYPOTHESES = np.empty((0, _HYPOTHESIS_BYTES), np.uint8)
 
@@ -37,12 +39,17 @@ def search(backend: Backend, search: Search, x: Array, lengths: NDArray[np.int64
     hypotheses = xp.empty((grid, 2, capacity, _HYPOTHESIS_BYTES), np.uint8)
     candidates = xp.empty((grid, 2, capacity, _CANDIDATE_BYTES), np.uint8)
 
+    longest = int(lengths.max(initial=0))
+    frame_seconds = _FRAME_SECONDS + capacity * _CANDIDATE_SECONDS
+    slices = Slices(longest, frame_seconds * rounds(rows / max(longest, 1), 4))
+
     earlier = later = sizes = None
     counts = np.zeros(batch, np.int64)
     if search.beams:
         beams = [_NO_HYPOTHESES if each is None else each for each in search.beams]
         counts[:] = [len(each) for each in beams]
         earlier = backend.from_host(np.concatenate(beams)) if counts.any() else None
+    if search.beams or slices.are_several:
         later = xp.empty((batch, beam, _HYPOTHESIS_BYTES), np.uint8)
         sizes = xp.empty(batch, np.int32)
     traced = beam if search.beams else nbest
@@ -57,9 +64,11 @@ def search(backend: Backend, search: Search, x: Array, lengths: NDArray[np.int64
         arguments = (
             *_tables(search), backend.from_host(_sequences(lengths, counts)), batch, rows,
             int(nbest), choices, earlier, capacity, hypotheses, candidates, history,
-            scores, places, unfinished, paths, origins, later, sizes,
+            scores, places, unfinished, paths, origins, later, sizes, int(bool(search.beams)),
         )  # fmt: skip
-        kernel("text_search.cu", "text_search", BLOCK=threads)((grid,), (threads,), arguments)
+        launch = kernel("text_search.cu", "text_search", BLOCK=threads)
+        for steps in slices.in_turn():
+            launch((grid,), (threads,), (*arguments, *steps))
 
     read, kept = backend.to_host, search.beams and []
     if search.beams:

@@ -116,8 +116,11 @@ class Engine(Protocol):
     report: Report
 
     def launches(self, packing: Packing) -> Hashable:
-        """What decides its launches in training, beyond the batch's sizes. None if no graph can
-        hold them, and then it is given no rows but the batch's own."""
+        """What decides its launches in a graph, beyond the batch's sizes."""
+
+    def fits_a_graph(self, packing: Packing) -> bool:
+        """Whether a training step's graph, which cannot pause, may hold its launches. If not, it
+        is given no rows but the batch's own."""
 
     def forward(
         self, packing: Packing, layers: range, x: Array, states: list[States], training: bool

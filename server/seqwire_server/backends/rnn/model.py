@@ -26,8 +26,6 @@ from seqwire_server.backends.interface.rnn import (
 from seqwire_server.backends.interface.work import Work, signed
 from seqwire_server.backends.randomness import RandomSequence
 
-FRAME_SECONDS = 1e-6  # About the least that a GPU takes for one frame of a layer.
-
 
 class _Stage(NamedTuple):
     dropout_key: Array  # Of the mask that its input went through, or None.
@@ -90,12 +88,12 @@ class Rnn:
         keys = [signed(random.draw()) for _ in masks] if random is not None else []
         launch = partial(self._forward, tape, version, training, len(keys))
         table = packing.numbers(keys)
-        if not training or (launches := tape.engine.launches(packing)) is None:
+        if not (training and tape.engine.fits_a_graph(packing)):
             return Work(launch, table), tape
         packing.capacity = self._backend.bucket(packing.rows)
         cells = packing.padded_capacity = self._backend.bucket(packing.padded_capacity)
         room = len(table) - packing.longest + cells // max(packing.batch, 1)
-        key = launches, packed, packing.batch, packing.capacity, cells
+        key = tape.engine.launches(packing), packed, packing.batch, packing.capacity, cells
         return Work(launch, table, key, room), tape
 
     def backward(self, tape: RnnTape, retain: bool, version: int | None = None) -> Work:
@@ -137,7 +135,7 @@ class Rnn:
                 rows, saved = engine.forward(packing, layers, rows, states, training)
                 if saved is not None:
                     tape.stages.append(_Stage(key, saved))
-                pause(packing.longest * FRAME_SECONDS)
+                pause()
             return self._unpack(packing, rows, settings.directions * settings.output_size), *final
 
     def _backward(
@@ -152,7 +150,7 @@ class Rnn:
             for key, saved in reversed(tape.stages):
                 rows = engine.backward(packing, saved, rows, states, retain)
                 rows = self._dropout(packing, rows, key)
-                pause(packing.longest * FRAME_SECONDS)
+                pause()
             dx = self._unpack(packing, rows, self._settings.input_size)
         if not retain:
             tape.stages = []

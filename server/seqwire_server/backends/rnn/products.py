@@ -10,6 +10,8 @@ from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Parameters, Report, States, Weights
 
+MAX_GRAPH_SECONDS = 0.004  # Of a pass through all layers.
+
 
 class Trace(NamedTuple):
     """What a recurrence leaves for its backward pass. All but `gates` are None in inference.
@@ -48,6 +50,9 @@ class Recurrence(Protocol):
 
     def launches(self, packing: Packing) -> Hashable:
         """What decides its launches, beyond the batch's size. They read all else from the table."""
+
+    def seconds(self, packing: Packing) -> float:
+        """An estimate of what a pass queues on a GPU."""
 
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
@@ -102,6 +107,9 @@ class ProductEngine:
 
     def launches(self, packing: Packing) -> Hashable:
         return self.report.variant, self._recurrence.launches(packing)
+
+    def fits_a_graph(self, packing: Packing) -> bool:
+        return self._settings.num_layers * self._recurrence.seconds(packing) <= MAX_GRAPH_SECONDS
 
     def forward(
         self, packing: Packing, layers: range, x: Array, states: list[States], training: bool

@@ -6,12 +6,14 @@ from numpy.typing import NDArray
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
 from seqwire_server.backends.cuda.compiler import kernel
+from seqwire_server.backends.cuda.slicing import Slices, rounds
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.work import Table
 
 STRIP = 1024
 
+_STEP_SECONDS, _COLUMN_SECONDS = 2e-7, 4e-10
 _INPUTS = {"logits": 0, "log_probs": 1, "probs": 2}
 
 
@@ -23,6 +25,17 @@ def tabulate(
     firsts = np.add.accumulate(counts) - counts, np.add.accumulate(areas) - areas
     by_sequence = frame_counts, counts, *firsts, weights.view(np.int64)
     return np.concatenate([(frames, batch_stride), *by_sequence, labels])
+
+
+def column_threads(columns: int) -> int:
+    return min(32 * blocks(columns, 32), STRIP)
+
+
+def strip_slices(frames: int, columns: int, sequences: int, passes: int = 1) -> Slices:
+    """For a recursion through time, with a block for each of those sequences: see `StripSlice`."""
+    threads = column_threads(columns)
+    seconds = (_STEP_SECONDS + threads * _COLUMN_SECONDS) * rounds(sequences * threads / STRIP)
+    return Slices(passes * blocks(columns, STRIP) * (frames + 4), seconds, multiple=4)
 
 
 class Batch:
@@ -46,7 +59,7 @@ class Batch:
         self._dtype = x.dtype
         self.sequences, self.classes, _ = sizes
         self.rows, self.columns = rows, columns
-        self.column_threads = min(32 * blocks(columns, 32), STRIP)
+        self.column_threads = column_threads(columns)
 
     @classmethod
     def of(

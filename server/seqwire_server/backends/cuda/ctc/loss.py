@@ -7,7 +7,14 @@ from numpy.typing import NDArray
 from seqwire._shared.checks import ITEM_BYTES, Shape, Typed, frames_and_batch, sum_dtype
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
-from seqwire_server.backends.cuda.ctc.batch import STRIP, Batch, tabulate
+from seqwire_server.backends.cuda.ctc.batch import (
+    STRIP,
+    Batch,
+    column_threads,
+    strip_slices,
+    tabulate,
+)
+from seqwire_server.backends.cuda.slicing import Slices
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.work import Work
@@ -15,10 +22,13 @@ from seqwire_server.backends.interface.work import Work
 
 def workspace_bytes(shape: Shape, dtype: str, targets: Targets, grad: bool) -> int:
     frames, batch, _ = shape
-    edges = 4 * batch * frames if max(targets.label_counts.tolist(), default=0) >= STRIP else 0
-    wides = (5 if grad else 1) * targets.cells() + batch + edges
+    columns = max(targets.label_counts.tolist(), default=0) + 1
+    edges = 4 * batch * frames if columns > STRIP else 0
+    is_sliced = _slices(frames, columns, batch, grad).are_several
+    saved = 4 * batch * column_threads(columns) * is_sliced
+    wides = (5 if grad else 1) * targets.cells() + batch + edges + saved
     # Then the table, the links and ctc_masked's rows, the losses, and each allocation's rounding.
-    return 2 * ITEM_BYTES[dtype] * wides + 80 * len(targets.labels) + 112 * batch + 10 * 512
+    return 2 * ITEM_BYTES[dtype] * wides + 80 * len(targets.labels) + 112 * batch + 11 * 512
 
 
 def loss(
@@ -36,6 +46,7 @@ def loss(
     columns = max(targets.label_counts.tolist(), default=0) + 1
     most_rows = backend.bucket(frames * count)
     most_columns = min(1 << (max(columns, 32) - 1).bit_length(), STRIP * blocks(columns, STRIP))
+    slices = _slices(frames, columns, count, grad)
 
     def launch(table: Array, x: Array) -> tuple[Array, Array]:
         # No result depends on these sizes, so only a graph takes room for its whole bucket.
@@ -50,15 +61,27 @@ def loss(
         gradient = backend.empty((rows, classes), wide) if grad else None
         batch = Batch(settings, table, x, (count, classes, strides[0]), rows, width)
         labels = count * width if backend.is_capturing else len(targets.labels)
-        return _launch(settings, batch, x, gradient, cells, labels), gradient
+        return _launch(settings, batch, x, gradient, cells, labels, slices), gradient
 
     key = *vars(settings).values(), count, classes, dtype, grad, most_rows, most_columns
     table = tabulate(frames, strides[1], targets, areas, weights)
+    if slices.are_several:  # A graph could not pause.
+        return Work(launch, table)
     return Work(launch, table, key, len(table) - len(targets.labels) + count * most_columns)
 
 
+def _slices(frames: int, columns: int, sequences: int, grad: bool) -> Slices:
+    return strip_slices(frames, columns, sequences * (2 if grad else 1))
+
+
 def _launch(
-    settings: CtcSettings, batch: Batch, x: Array, grad: Array, cells: int, labels: int
+    settings: CtcSettings,
+    batch: Batch,
+    x: Array,
+    grad: Array,
+    cells: int,
+    labels: int,
+    slices: Slices,
 ) -> Array:
     """With room for so many cells and labels."""
     count, classes, strips = batch.sequences, batch.classes, batch.columns > STRIP
@@ -77,11 +100,13 @@ def _launch(
         )
     else:
         batch.launch("ctc_emit", (batch.rows,), 256, x, emissions, grad, TEAM=256, HELD=20)
-    batch.launch(
-        "ctc_scan", (count, 1 if grad is None else 3), batch.column_threads,
-        cells, int(settings.zero_infinity), emissions, lattice, edges, links, totals, losses,
-        STRIPS=int(strips),
-    )  # fmt: skip
+    saved = wides(4 * count * batch.column_threads) if slices.are_several else None
+    for steps in slices.in_turn():
+        batch.launch(
+            "ctc_scan", (count, 1 if grad is None else 3), batch.column_threads,
+            cells, int(settings.zero_infinity), emissions, lattice, edges, links, totals, losses,
+            *steps, saved, LONG=int(strips or slices.are_several),
+        )  # fmt: skip
     if grad is not None:
         batch.launch_by_warp("ctc_gradient", cells, emissions, lattice, links, totals, grad)
     rows = cupy.empty(8 * (labels + count), cupy.float64)

@@ -6,8 +6,12 @@ from numpy.typing import NDArray
 
 from seqwire._shared.operations.ctc import Targets
 from seqwire._shared.settings.ctc import CtcSettings
-from seqwire_server.backends.cuda.ctc.batch import STRIP, Batch
+from seqwire_server.backends.cuda.ctc.batch import STRIP, Batch, strip_slices
+from seqwire_server.backends.cuda.slicing import Slices, rounds
 from seqwire_server.backends.interface import Array, Backend
+
+_SAVED_BYTES, _PREFIX_BYTES = 16, 96  # The kernels' structs.
+_FRAME_SECONDS, _PAIR_SECONDS = 6e-6, 4e-11  # A search compares each pair of its candidates.
 
 
 def align(
@@ -26,9 +30,11 @@ def align(
         cupy.empty((count, frames)),
         cupy.empty(count),
     )
-    batch.launch(
-        "ctc_align", (count,), batch.column_threads, x, normalisers, choices, edges, *results
-    )
+    slices = strip_slices(frames, batch.columns, count, passes=2)
+    saved = _saved(slices, count, batch.column_threads + 1, _SAVED_BYTES)
+    arguments = x, normalisers, choices, edges, *results
+    for steps in slices.in_turn():
+        batch.launch("ctc_align", (count,), batch.column_threads, *arguments, *steps, saved)
     return results
 
 
@@ -54,8 +60,15 @@ def search(
     nodes = cupy.empty((batch.rows, 2, beam, 2), cupy.int64)
     labels, starts = (cupy.empty((count, nbest, frames), cupy.int32) for _ in range(2))
     scores = cupy.empty((count, nbest))
-    batch.launch(
-        "ctc_search", (count,), 256,
-        x, normalisers, wanted, best, beam, nbest, len(pairs), pairs, nodes, labels, starts, scores,
-    )  # fmt: skip
+    slices = Slices(
+        frames, (_FRAME_SECONDS + (beam + len(pairs)) ** 2 * _PAIR_SECONDS) * rounds(count)
+    )
+    saved = _saved(slices, count, beam, _PREFIX_BYTES)
+    given = x, normalisers, wanted, best, beam, nbest, len(pairs), pairs, nodes
+    for steps in slices.in_turn():
+        batch.launch("ctc_search", (count,), 256, *given, labels, starts, scores, *steps, saved)
     return labels, starts, scores
+
+
+def _saved(slices: Slices, *shape: int) -> Array:
+    return cupy.empty(shape, cupy.uint8) if slices.are_several else None

@@ -65,6 +65,9 @@ class CudnnEngine:
     def launches(self, packing: Packing) -> None:
         """They depend on every length."""
 
+    def fits_a_graph(self, packing: Packing) -> bool:
+        return False
+
     def forward(
         self, packing: Packing, layers: range, x: Array, states: list[States], training: bool
     ) -> tuple[Array, CudnnTape | None]:

@@ -14,6 +14,7 @@ using u64 = unsigned long long;
 #define KERNEL extern "C" __global__
 #define INLINE __device__ __forceinline__
 #define ALL_LANES 0xffffffffu
+#define LAST (1LL << 60)  // The `end` of a kernel's last slice: see slicing.py.
 
 struct Sum {
   template <class T> INLINE T operator()(T a, T b) const { return a + b; }

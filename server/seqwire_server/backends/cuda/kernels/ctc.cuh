@@ -38,6 +38,19 @@ struct Sequence {
   INLINE i64 cell(i64 t) const { return first_cell + t * (count + 1); }
 };
 
+// The frames of one strip that fall in a launch's slice. Steps are counted through all of a
+// sequence's strips, each of which starts at a multiple of 4.
+struct StripSlice {
+  int start, stop;
+  bool is_empty, finishes;
+
+  INLINE StripSlice(i64 strip, int frames, i64 begin, i64 end) {
+    const i64 steps = frames / 4 * 4 + 4, from = begin - strip * steps, to = end - strip * steps;
+    is_empty = from >= steps || to <= 0, finishes = to >= steps;
+    start = max(from, 0LL), stop = min(to, i64(frames));
+  }
+};
+
 // The probability of arriving in a column's two states, without this frame's own.
 struct alignas(16) Column {
   Wide blank, label;

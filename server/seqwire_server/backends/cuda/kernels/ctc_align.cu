@@ -1,6 +1,7 @@
 // Viterbi alignment: the recursion of ctc_scan with maxima in place of sums, and the way back.
 //
 // Launch:  a block for each sequence. A thread is a column; more columns follow in strips.
+//          A second pass, which few sequences need, counts as that many strips more.
 // Memory:  three bits for each column of each frame, so an hour of audio fits.
 // Limit:   the dependent steps, with one barrier each.
 #include "ctc.cuh"
@@ -30,34 +31,53 @@ INLINE Choices window(const Choices* frame, i64 j) {
           cut(high.label_from_label, low.label_from_label)};
 }
 
+struct Progress {
+  double best;
+  bool is_masked, poisoned[2];  // In each pass.
+};
+
+// Between two slices, a sequence has one of these for each thread, and then its progress.
+union Saved {
+  struct {
+    double in_blank, in_label;
+  } column;
+  Progress progress;
+};
+static_assert(sizeof(Saved) == 16, "as in cuda/ctc/paths.py");
+
 // `normalisers` is null unless x holds logits. The table's cells count Choices.
 KERNEL void __launch_bounds__(STRIP)
     ctc_align(BATCH, const Real* __restrict__ x, const Normaliser* __restrict__ normalisers,
-              Choices* choices, double* edges, int* path, double* frame_scores, double* scores) {
-  __shared__ double leaving[2][STRIP + 1], best;
-  __shared__ bool poisoned;
+              Choices* choices, double* edges, int* path, double* frame_scores, double* scores,
+              i64 begin, i64 end, Saved* saved) {
+  __shared__ double leaving[2][STRIP + 1];
+  __shared__ Progress progress;
   const i64 n = blockIdx.x;
   const Sequence sequence(table, batch, n);
   const i64 frames = padded_frames(table);
   const i64 count = sequence.count, words = count / 32 + 1;
   const int steps = sequence.frames, lane = threadIdx.x % 32;
   x += sequence_start(table, n), choices += sequence.first_cell;
-  path += n * frames, frame_scores += n * frames;
+  path += n * frames, frame_scores += n * frames, saved += n * (blockDim.x + 1);
   const auto normaliser = [&](i64 t) {
     return normalisers ? normalisers[t * batch + n] : Normaliser{};
   };
-  for (i64 t = threadIdx.x; t < frames; t += blockDim.x) path[t] = -1, frame_scores[t] = 0;
+  if (begin == 0)
+    for (i64 t = threadIdx.x; t < frames; t += blockDim.x) path[t] = -1, frame_scores[t] = 0;
+  if (threadIdx.x == 0) progress = begin ? saved[blockDim.x].progress : Progress{};
+  __syncthreads();
 
   const auto find_choices = [&](bool limits) __attribute__((always_inline)) {
-    if (threadIdx.x == 0) leaving[0][0] = leaving[1][0] = -INFINITE, poisoned = false;
-    __syncthreads();
+    if (threadIdx.x == 0) leaving[0][0] = leaving[1][0] = -INFINITE;
     for (i64 first = 0; first <= count; first += STRIP) {
+      const StripSlice slice(first / STRIP + limits * (count / STRIP + 1), steps, begin, end);
+      if (slice.is_empty) continue;
       const i64 j = first + threadIdx.x, own = j < count ? sequence.labels[j] : blank;
       const bool may_skip = j > 0 && j < count && own != sequence.labels[j - 1];
       const auto edge = [&](i64 strip) { return edges + (n * 2 + strip % 2) * frames; };
       const double* edge_in = threadIdx.x == 0 && first > 0 ? edge(first / STRIP + 1) : nullptr;
       double* edge_out = threadIdx.x == STRIP - 1 && j < count ? edge(first / STRIP) : nullptr;
-      Choices* out = choices + j / 32;
+      Choices* out = choices + slice.start * words + j / 32;
 
       Real next[AHEAD][2];
       double next_top[AHEAD];  // The rest of the normaliser is the same for every path.
@@ -67,11 +87,13 @@ KERNEL void __launch_bounds__(STRIP)
         next_top[k] = normaliser(t).top;
       };
 #pragma unroll
-      for (int k = 0; k < AHEAD; ++k) request(k, k);
+      for (int k = 0; k < AHEAD; ++k) request(k, i64(slice.start) + k);
 
       double in_blank = j == 0 ? 0 : -INFINITE, in_label = in_blank;
+      auto& column = saved[threadIdx.x].column;
+      if (slice.start > 0) in_blank = column.in_blank, in_label = column.in_label;
       bool saw_nan = false;
-      for (int step = 0; step < steps; step += AHEAD) {
+      for (int step = slice.start; step < slice.stop; step += AHEAD) {
 #pragma unroll
         for (int k = 0; k < AHEAD; ++k, out += words) {
           if (k >= steps - step) break;
@@ -96,16 +118,28 @@ KERNEL void __launch_bounds__(STRIP)
           if (lane == 0 && j <= count) *out = made;
         }
       }
-      if (j == count) best = in_blank;
-      if (saw_nan) poisoned = true;
+      if (!slice.finishes) {
+        column = {in_blank, in_label};
+      } else if (j == count) {
+        progress.best = in_blank;
+        if (!limits)
+          progress.is_masked =
+              in_blank < LOWEST_SCORE / 2 && (sizeof(Real) == 8 || in_blank > -INFINITE);
+      }
+      if (saw_nan) progress.poisoned[limits] = true;
       __syncthreads();
     }
   };
   // Limiting every score costs a sixth of the time, so it waits until a path must take a mask.
   find_choices(false);
-  const bool is_masked = best < LOWEST_SCORE / 2 && (sizeof(Real) == 8 || best > -INFINITE);
-  if (is_masked) find_choices(true);
+  if (progress.is_masked) find_choices(true);
+  if (end != LAST) {
+    if (threadIdx.x == 0) saved[blockDim.x].progress = progress;
+    return;
+  }
 
+  const double best = progress.best;
+  const bool poisoned = progress.poisoned[progress.is_masked];
   if (threadIdx.x == 0) scores[n] = poisoned ? NOT_A_NUMBER : best;
   if (threadIdx.x >= 32 || poisoned || best == -INFINITE) return;
   // A path moves one column a frame at most, so a lane for each of 32 frames can read all that

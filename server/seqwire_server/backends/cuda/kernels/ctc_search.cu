@@ -1,6 +1,7 @@
 // Prefix beam search, in float64 logarithms.
 //
-// Launch:  a block of 256 threads for each sequence, after ctc_rows.
+// Launch:  a block of 256 threads for each sequence, after ctc_rows. Its steps are frames,
+//          and between two slices `saved` [batch, beam] has the prefixes.
 // Frame:   the candidates are each prefix as it stands, and `pairs` of a prefix's rank and the
 //          rank of a class that extends it. Each counts those that beat it, which is its new rank.
 // Limit:   the dependent steps, with four barriers each.
@@ -37,6 +38,8 @@ struct Prefix {
   INLINE const Paths& before(int label) const { return label == last ? in_blank : all; }
 };
 
+static_assert(sizeof(Prefix) == 96, "as in cuda/ctc/paths.py");
+
 INLINE u64 hash_with(u64 hash, int label) {
   hash = (hash + label + 1) * 0x9E3779B97F4A7C15ull;
   hash = (hash ^ hash >> 32) * 0xBF58476D1CE4E5B9ull;
@@ -46,7 +49,8 @@ INLINE u64 hash_with(u64 hash, int label) {
 KERNEL void __launch_bounds__(THREADS)
 ctc_search(BATCH, const Real* __restrict__ x, const Normaliser* normalisers, i64 wanted,
            const int* __restrict__ best_classes, i64 beam, i64 nbest, i64 pair_count,
-           const int* __restrict__ pairs, Node* nodes, int* labels, int* starts, double* scores) {
+           const int* __restrict__ pairs, Node* nodes, int* labels, int* starts, double* scores,
+           i64 begin, i64 end, Prefix* saved) {
   __shared__ Prefix prefixes[MAX_BEAM];
   __shared__ double candidates[MAX_CANDIDATES];
   __shared__ int chosen[MAX_BEAM];
@@ -57,16 +61,23 @@ ctc_search(BATCH, const Real* __restrict__ x, const Normaliser* normalisers, i64
   const int rank = threadIdx.x, total = beam + pair_count;
   nodes += n * 2 * frames * beam;
   labels += n * nbest * frames, starts += n * nbest * frames;
-  for (i64 k = rank; k < nbest * frames; k += THREADS) labels[k] = starts[k] = -1;
+  scores += n * nbest, saved += n * beam + rank;
   const Prefix missing = {none, none, none, 0, 0, -1, 0};
-  prefixes[rank] = rank == 0 ? Prefix{certain, none, certain, 1, 0, -1, 0} : missing;
+  if (begin == 0) {
+    for (i64 k = rank; k < nbest * frames; k += THREADS) labels[k] = starts[k] = -1;
+    prefixes[rank] = rank == 0 ? Prefix{certain, none, certain, 1, 0, -1, 0} : missing;
+    if (rank == 0) scores[0] = 0;
+  } else {
+    if (isnan(scores[0])) return;  // An earlier slice has met NaN.
+    prefixes[rank] = rank < beam ? *saved : missing;
+  }
   __syncthreads();
 
-  for (i64 t = 0; t < steps; ++t) {
+  for (i64 t = begin; t < min(steps, end); ++t) {
     const i64 row = t * batch + n;
     const Normaliser normaliser = normalisers[row];
     if (isnan(normaliser.top)) {
-      if (rank < nbest) scores[n * nbest + rank] = rank == 0 ? NOT_A_NUMBER : -INFINITE;
+      if (rank < nbest) scores[rank] = rank == 0 ? NOT_A_NUMBER : -INFINITE;
       return;
     }
     const auto score = [&](i64 label) {
@@ -135,9 +146,10 @@ ctc_search(BATCH, const Real* __restrict__ x, const Normaliser* normalisers, i64
     __syncthreads();
   }
 
-  if (rank >= nbest) return;
+  if (end != LAST && rank < beam) *saved = prefixes[rank];
+  if (end != LAST || rank >= nbest) return;
   const Prefix& found = prefixes[rank];
-  scores[n * nbest + rank] = found.all.sum;
+  scores[rank] = found.all.sum;
   for (i64 k = found.size - 1, node = found.all.node; k >= 0; --k, node = nodes[node].earlier)
     labels[rank * frames + k] = nodes[node].label, starts[rank * frames + k] = node / beam % frames;
 }

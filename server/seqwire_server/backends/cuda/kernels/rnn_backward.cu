@@ -29,10 +29,10 @@ extern "C" __device__ const int buffer_bytes = Scatter::BUFFER_BYTES;
 KERNEL void TEAM_DIMENSIONS __launch_bounds__(THREADS, 1)
     rnn_backward(const i64* table, i64 batch, i64 first_team, i64 stride, void* buffers,
                  const float* weight_hh, const Store* gates, const Store* h_before,
-                 const float* extra, Store* dh_ends, Store* dc_ends, const Store* dy, Store* d_ih,
-                 Store* d_hh, float* ih_sums, float* hh_sums) {
+                 const float* extra, State* dh_ends, State* dc_ends, const Store* dy, Store* d_ih,
+                 Store* d_hh, float* ih_sums, float* hh_sums, i64 begin, i64 end) {
   auto& shared = dynamic_shared<Shared>();
-  const Role role(table, batch, first_team, stride);
+  const Role role(table, batch, first_team, stride, begin, end);
 
   Inputs fetch(shared.fetch, role);
 #pragma unroll
@@ -57,6 +57,16 @@ KERNEL void TEAM_DIMENSIONS __launch_bounds__(THREADS, 1)
     if (!role.has_state(tile)) continue;
     dh[tile] = dh_ends[role.state(tile)];
     if (Cell::HAS_C) dc[tile] = dc_ends[role.state(tile)];
+  }
+  const auto sum_index = [&](int k) {
+    const i64 line = (i64(role.group) * 8 + role.warp) * DIRECTIONS + role.direction;
+    return (line * GATES + k) * HIDDEN + role.unit;
+  };
+#pragma unroll
+  for (int k = 0; k < GATES; ++k) {
+    if (!SLICED || begin == 0 || !role.has_unit()) break;
+    ih_sum[k] = ih_sums[sum_index(k)];
+    if (Cell::SPLIT >= 0) hh_sum[k] = hh_sums[sum_index(k)];
   }
 
   Scatter scatter(shared.scatter, role, buffers);
@@ -175,12 +185,11 @@ KERNEL void TEAM_DIMENSIONS __launch_bounds__(THREADS, 1)
     dh_ends[role.state(tile)] = dh[tile];
     if (Cell::HAS_C) dc_ends[role.state(tile)] = dc[tile];
   }
-  const i64 line = (i64(role.group) * 8 + role.warp) * DIRECTIONS + role.direction;
 #pragma unroll
   for (int k = 0; k < GATES; ++k) {
     if (!role.has_unit()) break;
-    ih_sums[(line * GATES + k) * HIDDEN + role.unit] = ih_sum[k];
-    if (Cell::SPLIT >= 0) hh_sums[(line * GATES + k) * HIDDEN + role.unit] = hh_sum[k];
+    ih_sums[sum_index(k)] = ih_sum[k];
+    if (Cell::SPLIT >= 0) hh_sums[sum_index(k)] = hh_sum[k];
   }
   scatter.close();
 }

@@ -22,9 +22,10 @@ extern "C" __device__ const int buffer_bytes = Gather::BUFFER_BYTES;
 KERNEL void TEAM_DIMENSIONS __launch_bounds__(THREADS, 1)
     rnn_forward(const i64* table, i64 batch, i64 first_team, i64 stride, void* buffers,
                 const float* weight_hh, const float* bias_ih, const float* bias_hh, Store* gates,
-                Store* h_before, float* extra, Store* h_ends, Store* c_ends, Store* y) {
+                Store* h_before, float* extra, State* h_ends, State* c_ends, Store* y, i64 begin,
+                i64 end) {
   auto& shared = dynamic_shared<Shared>();
-  const Role role(table, batch, first_team, stride);
+  const Role role(table, batch, first_team, stride, begin, end);
   if (role.frames == 0) return;
 
   Inputs fetch(shared.fetch, role);

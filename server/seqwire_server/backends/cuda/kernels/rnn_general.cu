@@ -3,7 +3,7 @@
 //
 // Launch:  a block of (UNITS, 4) threads for each direction of each GROUP of sequences. Thread
 //          (x, y) multiplies for gate y of units x, x + UNITS, ..., then updates sequence y.
-// Memory:  the states stay in global memory. Blocks share nothing, so none waits for another.
+// Memory:  the states stay in global memory, where the next slice finds them. Blocks share nothing.
 // Limit:   each block reads all the recurrent weights, from L2 at best, at every frame.
 #include "packing.cuh"
 
@@ -88,12 +88,12 @@ KERNEL void __launch_bounds__(UNITS * 4)
     rnn_forward(const i64* table, i64 batch, i64 directions, i64 hidden, i64 size,
                 const Real* weight_hh, const Real* bias_ih, const Real* bias_hh,
                 const Real* weight_hr, Real* gates, Real* h_before, Real* extra, Real* unprojected,
-                Real* h, Real* c, Real* y) {
+                Real* h, Real* c, Real* y, i64 begin, i64 end) {
   Walk walk(table, batch, directions);
   h += walk.state * size;
   const auto output = [&](i64 unit, Real value) { y[walk.line * size + unit] = h[unit] = value; };
 
-  for (i64 step = 0; step < walk.frames; ++step) {
+  for (i64 step = begin; step < min(walk.frames, end); ++step) {
     walk.go_to(walk.direction ? walk.frames - 1 - step : step);
     walk.each(size, [&](i64 unit) { h_before[walk.line * size + unit] = h[unit]; });
     walk.multiply(
@@ -124,7 +124,7 @@ KERNEL void __launch_bounds__(UNITS * 4)
     rnn_backward(const i64* table, i64 batch, i64 directions, i64 hidden, i64 size,
                  const Real* weight_hh, const Real* weight_hr, const Real* gates,
                  const Real* h_before, const Real* extra, Real* dh, Real* dc, const Real* dy,
-                 Real* d_ih, Real* d_hh, Real* d_hr) {
+                 Real* d_ih, Real* d_hh, Real* d_hr, i64 begin, i64 end) {
   Walk walk(table, batch, directions);
   dh += walk.state * size;
   // Returns the part of dh that bypasses the recurrent weights.
@@ -142,7 +142,7 @@ KERNEL void __launch_bounds__(UNITS * 4)
     return upstream;
   };
 
-  for (i64 step = 0; step < walk.frames; ++step) {
+  for (i64 step = begin; step < min(walk.frames, end); ++step) {
     walk.go_to(walk.direction ? step : walk.frames - 1 - step);
     walk.each(size, [&](i64 unit) {
       const Real upstream = dh[unit] + dy[walk.line * size + unit];

@@ -1,9 +1,11 @@
-// A layer's whole recurrence on the tensor cores, in one launch: what rnn_forward.cu and
-// rnn_backward.cu share. Their arguments are those of `Recurrence` in backends/rnn/products.py;
-// a line is a row's entry for one direction.
+// A layer's recurrence on the tensor cores: what rnn_forward.cu and rnn_backward.cu share. Their
+// arguments are those of `Recurrence` in backends/rnn/products.py; a line is a row's entry for one
+// direction.
 //
-// Macros:  Cell, Store, HIDDEN (up to 1280), DIRECTIONS, TILES, and CLUSTER (1 or 0). The including
-//          file defines BACKWARD.
+// Macros:  Cell, Store, HIDDEN (up to 1280), DIRECTIONS, TILES, CLUSTER and SLICED (each 1 or 0).
+//          The including file defines BACKWARD.
+// Slices:  without SLICED, one launch takes all frames. With it, a launch treats its steps as whole
+//          sequences, and the states are in float, so that they lose nothing between slices.
 // Launch:  a team of BLOCKS blocks for each direction of each group of up to 8 * TILES sequences.
 //          A block owns 32 units and keeps their recurrent weights on the chip, as float16.
 //          Outside the products, warp w is sequence w of each tile, and a lane is a unit.
@@ -26,6 +28,12 @@ INLINE float cell_tanh(float x) {
 }
 
 #include "cells.cuh"
+
+#if SLICED
+using State = float;
+#else
+using State = Store;
+#endif
 
 constexpr int BLOCKS = (HIDDEN + 63) / 64 * 2;
 constexpr int THREADS = 256;
@@ -84,10 +92,11 @@ struct Role {
   Packing packing;
   int warp, lane, block, unit, direction, group, frames;
   int batch, first_rank, stride;
+  int skipped = 0, most = 0x7fffffff;  // The frames before the slice, and in it.
   int length[TILES];  // Of this warp's sequences.
   bool descending;
 
-  INLINE Role(const i64* table, i64 batch, i64 first_team, i64 groups)
+  INLINE Role(const i64* table, i64 batch, i64 first_team, i64 groups, i64 begin, i64 end)
       : packing(table, batch), batch(batch), stride(CLUSTER ? 1 : groups) {
     warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     block = blockIdx.x % BLOCKS, unit = block * 32 + lane;
@@ -96,6 +105,11 @@ struct Role {
     first_rank = group / stride * stride * 8 * TILES + group % stride;
     frames = length_of(0, 0);
     descending = (direction == 1) != BACKWARD;
+    if (SLICED) {
+      begin = min(begin, i64(frames)), end = min(end, i64(frames));
+      skipped = descending ? frames - end : begin, frames = most = end - begin;
+      packing.starts += skipped;
+    }
 #pragma unroll
     for (int tile = 0; tile < TILES; ++tile) length[tile] = length_of(tile, warp);
   }
@@ -104,7 +118,8 @@ struct Role {
     return first_rank + (8 * tile + sequence) * (CLUSTER ? 1 : stride);
   }
   INLINE int length_of(int tile, int sequence) const {  // 0 past the batch.
-    return rank(tile, sequence) < batch ? packing.lengths[rank(tile, sequence)] : 0;
+    const int whole = rank(tile, sequence) < batch ? packing.lengths[rank(tile, sequence)] : 0;
+    return SLICED ? min(max(whole - skipped, 0), most) : whole;
   }
 
   INLINE int frame(int step) const { return descending ? frames - 1 - step : step; }

@@ -1,7 +1,7 @@
 // Beam search for words, in float64 logarithms. The results are those of `Found`.
 //
 // Launch:  after text_classes, with BLOCK threads, at least `beam`. A block takes one sequence at a
-//          time through all its frames, and has scratch for `capacity` candidates, twice over.
+//          time through a slice of its frames, and has scratch for twice `capacity` candidates.
 // Frame:   a thread extends one hypothesis by one class, and `select` makes the next beam of those
 //          candidates: six barriers. If all hypotheses only repeat their class, two are enough.
 // Needs:   `earlier` hypotheses that were found with the same tables.
@@ -9,7 +9,7 @@
 #include "text_prefixes.cuh"
 #include "text_select.cuh"
 
-// `score` is set only between the chunks of a live stream.
+// `score` is set only between slices, and between the chunks of a live stream.
 struct alignas(16) Hypothesis {
   Prefix prefix;
   double score;
@@ -147,14 +147,14 @@ INLINE int trace(const int* history, i64 frames, int beam, int place, int* path)
   return place;
 }
 
-// `history` is [rows, beam]. For live streams, `later` [batch, beam] gets each one's hypotheses and
-// `sizes` their number; otherwise both are null.
+// `history` is [rows, beam]. `later` [batch, beam] gets each sequence's hypotheses and `sizes`
+// their number. Both may be null if there is one slice, and the sequences are no live streams.
 KERNEL void __launch_bounds__(BLOCK)
 text_search(TABLES(AS_PARAMETER) const Sequence* sequences, i64 batch, i64 rows, i64 nbest,
             const Choice* __restrict__ choices, const Hypothesis* earlier, i64 capacity,
             Hypothesis* hypotheses, Candidate* candidates, int* history, double* scores,
             int* places, bool* unfinished, int* paths, int* origins, Hypothesis* later,
-            int* sizes) {
+            int* sizes, i64 are_live, i64 begin, i64 end) {
   __shared__ Hypothesis shared_hypotheses[2][IN_SHARED];
   __shared__ Candidate shared_candidates[2][IN_SHARED];
   __shared__ double beam_scores[BLOCK];
@@ -166,22 +166,24 @@ text_search(TABLES(AS_PARAMETER) const Sequence* sequences, i64 batch, i64 rows,
               {shared_hypotheses[0], hypotheses}, {shared_hypotheses[1], hypotheses + capacity},
               {shared_candidates[0], candidates}, {shared_candidates[1], candidates + capacity},
               beam_scores, slots, &made, 0, 0};
-  const int k = threadIdx.x, traced = later ? beam : nbest;
+  const int k = threadIdx.x, traced = are_live ? beam : nbest;
   if (k == 0) made = 0;
 
   for (i64 turn = blockIdx.x; turn < batch; turn += gridDim.x) {
     const Sequence sequence = sequences[turn];
     const i64 n = sequence.index, first_row = sequence.first_row, frames = sequence.frames;
-    own.size = max(int(sequence.earlier_count), 1);
+    if (begin > 0 && begin >= frames) break;  // It has ended, as have the shorter ones after it.
+    own.size = begin > 0 ? sizes[n] : max(int(sequence.earlier_count), 1);
     if (k < own.size) {
-      if (sequence.earlier_count) own.held[k] = earlier[sequence.first_earlier + k];
+      if (begin > 0) own.held[k] = later[n * beam + k];
+      else if (sequence.earlier_count) own.held[k] = earlier[sequence.first_earlier + k];
       else own.held[k] = {scorer.empty(), 0, int(blank), int(blank)};
       beam_scores[k] = own.held[k].score, slots[k] = k;
     }
     __syncthreads();
 
-    Choice ahead = choices[first_row * 32 + k % 32];
-    for (i64 t = 0; t < frames; ++t) {
+    Choice ahead = choices[(first_row + begin) * 32 + k % 32];
+    for (i64 t = begin; t < min(frames, end); ++t) {
       const Choice choice = ahead;
       ahead = choices[(first_row + min(t + 1, frames - 1)) * 32 + k % 32];
       own.advance(choice, nbest, t == 0, history + (first_row + t) * beam);
@@ -190,13 +192,17 @@ text_search(TABLES(AS_PARAMETER) const Sequence* sequences, i64 batch, i64 rows,
     if (later && k < own.size)
       later[n * beam + k] = {own[k].prefix, beam_scores[k], own[k].label, own[k].last_class};
     if (later && k == 0) sizes[n] = own.size;
+    if (end < frames) {
+      __syncthreads();
+      continue;
+    }
     int* own_places = places + n * nbest;
     if (k < nbest) scores[n * nbest + k] = k ? -INFINITE : beam_scores[0], own_places[k] = 0;
     const int texts = own.finish(nbest, scores + n * nbest, own_places);
     if (k == 0) unfinished[n] = texts == 0;
 
     int place = -1;
-    if (k < traced) place = later ? (k < own.size ? k : 0) : own_places[k < texts ? k : 0];
+    if (k < traced) place = are_live ? (k < own.size ? k : 0) : own_places[k < texts ? k : 0];
     int* path = paths + min(k, traced - 1) * rows + first_row;
     place = trace(history + first_row * beam, frames, beam, place, path);
     if (k < traced) origins[n * traced + k] = place;

@@ -14,7 +14,7 @@ from seqwire._shared.checks import Shape
 from seqwire._shared.operations.matrix.members import identity
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula, Selection
-from seqwire._shared.slices import flops, panels, pause
+from seqwire._shared.slices import flops, panels
 from seqwire_server.backends.cuda import compiler
 from seqwire_server.backends.cuda.capability import check_factors
 from seqwire_server.backends.cuda.graphs import Graphs
@@ -25,12 +25,11 @@ from seqwire_server.backends.cuda.primitives.planned import (
     Function,
     PlannedPrimitives,
 )
+from seqwire_server.backends.cuda.slicing import PANEL_SECONDS, panel_flops
 from seqwire_server.backends.cuda.sources import OPTIONS
 from seqwire_server.backends.interface import Backend
 
 MAX_KERNELS = 8192  # Kept loaded for reuse, beyond those that recorded launches hold.
-PANEL_FLOPS, PANEL_SECONDS = 1 << 38, 0.005  # Of a large product, at about 50 TFLOPS.
-TENSOR_CORE_GAIN = 8
 
 
 @functools.lru_cache(MAX_KERNELS)
@@ -66,10 +65,10 @@ class CudaPrimitives(PlannedPrimitives):
         if not self.has_tensor_cores:
             check_factors(a.dtype.name)
         out, a, b = map(self._regular, (c, a, b))
-        most_flops = PANEL_FLOPS * (TENSOR_CORE_GAIN if fast or a.itemsize == 2 else 1)
+        most_flops = panel_flops(a.itemsize, fast)
         for panel in panels(out, a, b, most_flops):
             self._do(*self._blas.multiply(*panel, alpha, beta, fast))
-            pause(PANEL_SECONDS * flops(*panel[:2]) / most_flops)
+            self._queued(PANEL_SECONDS * flops(*panel[:2]) / most_flops)
         if out is not c:
             self.copy(c, out)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from seqwire._shared.operations.primitives import (
     contracted,
 )
 from seqwire._shared.operations.reducing import line_sum
+from seqwire._shared.slices import pause
 from seqwire_server.backends.cuda.primitives import lists
 from seqwire_server.backends.cuda.primitives.contractions import count_shares, plan_contraction
 from seqwire_server.backends.cuda.primitives.elementwise import plan_elementwise
@@ -29,9 +31,12 @@ from seqwire_server.backends.cuda.primitives.lines import as_three_axes, plan_li
 from seqwire_server.backends.cuda.primitives.mixes import is_worth_transposing, plan_mix
 from seqwire_server.backends.cuda.primitives.recording import Recording
 from seqwire_server.backends.cuda.primitives.tiles import MAX_PARTS, plan_map, plan_total
+from seqwire_server.backends.cuda.slicing import PANEL_SECONDS, panel_flops
 from seqwire_server.backends.cuda.sources import blocks, type_macros
 
 PANEL = 1024  # Rows or columns, where a matrix is taken in parts.
+LEAST_COUNTED_SECONDS = 1e-4  # Launching a shorter kernel takes about as long as running it.
+CONTRACTION_COST = 3  # Over that of a product in cuBLAS.
 
 Function = Callable[..., object]  # It takes numbers, with an address for each array.
 
@@ -137,10 +142,12 @@ class PlannedPrimitives(Primitives):
         count = count_shares(c, a, b) if bias is None and c.flags.c_contiguous else 1
         if count == 1:
             self._run(plan_contraction(c[None], a, b, bias, fast))
-            return
-        shares = self.empty((count, *c.shape), np.float64 if c.itemsize == 8 else np.float32)
-        self._run(plan_contraction(shares, a, b, None, fast))
-        self.lines(line_sum, c.reshape(-1, 1), shares.reshape(count, -1).T)
+        else:
+            shares = self.empty((count, *c.shape), np.float64 if c.itemsize == 8 else np.float32)
+            self._run(plan_contraction(shares, a, b, None, fast))
+            self.lines(line_sum, c.reshape(-1, 1), shares.reshape(count, -1).T)
+        flops = 2 * math.sqrt(c.size * a.size * b.size / max(len(c), 1))
+        self._queued(PANEL_SECONDS * flops / panel_flops(a.itemsize, fast) * CONTRACTION_COST)
 
     def elementwise(self, formula: Formula, out: Array, *inputs: "Array | float") -> None:
         if out.size:
@@ -190,6 +197,11 @@ class PlannedPrimitives(Primitives):
 
     def _run(self, launch: Launch) -> None:
         self._do(self._planned(launch), launch.fields)
+
+    def _queued(self, seconds: float) -> None:
+        """Pause after launches of about that time, and whenever they are repeated."""
+        if seconds > LEAST_COUNTED_SECONDS:
+            self._do(pause, (seconds,))
 
     def _do(self, function: Function, fields: Sequence[Any]) -> None:
         """A field is an array, None for a null pointer, a tuple for a struct, or a number."""

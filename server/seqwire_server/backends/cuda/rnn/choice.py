@@ -42,7 +42,7 @@ def engines(
 
     if settings.engine == "cudnn":
         return only(CudnnEngine(backend, settings, parameters, "it was asked for"))
-    teams = _teams(settings)
+    teams = _teams(backend, settings)
     if not isinstance(teams, str):
         return only(
             fused(ProjectedRecurrence(backend, blas, teams) if settings.proj_size else teams)
@@ -68,7 +68,7 @@ def engines(
     return pick
 
 
-def _teams(settings: RnnSettings) -> TeamRecurrence | str:
+def _teams(backend: Backend, settings: RnnSettings) -> TeamRecurrence | str:
     """The recurrence on the tensor cores, or why there is none."""
     capability = in_effect(int(cupy.cuda.Device().compute_capability))
     if settings.dtype == "float64" or settings.precision == "exact":
@@ -85,9 +85,11 @@ def _teams(settings: RnnSettings) -> TeamRecurrence | str:
     elif os.environ.get("SEQWIRE_NO_CLUSTERS") == "1":
         why_grid = "SEQWIRE_NO_CLUSTERS is set"
     else:
-        clusters = TeamRecurrence(settings, "cluster", "the recurrent weights fit in one cluster")
+        clusters = TeamRecurrence(
+            backend, settings, "cluster", "the recurrent weights fit in one cluster"
+        )
         if clusters.capacity:
             return clusters
         why_grid = "this part of the GPU is too small for a cluster"
-    grid = TeamRecurrence(settings, "grid", why_grid)
+    grid = TeamRecurrence(backend, settings, "grid", why_grid)
     return grid if grid.capacity else "the recurrent weights do not fit on this GPU's chip"

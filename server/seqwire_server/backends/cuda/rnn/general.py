@@ -5,6 +5,7 @@ import cupy
 from seqwire._shared.checks import sum_dtype
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.cuda.compiler import kernel
+from seqwire_server.backends.cuda.slicing import Slices, rounds
 from seqwire_server.backends.cuda.sources import blocks
 from seqwire_server.backends.interface import Array
 from seqwire_server.backends.interface.packing import Packing
@@ -12,6 +13,7 @@ from seqwire_server.backends.interface.rnn import Report, States, Weights
 from seqwire_server.backends.rnn.products import RowGradients, Trace
 
 _UNITS, _GROUP = 256, 4
+_FRAME_SECONDS, _WEIGHT_SECONDS = 3e-6, 2e-10
 
 
 class GeneralRecurrence:
@@ -23,6 +25,9 @@ class GeneralRecurrence:
 
     def launches(self, packing: Packing) -> tuple[()]:
         return ()
+
+    def seconds(self, packing: Packing) -> float:
+        return self._slices(packing).seconds
 
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
@@ -59,8 +64,16 @@ class GeneralRecurrence:
     def _launch(self, name: str, packing: Packing, *arrays: Array) -> None:
         settings = self._settings
         sizes = packing.batch, settings.directions, settings.hidden_size, settings.output_size
-        kernel("rnn_general.cu", name, arrays[0].dtype, Cell=settings.cell.title())(
-            (blocks(packing.batch, _GROUP) * settings.directions,),
-            (_UNITS, _GROUP),
-            (packing.table, *sizes, *arrays),
-        )
+        launch = kernel("rnn_general.cu", name, arrays[0].dtype, Cell=settings.cell.title())
+        for steps in self._slices(packing).in_turn():
+            arguments = packing.table, *sizes, *arrays, *steps
+            launch((self._blocks(packing),), (_UNITS, _GROUP), arguments)
+
+    def _blocks(self, packing: Packing) -> int:
+        return blocks(packing.batch, _GROUP) * self._settings.directions
+
+    def _slices(self, packing: Packing) -> Slices:
+        settings = self._settings
+        weights = settings.gates * settings.hidden_size * settings.output_size
+        seconds = _FRAME_SECONDS + weights * _WEIGHT_SECONDS
+        return Slices(packing.longest, seconds * rounds(self._blocks(packing)))

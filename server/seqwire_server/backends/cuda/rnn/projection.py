@@ -32,6 +32,9 @@ class ProjectedRecurrence:
     def launches(self, packing: Packing) -> Hashable:
         return self._inner.launches(packing)
 
+    def seconds(self, packing: Packing) -> float:
+        return self._inner.seconds(packing)
+
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
     ) -> None:

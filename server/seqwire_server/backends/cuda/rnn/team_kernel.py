@@ -36,9 +36,9 @@ class TeamKernel:
             if macros["CLUSTER"]:
                 self.capacity = min(self.capacity, self._clusters_at_once())
 
-    def __call__(self, teams: int, stride: int, packing: Packing, *arrays: Array) -> None:
+    def __call__(self, teams: int, stride: int, packing: Packing, *rest: "Array | int") -> None:
         if not self._buffer_bytes:
-            arguments = (packing.table, packing.batch, 0, stride, None, *arrays)
+            arguments = (packing.table, packing.batch, 0, stride, None, *rest)
             self._kernel(
                 (teams * self._size,), (_THREADS,), arguments, shared_mem=self._shared_bytes
             )
@@ -50,7 +50,7 @@ class TeamKernel:
             self._kernel.kernel(
                 (count * self._size,),
                 (_THREADS,),
-                (packing.table, packing.batch, first, stride, buffers, *arrays),
+                (packing.table, packing.batch, first, stride, buffers, *rest),
                 shared_mem=self._shared_bytes,
                 enable_cooperative_groups=True,
             )

@@ -1,6 +1,7 @@
 """The recurrence on the tensor cores: see kernels/rnn_team.cuh."""
 
 import functools
+import weakref
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from seqwire._shared.settings.rnn import RnnSettings
 from seqwire_server.backends.cuda.rnn.team_kernel import TeamKernel, compile_teams, team_kernel
+from seqwire_server.backends.cuda.slicing import Slices
 from seqwire_server.backends.cuda.sources import blocks, type_macros
-from seqwire_server.backends.interface import Array
+from seqwire_server.backends.interface import Array, Backend
 from seqwire_server.backends.interface.packing import Packing
 from seqwire_server.backends.interface.rnn import Report, States, Weights
 from seqwire_server.backends.rnn.products import RowGradients, Trace
@@ -23,23 +25,32 @@ _MIN_TEAM_SEQUENCES = 4  # A grid's frame gets no quicker with fewer sequences i
 # A model of a team's time, in units of one tile's work on one frame.
 _FRAME_OVERHEAD = {"cluster": 0.4, "grid": 1.0}
 _START_OVERHEAD = 12.0  # Loading the weights.
+_UNIT_SECONDS, _HIDDEN_SECONDS = 3e-7, 1e-9  # That unit, and what each hidden unit adds to it.
 
 
 class _Plan(NamedTuple):
-    """A kernel, the number of groups of sequences, and their stride as in `Role`."""
+    """The tiles of a team, the number of groups of sequences, and their stride as in `Role`."""
 
-    kernel: TeamKernel
+    tiles: int
     groups: int
     stride: int
+    frame_seconds: float
+
+
+class _Plans(NamedTuple):
+    forward: _Plan
+    backward: _Plan
 
 
 class TeamRecurrence:
     """See `Recurrence`. The variant is "cluster" or "grid". It leaves any projection out."""
 
-    def __init__(self, settings: RnnSettings, variant: str, reason: str) -> None:
+    def __init__(self, backend: Backend, settings: RnnSettings, variant: str, reason: str) -> None:
         self.report = Report("fused", variant, reason, settings.dtype)
+        self._backend = backend
         self._settings = settings
-        self._kernels: dict[tuple[str, int], TeamKernel] = {}
+        self._kernels: dict[tuple[str, int, bool], TeamKernel] = {}
+        self._known: weakref.WeakKeyDictionary[Packing, _Plans] = weakref.WeakKeyDictionary()
         self.capacity = min(self._kernel(name, 1).capacity for name in ("forward", "backward"))
         self._tiles = tuple(
             tiles
@@ -48,14 +59,16 @@ class TeamRecurrence:
         )
 
     def launches(self, packing: Packing) -> Hashable:
-        return self._plan("forward", packing), self._plan("backward", packing)
+        return self._plans(packing)
+
+    def seconds(self, packing: Packing) -> float:
+        return packing.longest * self._plans(packing).forward.frame_seconds
 
     def forward(
         self, packing: Packing, weights: Weights, trace: Trace, states: States, y: Array
     ) -> None:
-        launch, groups, stride = self._plan("forward", packing)
-        own = weights.weight_hh, weights.bias_ih, weights.bias_hh
-        launch(groups * self._settings.directions, stride, packing, *own, *trace[:3], *states, y)
+        own = weights.weight_hh, weights.bias_ih, weights.bias_hh, *trace[:3]
+        self._launch("forward", self._plans(packing).forward, packing, own, states, (y,))
 
     def backward(
         self,
@@ -66,12 +79,39 @@ class TeamRecurrence:
         dy: Array,
         found: RowGradients,
     ) -> tuple[Array, Array]:
-        launch, groups, stride = self._plan("backward", packing)
-        ih_sums = cupy.empty((groups * 8, found.ih.shape[1]), cupy.float32)
+        plan = self._plans(packing).backward
+        ih_sums = cupy.empty((plan.groups * 8, found.ih.shape[1]), cupy.float32)
         hh_sums = ih_sums if found.hh is found.ih else cupy.empty(ih_sums.shape, cupy.float32)
-        arrays = weights.weight_hh, *trace[:3], *states, dy, *found[:2], ih_sums, hh_sums
-        launch(groups * self._settings.directions, stride, packing, *arrays)
+        before, after = (weights.weight_hh, *trace[:3]), (dy, *found[:2], ih_sums, hh_sums)
+        self._launch("backward", plan, packing, before, states, after)
         return ih_sums, hh_sums
+
+    def _launch(
+        self,
+        name: str,
+        plan: _Plan,
+        packing: Packing,
+        before: tuple[Array, ...],
+        states: States,
+        after: tuple[Array, ...],
+    ) -> None:
+        """The kernel's arrays are those `before` the states, the states, and those `after`."""
+        backend, carried = self._backend, states
+        slices = Slices(0 if backend.is_capturing else packing.longest, plan.frame_seconds)
+        if is_sliced := slices.are_several:
+            carried = States(*(x if x is None else backend.convert(x, "float32") for x in states))
+        launch = self._kernel(name, plan.tiles, is_sliced)
+        teams = plan.groups * self._settings.directions
+        for steps in slices.in_turn():
+            launch(teams, plan.stride, packing, *before, *carried, *after, *steps)
+        for state, wide in zip(states, carried, strict=True):
+            if state is not wide:
+                backend.copy_to_first(state, backend.convert(wide, self.report.dtype))
+
+    def _plans(self, packing: Packing) -> _Plans:
+        if (plans := self._known.get(packing)) is None:
+            plans = self._known[packing] = _Plans(*(self._plan(n, packing) for n in _Plans._fields))
+        return plans
 
     def _plan(self, name: str, packing: Packing) -> _Plan:
         """Take the best number of tiles that fits."""
@@ -88,24 +128,27 @@ class TeamRecurrence:
                 groups = stride = min(room, blocks(packing.batch, _MIN_TEAM_SEQUENCES))
             elif not left_over:
                 groups, stride = blocks(groups, room) * room, room
-        return _Plan(self._kernel(name, tiles), groups, stride)
+        units = blocks(groups * directions, self.capacity) * (tiles + _FRAME_OVERHEAD[variant])
+        unit_seconds = _UNIT_SECONDS + self._settings.hidden_size * _HIDDEN_SECONDS
+        return _Plan(tiles, groups, stride, units * unit_seconds)
 
-    def _kernel(self, name: str, tiles: int) -> TeamKernel:
-        if (name, tiles) not in self._kernels:
+    def _kernel(self, name: str, tiles: int, is_sliced: bool = False) -> TeamKernel:
+        if (key := (name, tiles, is_sliced)) not in self._kernels:
             settings = self._settings
             macros = type_macros(settings.dtype) | {
                 "Cell": settings.cell.title(),
                 "HIDDEN": settings.hidden_size,
                 "DIRECTIONS": settings.directions,
                 "CLUSTER": int(self.report.variant == "cluster"),
+                "SLICED": int(is_sliced),
             }
             # Large batches change their number of tiles with their lengths.
             compile_teams(self._tiles[1:] if tiles > 1 else (1,), **macros)
-            self._kernels[name, tiles] = team_kernel(f"rnn_{name}", **macros, TILES=tiles)
-        return self._kernels[name, tiles]
+            self._kernels[key] = team_kernel(f"rnn_{name}", **macros, TILES=tiles)
+        return self._kernels[key]
 
 
-@functools.lru_cache(16)  # Each layer asks, in both passes.
+@functools.lru_cache(16)  # Both passes ask.
 def _quickest_first(
     options: tuple[int, ...], variant: str, capacity: int, directions: int, lengths: bytes
 ) -> tuple[int, ...]:
