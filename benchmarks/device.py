@@ -42,7 +42,7 @@ class Script:
 
     def __init__(self, name: str, precision: str, where: str) -> None:
         self.models = runpy.run_path(str(ROOT / "examples/ctc_models.py"))
-        self.is_local, self.precision = where == "cuda", precision
+        self.name, self.precision, self.is_local = name, precision, where == "cuda"
         self.device = (
             torch.device(where) if self.is_local else seqwire.torch.device(seqwire.connect(where))
         )
@@ -94,8 +94,11 @@ class Script:
                 torch.cuda.max_memory_allocated(),
                 torch.cuda.memory_reserved(),
             )
-        if what == "seldom read":
-            return self.step_ms(self.batches[1:] * 3, LENGTHS)
+        if ":" in what:  # A server's address, with which it starts anew and seldom reads.
+            again = Script(self.name, self.precision, what)
+            loss = again.warm_up()
+            again.step_ms(again.batches[1:])
+            return loss, again.step_ms(again.batches[1:] * 3, LENGTHS)
         return self.step_ms(self.batches[1:])
 
 
@@ -131,14 +134,15 @@ def compare(name: str, precision: str) -> list[str]:
 
 
 def at_a_distance(address: str) -> list[str]:
-    given = "DeepSpeech2", "float32"
+    """One process takes both ways in turn, since two can differ by a third."""
     with (
         servers.started(ROOT / "tests/helpers/proxy.py", address, ROUND_TRIP_SECONDS) as proxy,
-        script(*given, address) as beside,
-        script(*given, proxy.address) as afar,
+        script("DeepSpeech2", "float32", address) as ask,
     ):
-        require("the loss at a distance", abs(beside() - afar()), 0)
-        near, far = beside("seldom read"), afar("seldom read")
+        ask()
+        losses, times = zip(*map(ask, [address, proxy.address] * 3), strict=True)
+    require("the loss at a distance", max(losses) - min(losses), 0)
+    near, far = map(statistics.median, (times[::2], times[1::2]))
     print(f"\nDeep Speech 2, read every tenth step: {near:.1f} ms, and {far:.1f} at 20 ms")
     return ["Deep Speech 2 at a distance"] * (near < LEAST_DISTANT_SHARE * far)
 

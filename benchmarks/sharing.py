@@ -36,7 +36,7 @@ from helpers.wire import get_info  # noqa: E402
 
 MOST_LIGHT_MS = 10
 MOST_BESIDE_A_HOG_MS = {"cuda": 20, "cpu": 300}
-HOG_SECONDS, GRACE_SECONDS = 10, 2
+HOG_SECONDS, GRACE_SECONDS = {"cuda": 5, "cpu": 10}, 2
 MOST_HEALTH_MS = 1000
 MOST_GROWTH = {"device, MiB": 0, "host, MiB": 32, "threads": 0}
 SETTLE_SECONDS = 3  # The lease, and the server's rest before it gives memory back.
@@ -86,7 +86,7 @@ def run_hogs(gpu: seqwire.Session) -> list[str]:
                 with seqwire.connect(server.address, timeout=60) as light:
                     light_ms = light_client(light)
                     light_ms(0.1)
-                    median, p99 = np.percentile(light_ms(HOG_SECONDS), [50, 99])
+                    median, p99 = np.percentile(light_ms(HOG_SECONDS[backend]), [50, 99])
                     if heavy.poll() is not None:
                         raise SystemExit(f"the hog {name} has failed")
                     heavy.send_signal(signal.SIGINT)
@@ -118,12 +118,12 @@ def wait_until_alone(gpu: seqwire.Session) -> None:
 def run_weights(gpu: seqwire.Session) -> list[str]:
     """Each session repeats the same products, so their number measures its time from outside."""
     backend, missed = gpu.info().backend, []
-    side = 2048 if backend == "cuda" else 384
+    side, seconds = 2048 if backend == "cuda" else 384, HOG_SECONDS[backend]
 
     def products(address: str, token: str, start: float) -> int:
         with seqwire.connect(address, token=token, timeout=60) as session:
             a, queued, count = session.zeros((side, side)), deque(), 0
-            while (now := time.perf_counter()) < start + HOG_SECONDS:
+            while (now := time.perf_counter()) < start + seconds:
                 count += now > start
                 queued.append([a @ a for _ in range(10)][-1][0, 0].fetch())
                 if len(queued) > 4:
@@ -146,7 +146,7 @@ def run_weights(gpu: seqwire.Session) -> list[str]:
                     counts = pool.map(partial(products, server.address, start=start), tokens)
                     time.sleep(start - time.perf_counter())
                     before = device_seconds(server.address, one)
-                    time.sleep(HOG_SECONDS - 0.1)
+                    time.sleep(seconds - 0.1)
                     used, counts = device_seconds(server.address, one) - before, [*counts]
                 first, second = 10 * sum(counts[:few]), 10 * sum(counts[few:])
                 ratios = (f"{each:.2f}" for each in (second / first, used[1] / used[0]))

@@ -27,6 +27,7 @@ def run_routine(scope: Scope, command: pb.RunRoutine) -> Iterator[None]:
         raise invalid("len(results)", len(handles), str(len(routine.results)))
     if not scope.handles.are_new(handles):
         scope.handles.check_new([("results", handle) for handle in handles])
+    scope.early.start()  # After a loss, PyTorch's backward pass is made of routines.
     results = yield from routine.run(
         scope, [scope.tensor("operands", h) for h in command.operands[:]]
     )

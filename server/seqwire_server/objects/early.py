@@ -26,7 +26,7 @@ class EarlyRead:
     def start(self, array: Array = None) -> None:
         """Long work is about to be queued. `array` begins with the loss, if a graph has that."""
         if self._started is None and (loss := self._loss and self._loss()):
-            source = loss.array if array is None else array
+            source = loss.whole() if array is None else array
             self._started = loss.version, self._backend.download(source, 0, loss.nbytes)
 
     def find(self, storage: Storage | None) -> Pending | None:

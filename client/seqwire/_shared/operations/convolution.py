@@ -3,6 +3,7 @@
 Tensors are [batch, channels, *size], and the weight is [outputs, inputs / groups, *window].
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -46,6 +47,7 @@ class _Problem(NamedTuple):
         padded = _shifted(device, x, windows.before, windows.reach(counts))
         return windows.view(device, self.grouped(padded), counts)
 
+    @functools.lru_cache(256)  # noqa: B019
     def backward(self) -> tuple[Windows, Shape]:
         """The transposed convolution as an ordinary one of y with a stride of 1: its windows, and
         their counts. Each gives `stride` neighbouring elements of x, as if they were channels."""

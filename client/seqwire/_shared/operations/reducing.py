@@ -1,18 +1,20 @@
 """Reducing any axes of a tensor, with a formula that reduces one line."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from seqwire._shared import checks
-from seqwire._shared.checks import Typed
+from seqwire._shared.checks import Shape, Typed
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula, Primitives, merged_axes
 
 # Few, long lines would leave most of a GPU idle. So they are first reduced in parts, side by side.
 # For lines along memory and across it: the fewest that are enough, and the elements of a part.
 _ALONG, _ACROSS = (256, 4096), (4096, 512)
+_NUMBERS = int, float
 
 
 def line_sum(x: Array) -> Array:
@@ -56,7 +58,7 @@ def reduction_scratch(x: Typed) -> int:
 
 
 def _is_array(value: Any) -> bool:
-    return not isinstance(value, int | float)
+    return not isinstance(value, _NUMBERS)
 
 
 def _moves(value: Any) -> bool:
@@ -64,7 +66,9 @@ def _moves(value: Any) -> bool:
 
 
 def _swapped(value: Any, axis: int) -> Any:
-    return value.swapaxes(axis, -1) if _is_array(value) else value
+    return (
+        value if isinstance(value, _NUMBERS) or axis == value.ndim - 1 else value.swapaxes(axis, -1)
+    )
 
 
 def _head(value: Any, whole: int, part: int) -> Any:
@@ -74,18 +78,27 @@ def _head(value: Any, whole: int, part: int) -> Any:
 
 
 def _with_fewest_axes(device: Primitives, out: Array, inputs: Any) -> tuple[Array, Any]:
-    """In the first input's order. Where nothing is reduced, they start with an axis of size 1."""
-    arrays = [*filter(_is_array, inputs), out]
-    axes = merged_axes(arrays[0].shape, [(x.itemsize, x.shape, x.strides) for x in arrays])
+    values = [*inputs, out]
+    places = [n for n, x in enumerate(values) if _is_array(x)]
+    forms = [((x := values[n]).itemsize, x.shape, x.strides) for n in places]
+    for n, form, layout in zip(places, forms, _fewest_axes(*forms), strict=True):
+        if layout != form[1:]:
+            values[n] = device.restride(values[n], *layout)
+    return values.pop(), values
+
+
+@functools.lru_cache(1024)
+def _fewest_axes(*forms: tuple[int, Shape, Shape]) -> list[tuple[Shape, Shape]]:
+    """Shapes and strides, in the first array's order. Where nothing is reduced, they start with an
+    axis of size 1."""
+    axes = merged_axes(forms[0][1], forms)
     if all(axis[-1] for axis in axes):
-        axes.insert(0, [1] + [0] * len(arrays))
+        axes.insert(0, [1] + [0] * len(forms))
     sizes, *steps = zip(*axes, strict=True)
-    views = [
-        device.restride(
-            x,
-            tuple(size if step or not n else 1 for size, step in zip(sizes, own, strict=True)),
-            tuple(step * x.itemsize for step in own),
+    return [
+        (
+            tuple([size if step or not n else 1 for size, step in zip(sizes, own, strict=True)]),
+            tuple([step * form[0] for step in own]),
         )
-        for n, (x, own) in enumerate(zip(arrays, steps, strict=True))
+        for n, (form, own) in enumerate(zip(forms, steps, strict=True))
     ]
-    return views.pop(), [views.pop(0) if _is_array(x) else x for x in inputs]

@@ -1,5 +1,6 @@
 """Windows that slide over a tensor's last one to three axes, for convolution and pooling."""
 
+import functools
 import math
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -21,6 +22,11 @@ def per_axis(name: str, given: Shape | None, rank: int, least: int) -> Shape:
     return given * (rank // len(given))
 
 
+@functools.lru_cache(1024)
+def _spans(taps: Shape, dilation: Shape) -> Shape:
+    return tuple((k - 1) * d + 1 for k, d in zip(taps, dilation, strict=True))
+
+
 class Windows(NamedTuple):
     """Along each axis, tap k of window n is element n * stride + k * dilation - before."""
 
@@ -30,17 +36,21 @@ class Windows(NamedTuple):
     before: Shape
     after: Shape
 
-    @classmethod
-    def of(cls, name: str, taps: Shape, arguments: Arguments) -> "Windows":
+    @staticmethod
+    def of(name: str, taps: Shape, arguments: Arguments) -> "Windows":
         """Check a call's `stride`, `padding` and `dilation`. `name` is where `taps` are from."""
+        return Windows._checked(name, taps, *map(arguments.get, ("stride", "dilation", "padding")))
+
+    @staticmethod
+    @functools.lru_cache(1024)
+    def _checked(name: str, taps: Shape, stride: Any, dilation: Any, padding: Any) -> "Windows":
         if not 1 <= (rank := len(taps)) <= 3 or not all(0 < each <= MAX_SIZE for each in taps):
             raise invalid(name, taps, "a window of one to three axes, none of them empty")
-        padding = arguments["padding"]
         sides = (
             (padding[:rank], padding[rank:]) if len(padding or ()) == 2 * rank else [padding] * 2
         )
-        steps = (per_axis(n, arguments.get(n), rank, 1) for n in ("stride", "dilation"))
-        return cls(taps, *steps, *(per_axis("padding", side, rank, 0) for side in sides))
+        steps = per_axis("stride", stride, rank, 1), per_axis("dilation", dilation, rank, 1)
+        return Windows(taps, *steps, *(per_axis("padding", side, rank, 0) for side in sides))
 
     @property
     def rank(self) -> int:
@@ -48,7 +58,7 @@ class Windows(NamedTuple):
 
     @property
     def spans(self) -> Shape:
-        return tuple((k - 1) * d + 1 for k, d in zip(self.taps, self.dilation, strict=True))
+        return _spans(self.taps, self.dilation)
 
     def cost(self, counts: Shape) -> int:
         """The most elements for each window in a temporary of `add`, which for part of a row of
@@ -56,6 +66,7 @@ class Windows(NamedTuple):
         shares = (-(-reach // n) for reach, n in zip(self.reach(counts), counts, strict=True))
         return self.taps[0] * math.prod([*map(max, self.taps, shares)][1:])
 
+    @functools.lru_cache(1024)  # noqa: B019
     def counts(self, name: str, size: Shape, ceil: bool = False) -> Shape:
         """With `ceil`, a last window that sticks out counts, unless it starts in the padding."""
         counts = []
@@ -69,6 +80,7 @@ class Windows(NamedTuple):
             raise invalid(name, f"{size} on the last axes", expected)
         return checks.valid_shape("result.shape", tuple(counts))
 
+    @functools.lru_cache(1024)  # noqa: B019
     def reach(self, counts: Shape) -> Shape:
         """From the start of the first of so many windows to the end of the last."""
         axes = zip(counts, self.stride, self.spans, strict=True)

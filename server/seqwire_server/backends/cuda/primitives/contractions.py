@@ -1,7 +1,8 @@
 """Launches of contract.cu."""
 
+import functools
 import math
-from collections.abc import Sequence
+import operator
 from typing import Any
 
 from seqwire._shared.checks import Shape
@@ -26,16 +27,19 @@ def count_shares(c: Array, a: Array, b: Array) -> int:
 def plan_contraction(shares: Array, a: Array, b: Array, bias: Array, fast: bool) -> Launch:
     """`shares` has a c for each. The bias has c's axes but for its columns."""
     rows, columns, terms = contracted(shares[0], a, b)
-    (share_step, *c_steps), a_steps, b_steps = map(steps, (shares, a, b))
-    bias_steps = [0] * len(a_steps) if bias is None else steps(bias)
+    shares_steps, a_steps, b_steps = (tuple(steps(each)) for each in (shares, a, b))
+    share_step, c_steps = shares_steps[0], shares_steps[1:]
+    bias_steps = (0,) * len(a_steps) if bias is None else tuple(steps(bias))
     cut, b_cut = 1 + len(rows), 1 + len(terms)
-    rows, c_down, a_down, bias_down = _axes(rows, c_steps[1:], a_steps[1:], bias_steps[1:])
+    rows, c_down, a_down, bias_down = _axes(rows, c_steps[1:cut], a_steps[1:cut], bias_steps[1:cut])
     columns, b_down, c_across = _axes(columns, b_steps[b_cut:], c_steps[cut:])
-    terms, b_across, a_across = _axes(terms, b_steps[1:], a_steps[cut:])
+    terms, b_across, a_across = _axes(terms, b_steps[1:b_cut], a_steps[cut:])
 
     height, width, depth = map(math.prod, (rows, columns, terms))
     tile_height, tile_width = _tile(height, width, a.itemsize)
-    largest = max(height, width, depth, *map(_reach, (shares, a, b)))
+    largest = max(
+        height, width, depth, *map(_reach, (shares, a, b), (shares_steps, a_steps, b_steps))
+    )
     kernel = variant(
         "contract.cu",
         identity,
@@ -69,16 +73,18 @@ def _tile(height: int, width: int, item_bytes: int) -> tuple[int, int]:
     return next(((n, 128) for n in (128, 64, 32) if 2 * height > n), (16, 256))
 
 
-def _axes(shape: Shape, *every: Sequence[int]) -> list[Shape]:
+@functools.lru_cache(1024)
+def _axes(shape: Shape, *every: Shape) -> list[Shape]:
     """Four sizes, and each array's steps for them, in the first array's order."""
-    axes = merged_axes(shape, [(1, shape, tuple(own[: len(shape)])) for own in every])
+    axes = merged_axes(shape, [(1, shape, own) for own in every])
     return [*zip(*[[1] + [0] * len(every)] * (4 - len(axes)), *axes, strict=True)]
 
 
-def _reach(array: Array) -> int:
-    return sum(abs(step) * size for step, size in zip(steps(array), array.shape, strict=True))
+def _reach(array: Array, own: Shape) -> int:
+    return sum(map(operator.mul, map(abs, own), array.shape))
 
 
+@functools.lru_cache(1024)
 def _spread(sizes: Shape, strides: Shape) -> float:
     """The runs of eight elements in memory that a warp touches, for each element that it loads."""
     count = min(math.prod(sizes), 32)

@@ -3,36 +3,32 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from seqwire._shared.checks import Shape
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula, merged_axes
 from seqwire_server.backends.cuda.primitives.launch import (
     C_TYPES,
+    Form,
     Launch,
     Variant,
     computed_as,
+    forms_of,
     log2_above,
     variant,
+    with_steps,
 )
 from seqwire_server.backends.cuda.sources import blocks
-
-_Form = tuple[Any, Shape, Shape] | None  # An array's type, shape and strides. None for a number.
 
 
 def plan_elementwise(formula: Formula, out: Array, inputs: Sequence["Array | float"]) -> Launch:
     values = out, *inputs
-    forms = (None if isinstance(x, int | float) else (x.dtype, x.shape, x.strides) for x in values)
-    kernel, count, extent, strides = _plan(formula, *forms)
-    fields: list[Any] = [*extent]
-    for value, steps in zip(values, strides, strict=True):
-        fields += (value, *steps) if steps else (float(value),)
-    return Launch(kernel, count, 256, fields)
+    kernel, count, extent, strides = _plan(formula, *forms_of(values))
+    return Launch(kernel, count, 256, extent + with_steps(values, strides))
 
 
 @functools.lru_cache(1024)
-def _plan(formula: Formula, *forms: _Form) -> tuple[Variant, int, list[int], list[list[int]]]:
+def _plan(formula: Formula, *forms: Form) -> tuple[Variant, int, list[int], list[list[int]]]:
     (out_type, shape, _), *arrays = every = [form for form in forms if form]
     axes = merged_axes(shape, [(t.itemsize, own, strides) for t, own, strides in every])
     rank = 8 if len(axes) > 4 else max(len(axes), 1)  # Few ranks mean few kernels.

@@ -1,7 +1,9 @@
 """A planned launch of a formula's kernel, and its arguments."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from seqwire._shared.checks import Shape
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula
 from seqwire_server.backends.cuda.primitives.tracing import trace
@@ -10,6 +12,9 @@ from seqwire_server.backends.interface import NUMPY_DTYPES
 
 C_TYPES = {NUMPY_DTYPES[name]: c_name for name, c_name in C_NAMES.items()}
 _SINGLE = frozenset(["Half", "BFloat", "float"])
+_NUMBERS = int, float
+
+Form = tuple[Any, Shape, Shape] | None  # An array's type, shape and strides. None for a number.
 
 
 class Variant(NamedTuple):
@@ -58,6 +63,18 @@ class Launch(NamedTuple):
 
 def variant(file: str, formula: Formula, inputs: list[Any], **macros: object) -> Variant:
     return Variant(file, formula, tuple(inputs), tuple(macros.items()))
+
+
+def forms_of(values: Iterable[Any]) -> list[Form]:
+    return [None if isinstance(x, _NUMBERS) else (x.dtype, x.shape, x.strides) for x in values]
+
+
+def with_steps(values: Iterable[Any], every: Iterable[list[int]]) -> list[Any]:
+    """Fields for each array with its steps, and for each number, which has none."""
+    fields: list[Any] = []
+    for value, own in zip(values, every, strict=True):
+        fields += (value, *own) if own else (float(value),)
+    return fields
 
 
 def c_type(array: Array) -> str:

@@ -1,18 +1,23 @@
 """Launches of lines.cu."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+from seqwire._shared.checks import Shape
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula, Primitives, merged_axes
 from seqwire_server.backends.cuda.primitives.launch import (
+    C_TYPES,
+    Form,
     Launch,
-    c_type,
+    Variant,
     computed_as,
+    forms_of,
     is_finer,
     log2_above,
-    steps,
     variant,
+    with_steps,
 )
 from seqwire_server.backends.cuda.sources import blocks
 
@@ -47,21 +52,25 @@ def as_three_axes(device: Primitives, values: Sequence[Any]) -> list[Any]:
 
 def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) -> Launch:
     """Arrays have at most three axes."""
-    first: Array = inputs[0]
-    outer, inner, length = [1, 1, *first.shape][-3:]
-    outer_step, inner_step, step = [0, 0, *steps(first)][-3:]
+    values = out, *inputs
+    kernel, count, threads, extent, strides = _plan(formula, *forms_of(values))
+    return Launch(kernel, count, threads, extent + with_steps(values, strides))
+
+
+@functools.lru_cache(1024)
+def _plan(formula: Formula, *forms: Form) -> tuple[Variant, int, int, list[int], list[list[int]]]:
+    (_, out_shape, _), (dtype, shape, _), *_ = arrays = [form for form in forms if form]
+    outer, inner, length = [1, 1, *shape][-3:]
+    every = [_steps(*form) if form else [] for form in forms]
+    outer_step, inner_step, step = every[1]
     order = -1 if is_finer(outer_step, inner_step) else 1
     across = is_finer((outer_step, inner_step)[::order][1], step) and length > 1
-
-    def described(value: "Array | float") -> tuple[Any, ...]:
-        if isinstance(value, int | float):
-            return "Scalar", float(value)
-        down, along, step = [0, 0, *steps(value)][-3:]
-        return f"Lined<{c_type(value)}, {int(step == 1)}>", value, *(down, along)[::order], step
-
-    (out_kind, *out_fields), *given = map(described, [out, *inputs])
-    real = computed_as(first.dtype)
-    streams = sum(not isinstance(each, int | float) and each.shape[-1] > 1 for each in inputs)
+    out_kind, *kinds = (
+        f"Lined<{C_TYPES[form[0]]}, {int(own[2] == 1)}>" if form else "Scalar"
+        for form, own in zip(forms, every, strict=True)
+    )
+    real = computed_as(dtype)
+    streams = sum(own[-1] > 1 for _, own, _ in arrays[1:])
     most_held = _MAX_HELD_BYTES // (max(streams, 1) * (4 if real == "float" else 8))
     team, batch = _team(length, across, most_held)
     if across and length > 1024 and outer * inner < 4096:
@@ -79,22 +88,21 @@ def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) 
         "BATCH": batch,
         "HELD": int(team * batch >= length),
         "ACROSS": int(across),
-        "REDUCED": int(out.shape[-1] == 1),
+        "REDUCED": int(out_shape[-1] == 1),
         "AHEAD": ahead,
     }
-    return Launch(
-        variant("lines.cu", formula, [each[0] for each in given], **macros),
+    return (
+        variant("lines.cu", formula, kinds, **macros),
         blocks(blocks(outer, rounds) * inner, threads // team),
         threads,
-        [
-            outer,
-            inner,
-            length,
-            rounds,
-            *out_fields,
-            *(field for each in given for field in each[1:]),
-        ],
+        [outer, inner, length, rounds],
+        [own[:2][::order] + own[2:] for own in every],
     )
+
+
+def _steps(dtype: Any, shape: Shape, strides: Shape) -> list[int]:
+    own = [step // dtype.itemsize * (size > 1) for size, step in zip(shape, strides, strict=True)]
+    return [0, 0, *own][-3:]
 
 
 def _team(length: int, across: bool, most_held: int) -> tuple[int, int]:
