@@ -1,12 +1,14 @@
 """While one session waits for a compiler, the others go on."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import seqwire
-from helpers.processes import Server, eventually
+from helpers.processes import PATIENCE_SECONDS, Server, eventually
+from helpers.served import FEATURES, Model
 from helpers.wire import get_info
 
 # While a folder has the file "closed", compiling waits, and says so with the file "waiting".
@@ -85,3 +87,40 @@ def test_a_session_that_ends_meanwhile_leaves_nothing(address, tmp_path):
     time.sleep(2)  # Past its lease.
     (tmp_path / "closed").unlink()
     assert eventually(lambda: get_info(address).server.server_bytes == 0)
+
+
+# The first recurrence that meets the closed gate waits there, within its layer.
+WITHIN_A_LAYER = """
+    from concurrent.futures import ThreadPoolExecutor
+    from seqwire._shared import slices
+    from seqwire_server.backends.rnn.products import ProductEngine
+
+    def forward(*arguments, plain=ProductEngine.forward):
+        if (gate / "closed").exists() and not (gate / "waiting").exists():
+            compiled = ThreadPoolExecutor().submit(pass_gate)
+            while not (gate / "abandoned").exists():
+                time.sleep(0.01)
+            slices.present.on_end(compiled)
+        return plain(*arguments)
+
+    ProductEngine.forward = forward
+"""
+
+
+def test_a_model_serves_others_while_a_cancelled_batch_waits_for_it(tmp_path):
+    with seqwire.local("cpu") as gpu:
+        Model("lstm").save(gpu, tmp_path / "m")
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={tmp_path / 'm'}"
+    prelude, features = GATE.format(folder=str(tmp_path)) + WITHIN_A_LAYER, np.ones((9, FEATURES))
+    with ThreadPoolExecutor() as threads, Server(*options, prelude=prelude) as server:
+        other = seqwire.connect(server.address)
+        wanted = repr(other.model("m").transcribe(features))
+        (tmp_path / "closed").touch()
+        with pytest.raises(KeyError), seqwire.connect(server.address) as leaving:  # noqa: PT012
+            threads.submit(leaving.model("m").transcribe, features)
+            raise KeyError(eventually((tmp_path / "waiting").exists))
+        assert eventually(lambda: not get_info(server.address).activity.streams)
+        (tmp_path / "abandoned").touch()
+        result = threads.submit(other.model("m").transcribe, features)
+        assert repr(result.result(PATIENCE_SECONDS)) == wanted
+        other.close()

@@ -1,6 +1,5 @@
 """A stack of recurrent layers, from padded batch to padded batch."""
 
-import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
@@ -53,7 +52,6 @@ class Rnn:
     def __init__(self, backend: Backend, settings: RnnSettings) -> None:
         self._backend = backend
         self._settings = settings
-        self._lock = threading.Lock()  # The engines' caches serve one call at a time.
         self._parameters = Parameters(backend, settings)
         self.parameters = self._parameters.by_name(self._parameters.values)
         self.gradients = self._parameters.by_name(self._parameters.gradients)
@@ -110,10 +108,9 @@ class Rnn:
 
     def advance(self, packing: Packing, rows: Array, states: States) -> Array:
         """Inference from packed rows to packed rows. The states are updated in place."""
-        with self._lock:
-            self._engine = engine = self._pick_engine(packing)
-            by_layer = states.by_layer(self._settings.directions)
-            return engine.forward(packing, range(len(by_layer)), rows, by_layer, False)[0]
+        self._engine = engine = self._pick_engine(packing)
+        by_layer = states.by_layer(self._settings.directions)
+        return engine.forward(packing, range(len(by_layer)), rows, by_layer, False)[0]
 
     def _forward(
         self,
@@ -127,18 +124,17 @@ class Rnn:
     ) -> tuple[Array, ...]:
         settings, packing, engine = self._settings, tape.packing, tape.engine
         packing.place(table, masks)
-        with self._lock:
-            self._parameters.version, tape.stages = version, []
-            final, states = self._working_copy(States(*initial), packing, engine)
-            rows = self._pack(packing, x, engine)
-            for index, layers in enumerate(self._stages if packing.rows else ()):
-                key = table[1 + index :] if 0 < index <= masks else None
-                rows = self._dropout(packing, rows, key)
-                rows, saved = engine.forward(packing, layers, rows, states, training)
-                if saved is not None:
-                    tape.stages.append(_Stage(key, saved))
-                pause(packing.longest * FRAME_SECONDS)
-            return self._unpack(packing, rows, settings.directions * settings.output_size), *final
+        self._parameters.version, tape.stages = version, []
+        final, states = self._working_copy(States(*initial), packing, engine)
+        rows = self._pack(packing, x, engine)
+        for index, layers in enumerate(self._stages if packing.rows else ()):
+            key = table[1 + index :] if 0 < index <= masks else None
+            rows = self._dropout(packing, rows, key)
+            rows, saved = engine.forward(packing, layers, rows, states, training)
+            if saved is not None:
+                tape.stages.append(_Stage(key, saved))
+            pause(packing.longest * FRAME_SECONDS)
+        return self._unpack(packing, rows, settings.directions * settings.output_size), *final
 
     def _backward(
         self, tape: RnnTape, retain: bool, version: int | None, _: None, dy: Array, *final: Array
@@ -146,14 +142,13 @@ class Rnn:
         packing, engine = tape.packing, tape.engine
         initial, states = self._working_copy(States(*final), packing, engine)
         rows = self._pack(packing, dy, engine)
-        with self._lock:
-            if version is not None:
-                self._parameters.version = version
-            for key, saved in reversed(tape.stages):
-                rows = engine.backward(packing, saved, rows, states, retain)
-                rows = self._dropout(packing, rows, key)
-                pause(packing.longest * FRAME_SECONDS)
-            dx = self._unpack(packing, rows, self._settings.input_size)
+        if version is not None:
+            self._parameters.version = version
+        for key, saved in reversed(tape.stages):
+            rows = engine.backward(packing, saved, rows, states, retain)
+            rows = self._dropout(packing, rows, key)
+            pause(packing.longest * FRAME_SECONDS)
+        dx = self._unpack(packing, rows, self._settings.input_size)
         if not retain:
             tape.stages = []
         return dx, *initial
