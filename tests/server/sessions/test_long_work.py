@@ -200,3 +200,27 @@ def test_panels_cover_a_product_once(left, right):
         count += 1
     assert count > 4
     np.testing.assert_array_equal(c, a @ b)
+
+
+def test_a_recordings_search_is_cancelled_with_its_call(model, tmp_path):
+    endless = """
+        from seqwire._shared.slices import pause
+        from seqwire_server.backends.cpu import text_search
+
+        def search(search, x, lengths, plain=text_search.search):
+            if len(x) == 60:
+                print(flush=True)
+            while len(x) == 60:
+                pause()
+            return plain(search, x, lengths)
+
+        text_search.search = search
+    """
+    (tokens := tmp_path / "tokens").write_text(TOKEN)
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={model}"
+    server = Server(*options, "--tokens", tokens, prelude=endless)
+    with ThreadPoolExecutor(1) as thread, server:
+        with pytest.raises(KeyError), connect(server.address) as gpu:  # noqa: PT012
+            thread.submit(gpu.model("m").transcribe, SCORES[:, 0], ["1"])
+            raise KeyError(server.process.stdout.readline())
+        assert eventually(lambda: not is_working(server))

@@ -13,7 +13,7 @@ from seqwire_server.backends.text.scores import log_probabilities
 from seqwire_server.sessions.person import Person, present_person
 from seqwire_server.sessions.scheduler import Payers
 
-_Group = list[tuple[LiveSearch, list[Array], Person | None]]
+_Group = dict[LiveSearch, tuple[list[Array], Person | None]]  # Those that are still wanted.
 
 
 class OnDevice(Protocol):
@@ -39,18 +39,23 @@ class Searches:
     async def advance(self, search: LiveSearch, logits: list[Array]) -> None:
         """Those that ask before the event loop's next pass, with the same options, share a job."""
         if (key := id(search.hotwords)) not in self._groups:
-            self._groups[key] = [], asyncio.create_task(self._run(key))
+            self._groups[key] = {}, asyncio.create_task(self._run(key))
         group, task = self._groups[key]
-        group.append((search, logits, present_person.get()))
-        await asyncio.shield(task)
+        group[search] = logits, present_person.get()
+        try:
+            await asyncio.shield(task)
+        finally:
+            del group[search]
 
     async def _run(self, key: int) -> None:
         group, _ = self._groups.pop(key)
+        searches, logits = list(group), [parts for parts, _ in group.values()]
 
         def job() -> None:
-            x = self._backend.xp.concatenate([part for _, parts, _ in group for part in parts])
-            lengths = np.array([sum(map(len, parts)) for _, parts, _ in group])
+            x = self._backend.xp.concatenate([part for parts in logits for part in parts])
+            lengths = np.array([sum(map(len, parts)) for parts in logits])
             logs = log_probabilities(self._backend, "logits", x)
-            LiveSearch.advance([search for search, _, _ in group], logs, lengths)
+            LiveSearch.advance(searches, logs, lengths)
 
-        await self._on_device(job, Counter(person for _, _, person in group if person))
+        callers = Counter(person for _, person in group.values() if person)
+        await self._on_device(job, callers, lambda: bool(group))
