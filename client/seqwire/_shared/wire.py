@@ -21,6 +21,7 @@ REVISION = 4
 SERVICE = "seqwire.v1.Compute"
 DEFAULT_ADDRESS = "localhost:50051"
 TOKEN_PATTERN = r"[!-~]{16,}"
+FULL_TRAILER = "seqwire-full"  # Of a refused call: "sessions" or "streams". Since revision 4.
 
 MAX_MESSAGE_BYTES = 4 << 20  # gRPC's default, so that no client needs an option.
 MAX_CHUNK_FRAMES = 65_536  # Of a stream, so that their labels fit one message.

@@ -13,7 +13,7 @@ from seqwire._recognize.stream import ERRORS
 from seqwire._shared.framing import header
 from seqwire._shared.text.segments import Segment
 from seqwire._shared.text_messages import decode_segment
-from seqwire._shared.wire import SAMPLE_FORMATS
+from seqwire._shared.wire import FULL_TRAILER, SAMPLE_FORMATS
 from seqwire._transcribe.audio import Source
 from seqwire._transcribe.streams import IdleStreams, Stream
 from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeSettings
@@ -111,7 +111,7 @@ class Call:
 
     def _error(self, call: Any) -> errors.SeqwireError:
         code, details = call.code().name, call.details() or "the call ended early"
-        if code in _ERRORS and not details.endswith("streams are in use"):
+        if code in _ERRORS and FULL_TRAILER not in dict(call.trailing_metadata() or ()):
             return _ERRORS[code](details, code=code)
         self._link.channel()  # It raises if the session was closed.
         return errors.UnavailableError(

@@ -13,6 +13,12 @@ from seqwire_server.transport.metrics import Counts
 Kind = Literal["sessions", "streams"]
 
 
+class FullError(OutOfMemoryError):
+    """All places of that kind are in use. A lack of memory has the same status."""
+
+    kind: Kind
+
+
 class Places:
     def __init__(self, counts: Counts, limits: Limits) -> None:
         self._counts = counts
@@ -43,7 +49,8 @@ class Places:
         if change < 0:
             self._left.set()
 
-    def _refusal(self, kind: Kind, whose: str, limit: int) -> OutOfMemoryError:
-        """Clients tell it from a lack of memory by its last words."""
+    def _refusal(self, kind: Kind, whose: str, limit: int) -> FullError:
         self._counts.refusals[kind] += 1
-        return OutOfMemoryError(f"{whose}'s limit is reached: all {limit:,} {kind} are in use")
+        error = FullError(f"{whose}'s limit is reached: all {limit:,} {kind} are in use")
+        error.kind = kind
+        return error

@@ -8,7 +8,7 @@ from typing import Any, cast
 import grpc
 
 from seqwire._shared.operations import TABLE
-from seqwire._shared.wire import SERVICE
+from seqwire._shared.wire import FULL_TRAILER, SERVICE
 from seqwire.errors import InvalidArgumentError, SeqwireError, UnavailableError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.call_pb2 import OperationInfo
@@ -20,6 +20,7 @@ from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.people import Caller, People
+from seqwire_server.transport.places import FullError
 from seqwire_server.transport.recognize import Utterance
 from seqwire_server.transport.recognize_many import StreamGroup
 from seqwire_server.transport.registry import SessionRegistry
@@ -157,6 +158,7 @@ def _with_status(method: _Method) -> Any:
         try:
             return await method(request, context)
         except SeqwireError as error:
-            await context.abort(grpc.StatusCode[error.code], error.message[:MAX_DETAILS])
+            trailers = ((FULL_TRAILER, error.kind),) if isinstance(error, FullError) else ()
+            await context.abort(grpc.StatusCode[error.code], error.message[:MAX_DETAILS], trailers)
 
     return call

@@ -144,6 +144,7 @@ def test_a_name_has_so_many_sessions_and_a_call_without_one_counts(team):
         )
         call = channel.unary_unary(f"/{SERVICE}/CtcLoss").future(request, metadata=metadata)
         assert "ada's limit" in call.details()
+        assert dict(call.trailing_metadata()) == {"seqwire-full": "sessions"}
     team.connect(BOB)
     sessions[0].close()
     team.connect(LAPTOP)
