@@ -92,6 +92,18 @@ def test_a_break_between_recordings_goes_unnoticed(speech_server, rng):
             assert timed_words(model.transcribe(clip, sample_rate=RATE)) == timed_words(first)
 
 
+def test_so_does_one_that_the_next_call_meets_too(speech_server, rng):
+    """gRPC may put a new call on a connection that it is still closing."""
+    clip = babble(rng, 1)
+    with Proxy(speech_server.address) as proxy, seqwire.connect(proxy.address) as gpu:
+        model = gpu.model("local")
+        first = model.transcribe(clip, sample_rate=RATE)
+        proxy.cut()
+        proxy.cut_after(proxy.to_server, clip.nbytes // 2)
+        assert timed_words(model.transcribe(clip, sample_rate=RATE)) == timed_words(first)
+        assert proxy.cuts == 1
+
+
 def test_an_abandoned_alignment_leaves_nothing(speech_server, speech, rng):
     requests, data = queue.SimpleQueue(), babble(rng, 100).tobytes()
     speech.model("local").transcribe(np.frombuffer(data, np.int16), sample_rate=RATE)

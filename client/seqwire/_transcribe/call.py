@@ -1,7 +1,7 @@
 """Sending one recording, and collecting its segments."""
 
-import contextlib
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +9,7 @@ import grpc
 
 from seqwire import errors
 from seqwire._link import Link
+from seqwire._link.retries import is_break
 from seqwire._recognize.stream import ERRORS
 from seqwire._shared.framing import header
 from seqwire._shared.text.segments import Segment
@@ -19,6 +20,10 @@ from seqwire._transcribe.streams import IdleStreams, Stream
 from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeSettings
 
 LINES_CHARACTERS = 200_000  # A request of lines passes this by one line at most.
+
+# Before each new call, once an idle one has broken. gRPC may put the first on the same connection,
+# which it is still closing.
+PAUSES_SECONDS = (0.0, 0.05, 0.5)
 
 Progress = Callable[[float, float | None], object]
 
@@ -42,9 +47,16 @@ class Call:
         first, is_only = next(requests := self._requests(source))
         # An idle stream may have broken unnoticed, so it gets only what can be sent again.
         if is_only and (stream := self._idle.take()):
-            with contextlib.suppress(errors.UnavailableError):
-                return self._exchange(stream, [first], source, progress)
-        stream = Stream(self._link)
+            for seconds in PAUSES_SECONDS:
+                try:
+                    return self._exchange(stream, [first], source, progress)
+                except errors.UnavailableError as error:
+                    if self._is_cancelled or not is_break(error.code):
+                        raise
+                time.sleep(seconds)
+                stream = Stream(self._link)
+        else:
+            stream = Stream(self._link)
         return self._exchange(stream, self._guarded(first, requests), source, progress)
 
     def _exchange(
