@@ -18,7 +18,7 @@ import seqwire
 from helpers.acoustic import RATE, assert_nearly_same, babble, timed_words
 from helpers.processes import PATIENCE_SECONDS, ROOT, Server, eventually
 from helpers.proxy import Proxy
-from helpers.wire import channel_to
+from helpers.wire import channel_to, get_info
 from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeResponse
 
 SETTINGS = {"model": "local", "format": "SAMPLE_FORMAT_INT16", "sample_rate": RATE}
@@ -115,6 +115,32 @@ def test_an_abandoned_alignment_leaves_nothing(speech_server, speech, rng):
         call.cancel()
         requests.put(None)
     assert eventually(lambda: speech.info().server_bytes < before + 10**6, 10)
+
+
+def test_input_that_may_wait_counts_against_its_callers_memory(backend, tiny, rng, tmp_path):
+    (tokens := tmp_path / "tokens").write_text(f"{TOKEN} name=ada memory=32MiB")
+    options = f"--backend={backend}", f"--model=local={tiny['local'].folder}", f"--tokens={tokens}"
+    clip, requests = babble(rng, 70), queue.SimpleQueue()
+    requests.put({"settings": SETTINGS, "samples": clip.tobytes()})
+
+    def held_bytes():
+        return sum(each.memory_bytes for each in get_info(server.address, TOKEN).activity.people)
+
+    with (
+        Server("--listen=127.0.0.1:0", *options) as server,
+        channel_to(server.address) as channel,
+        seqwire.connect(server.address, token=TOKEN) as gpu,
+    ):
+        model, metadata = gpu.model("local"), [("authorization", f"Bearer {TOKEN}")]
+        call = transcribe(channel, iter(requests.get, None), metadata=metadata)
+        assert eventually(lambda: held_bytes() > 16 << 20)
+        with pytest.raises(seqwire.OutOfMemoryError, match="ada's share holds"):
+            model.transcribe(clip, sample_rate=RATE)
+        assert model.transcribe(clip[: 30 * RATE], sample_rate=RATE)
+        requests.put(None)
+        wanted = words(call)
+        assert timed_words(model.transcribe(clip, sample_rate=RATE)) == wanted
+        assert eventually(lambda: not held_bytes())
 
 
 def test_a_batch_that_does_not_fit_is_split(backend, speech, tiny, rng, capfd):

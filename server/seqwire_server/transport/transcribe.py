@@ -1,6 +1,7 @@
 """The requests and responses of a Transcribe call."""
 
 import math
+import sys
 
 import grpc
 
@@ -11,6 +12,7 @@ from seqwire._shared.text_messages import encode_segment
 from seqwire._shared.wire import RESPONSE_BYTES, SAMPLE_FORMATS
 from seqwire.errors import SeqwireError
 from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeResponse, TranscribeSettings
+from seqwire_server.objects.memory import Account
 from seqwire_server.objects.text import Decoder
 from seqwire_server.sessions import Executor, Person
 from seqwire_server.sessions.session import explain
@@ -59,15 +61,18 @@ async def _converse(
 ) -> None:
     dtype = _check_input(model, request.settings)
     reader = _reader(executor, person, model, request.settings)
-    recording, frame_seconds = Recording(model, dtype, reader), model.scorer.scores.frame_seconds
+    # Its input is limited by its caller's share, and not by a session's quota.
+    memory = Account("this recording", sys.maxsize, (person or executor.anonymous).memory)
+    recording = Recording(model, dtype, reader, memory)
+    frame_seconds = model.scorer.scores.frame_seconds
     try:
         await reader.begin()
         while True:
             if request.lines:
                 if not isinstance(reader, Aligning):
                     raise invalid("lines", "given", "none without `align`")
-                reader.add_lines(request.lines[:])
-            recording.add(samples, request.finish)
+                await reader.add_lines(request.lines[:])
+            await recording.add(samples, request.finish)
             while recording.is_due:
                 before, segments = recording.frames, await recording.take()
                 counts.frames += recording.frames - before

@@ -166,6 +166,20 @@ def test_live_streams_and_transcriptions_share_a_limit(team):
             ada.model("m").transcribe(frames)
 
 
+def test_a_checkpoints_features_count_while_they_wait_for_the_last(team, tmp_path, backend):
+    with seqwire.connect(team.address, token=BOB) as gpu:
+        rnn, head = seqwire.Rnn(gpu, "gru", 512, 2), seqwire.Linear(gpu, 2, 3)
+        seqwire.save(tmp_path / "m", rnn=rnn, head=head)
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--tokens", team.tokens
+    with (
+        Server(*options, "--model", f"m={tmp_path / 'm'}") as own,
+        seqwire.connect(own.address, token=ADA) as gpu,
+    ):
+        with pytest.raises(seqwire.OutOfMemoryError, match=r"ada's share .* of its 32 MiB"):
+            gpu.model("m").transcribe(np.zeros((20_000, 512), np.float32))
+        gpu.model("m").transcribe(np.zeros((2_000, 512), np.float32))
+
+
 def test_status_and_the_metrics_show_use_by_name(team):
     held = hold(team.connect(ADA), 3), hold(team.connect(LAPTOP), 4), hold(team.connect(BOB), 9)
     command = "-m", "seqwire_server", "status", team.address

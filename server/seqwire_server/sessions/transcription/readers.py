@@ -84,8 +84,10 @@ class Aligning(Reader):
         self._logs: list[Array] = []
         self._charges: list[object] = []
 
-    def add_lines(self, lines: list[str]) -> None:
-        self._charges.append(self._memory.hold(sum(STRING_BYTES + 4 * len(n) for n in lines)))
+    async def add_lines(self, lines: list[str]) -> None:
+        size_bytes = sum(STRING_BYTES + 4 * len(each) for each in lines)
+        # On the device's thread, since making room may release graphs.
+        self._charges.append(await self._model.on_device(lambda: self._memory.hold(size_bytes)))
         self._lines += lines
 
     async def read(self, parts: list[Frames], is_last: bool) -> list[Segment]:

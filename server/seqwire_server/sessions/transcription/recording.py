@@ -10,21 +10,29 @@ from numpy.typing import NDArray
 
 from seqwire._shared.checks import invalid
 from seqwire._shared.text.segments import Segment
+from seqwire._shared.wire import MAX_MESSAGE_BYTES, UPLOAD_WINDOW_BYTES
+from seqwire_server.objects.memory import Account
 from seqwire_server.sessions.transcription.batches import MAX_ROWS, Frames, Window
 from seqwire_server.sessions.transcription.readers import Reader
 from seqwire_server.sessions.transcription.seams import find_seam
 from seqwire_server.sessions.transcription.transcriber import BATCHES_AHEAD, Transcriber
+
+UNCOUNTED_BYTES = 2 << 20  # Of input. Counting takes a turn, which a short clip is spared.
 
 
 class Recording:
     """Give it bytes with `add`, and call `take` for as long as it `is_due`. Then it holds only a
     few windows, however long it is.
 
+    Args:
+        memory: what its input counts against.
+
     Attributes:
         frames: those that its reader has had.
     """
 
-    def __init__(self, model: Transcriber, dtype: str, reader: Reader) -> None:
+    def __init__(self, model: Transcriber, dtype: str, reader: Reader, memory: Account) -> None:
+        self._memory, self._charges, self._counted_bytes = memory, list[object](), 0
         self._model, self._reader, self._dtype = model, reader, np.dtype(dtype).newbyteorder("<")
         self._unit_bytes = self._dtype.itemsize * (model.scorer.width or 1)
         self._buffer = bytearray()
@@ -34,8 +42,9 @@ class Recording:
         self._has_ended = self.is_done = False
         self.frames = 0
 
-    def add(self, data: bytes | memoryview, is_last: bool) -> None:
+    async def add(self, data: bytes | memoryview, is_last: bool) -> None:
         scorer, unit = self._model.scorer, self._unit_bytes
+        await self._make_room(len(self._buffer) + len(data), is_last)
         rest: bytes | memoryview | bytearray = data
         if self._buffer or not is_last or len(data) > scorer.window * unit:
             self._buffer += data
@@ -72,9 +81,24 @@ class Recording:
 
     def close(self) -> None:
         self._reader.close()
+        self._charges.clear()
         for window in self._windows:
             if not window.cancel():
                 window.exception()  # Or asyncio would log it.
+
+    async def _make_room(self, size_bytes: int, is_last: bool) -> None:
+        """From its first full window on, the rest waits for the model, in gRPC's buffers."""
+        scorer = self._model.scorer
+        window_bytes = scorer.window * self._unit_bytes
+        if scorer.stride and size_bytes > window_bytes and not is_last:
+            size_bytes = 2 * window_bytes + MAX_MESSAGE_BYTES + UPLOAD_WINDOW_BYTES
+        if (more := size_bytes - self._counted_bytes) > UNCOUNTED_BYTES:
+            self._charges.append(await self._model.on_device(lambda: self._hold(more)))
+            self._counted_bytes = size_bytes
+
+    def _hold(self, size_bytes: int) -> object:
+        self._memory.require_on_host(size_bytes)
+        return self._memory.charge(size_bytes)
 
     def _join(self, frames: Frames) -> list[Frames]:
         scorer, overlap = self._model.scorer, self._overlap
