@@ -8,6 +8,7 @@ from seqwire._shared import checks
 from seqwire._shared.checks import Shape, invalid
 from seqwire._shared.settings import layers
 from seqwire._shared.settings.rnn import RnnSettings
+from seqwire._shared.slices import pause
 from seqwire._shared.wire import decode_settings
 from seqwire.v1 import layer_pb2 as pb
 from seqwire.v1 import rnn_pb2
@@ -50,6 +51,7 @@ def create_layer(scope: Scope, command: pb.CreateLayer) -> None:
         gradient.note_reset()
     for name, values in initial_parameters(settings, scope.random.draw()):
         scope.backend.xp.copyto(parameters[name].array, scope.backend.from_host(values))
+        pause()
 
     scope.handles.bind(command.result, layer_class(scope, settings, engine, parameters, gradients))
     for entry in command.parameters:

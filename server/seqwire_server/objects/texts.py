@@ -7,6 +7,7 @@ import numpy as np
 from seqwire._shared import checks
 from seqwire._shared.checks import invalid
 from seqwire.v1.text_pb2 import Texts
+from seqwire_server.backends.text.arrays import blocks
 from seqwire_server.objects.scope import Scope
 
 STRING_BYTES = 128  # What Python takes for a short string, and for its place in a list or a dict.
@@ -32,4 +33,5 @@ def read_texts(scope: Scope, name: str, message: Texts) -> list[str]:
     except UnicodeDecodeError as error:
         at = error.start // 4
         raise invalid(f"{name}[{at}]", points[at], "a Unicode character, or -1") from None
-    return [joined[before + 1 : end] for before, end in itertools.pairwise([-1, *ends.tolist()])]
+    bounds = blocks(itertools.pairwise([-1, *ends.tolist()]))
+    return [joined[before + 1 : end] for block in bounds for before, end in block]

@@ -1,5 +1,6 @@
 """A long operation lets others in, waits for a client that is cut off, and can be cancelled."""
 
+import itertools
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,16 @@ def recurrence(gpu):
     return run.backward(run.y).x.numpy()
 
 
+def lexicon(gpu):
+    words = ["".join(each) for each in itertools.product("abc", repeat=10)]
+    return repr(text.Decoder(gpu, ALPHABET, lexicon=words).decode(SCORES[:1, 0]))
+
+
+def layers(gpu):
+    gpu.seed(0)
+    return [*seqwire.Rnn(gpu, "lstm", 2, 2, num_layers=10).state_dict().values()][-1]
+
+
 WORK = {
     "program": program,
     "product": lambda gpu: (gpu.tensor(integers(800, 40)) @ gpu.tensor(integers(40, 900))).numpy(),
@@ -53,6 +64,8 @@ WORK = {
     "alignment": lambda gpu: repr(seqwire.Ctc(gpu).align(SCORES, LABELS)),
     "search": lambda gpu: repr(seqwire.Ctc(gpu).decode(SCORES, beam=4)),
     "words": lambda gpu: repr(text.Decoder(gpu, ALPHABET).decode(SCORES[:, 0], hotwords=["ab"])),
+    "lexicon": lexicon,
+    "layers": layers,
     "transcription": lambda gpu: repr(gpu.model("m").transcribe(SCORES[:, 0])),
 }
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from seqwire._shared import checks
 from seqwire._shared.checks import invalid
+from seqwire._shared.slices import pause
 
 MAX_ORDER = 6
 ARRAYS = {"last_words": "int32", "scores": "float32", "backoffs": "float32", "children": "int32"}
@@ -83,6 +84,7 @@ def _check_words(words: list[str]) -> None:
     for index, word in enumerate(words):
         if not isinstance(word, str) or not _WORD.fullmatch(word):
             raise invalid(f"words[{index}]", ascii(word), "text with no ASCII white space")
+        pause()
     if len(set(words)) < len(words):
         word, times = Counter(words).most_common(1)[0]
         raise invalid(f"the word {word!r}", f"listed {times} times", "distinct words")

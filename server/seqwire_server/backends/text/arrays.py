@@ -1,15 +1,29 @@
 """Helpers for arrays on the host."""
 
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from seqwire._shared.slices import pause
 
 Integers: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
 Require: TypeAlias = Callable[[int], None]  # Raises unless there is room for that many bytes.
+
+_T = TypeVar("_T")
+_BLOCK = 2048  # Words, which take Python a few milliseconds.
+
+
+def blocks(items: Iterable[_T]) -> Iterator[list[_T]]:
+    """Those of a vocabulary, with a pause after each block."""
+    rest = iter(items)
+    while block := list(islice(rest, _BLOCK)):
+        yield block
+        pause()
 
 
 def code_points(text: str) -> Integers:

@@ -23,6 +23,7 @@ from seqwire_server.backends.interface.text import (
     Search,
 )
 from seqwire_server.backends.text import tries
+from seqwire_server.backends.text.arrays import blocks
 from seqwire_server.backends.text.labels import Speller
 from seqwire_server.backends.text.language_model import IMPOSSIBLE, NgramModel
 
@@ -60,7 +61,8 @@ class TextDecoder:
             unknown_score, unknown = float(model.ngrams.scores[model.unknown]), model.unknown
         if lexicon is not None:
             absent = (unknown, unknown_score if over_words else 0)
-            keys = " ".join(self._lookup.spoken(" ".join(lexicon).split())).encode().split()
+            spoken = (self._lookup.spoken(" ".join(block).split()) for block in blocks(lexicon))
+            keys = (key for block in spoken for key in " ".join(block).encode().split())
             if not (words := {key: words.get(key, absent) for key in keys}):
                 raise invalid("lexicon", "without a word that the alphabet can spell", "some")
 
@@ -141,12 +143,15 @@ class TextDecoder:
     def _known_words(self, model: NgramModel) -> dict[bytes, tuple[int, float]]:
         """Of words that are looked up alike, the likeliest without punctuation stands for all."""
         words = model.ngrams.words
-        spellings, scores = self._lookup.spellings(words), model.ngrams.scores[: len(words)]
-        is_plain = [len(a) >= len(b) for a, b in zip(spellings, words, strict=True)]
+        spellings, is_plain, scores = list[str](), list[bool](), model.ngrams.scores[: len(words)]
+        for block in blocks(words):
+            spellings += (own := self._lookup.spellings(block))
+            is_plain += [len(a) >= len(b) for a, b in zip(own, block, strict=True)]
         markers, unigrams = (model.start, model.end, model.unknown), scores.tolist()
         return {
             spellings[n].encode(): (n, max(unigrams[n], IMPOSSIBLE))
-            for n in np.lexsort((scores, np.array(is_plain))).tolist()
+            for block in blocks(np.lexsort((scores, np.array(is_plain))).tolist())
+            for n in block
             if 0 < len(spellings[n]) <= MAX_WORD_CHARACTERS and n not in markers
         }
 

@@ -4,9 +4,11 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
+from seqwire._shared.slices import pause
 from seqwire._shared.text.ngrams import Ngrams
 from seqwire_server.backends.interface import Backend
 from seqwire_server.backends.interface.text import NO_WORD, UNKNOWN
+from seqwire_server.backends.text.arrays import blocks
 
 IMPOSSIBLE = -99.0  # What ARPA files write for the log10 of 0.
 _MISSING_UNKNOWN = -100.0  # KenLM's score for an unknown word, where the model has no <unk>.
@@ -55,7 +57,8 @@ class NgramModel:
     def __init__(self, backend: Backend, ngrams: Ngrams) -> None:
         self.ngrams = ngrams
         self.on_device = tuple(map(backend.from_host, ngrams[2:]))
-        self.numbers = numbers = {word: number for number, word in enumerate(ngrams.words)}
+        numbered = blocks(enumerate(ngrams.words))
+        self.numbers = numbers = {word: number for block in numbered for number, word in block}
         self.start, self.end = numbers.get("<s>", NO_WORD), numbers.get("</s>", NO_WORD)
         self.unknown = numbers.get("<unk>", numbers.get("<UNK>", UNKNOWN))
 
@@ -66,4 +69,5 @@ class NgramModel:
         for word in words + [self.end] * (eos and self.end != NO_WORD):
             score, context = model.step(context, word)
             total += score
+            pause()
         return total

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from seqwire._shared.slices import pause
 from seqwire_server.backends.interface.text import NO_WORD, Hotwords, Vocabulary
-from seqwire_server.backends.text.arrays import Integers, offsets
+from seqwire_server.backends.text.arrays import Integers, blocks, offsets
 
 BYTES_PER_NODE = 64  # While a trie is built.
 FULL_BONUS_BYTES = 8  # A shorter hot word earns less, since it is more often heard by chance.
@@ -49,6 +50,7 @@ def _build(keys: Collection[bytes]) -> _Trie:
         levels.append(slice(count, count := count + len(edges[-1])))
         goes_on = lengths[active] > len(levels)
         active, nodes = active[goes_on], nodes[goes_on]
+        pause()
     joined = np.concatenate(edges)
     return _Trie(joined >> 8, joined & 255, levels, ends)
 
@@ -58,7 +60,8 @@ def vocabulary(words: dict[bytes, tuple[int, float]]) -> Vocabulary:
     trie = _build(words)
     numbers = np.full(len(trie.parents), NO_WORD, np.int32)
     best = np.full(len(trie.parents), -np.inf, np.float32)
-    numbers[trie.ends], best[trie.ends] = np.array([*words.values()]).reshape(-1, 2).T
+    for ends, values in zip(blocks(trie.ends.tolist()), blocks(words.values()), strict=True):
+        numbers[ends], best[ends] = np.array(values).T
     for level in reversed(trie.levels):
         np.maximum.at(best, trie.parents[level], best[level])
     best[0] = 0
