@@ -8,6 +8,7 @@ import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -34,9 +35,22 @@ QUIET_SECONDS = 1.0  # Between two such entries.
 _T = TypeVar("_T")
 
 
+@dataclass
+class _About:
+    """A session, as the log names it. Its person's name may change with the tokens file."""
+
+    number: int
+    peer: str
+    person: Person | None
+
+    def fields(self) -> dict[str, object]:
+        name = {"person": self.person.name} if self.person else {}
+        return {"session": self.number, "peer": self.peer, **name}
+
+
 class _Open(NamedTuple):
     conversation: Conversation
-    about: dict[str, object]  # For the log.
+    about: _About
 
 
 class SessionRegistry:
@@ -54,9 +68,7 @@ class SessionRegistry:
     def open(self, caller: Caller, resumable: bool, peer: str) -> Conversation:
         leave = self._places.take("sessions", person := caller.person)
         secret = secrets.token_bytes(32)
-        about: dict[str, object] = {"session": next(self._numbers), "peer": peer}
-        if person:
-            about["person"] = person.name
+        about = _About(next(self._numbers), peer, person)
 
         def on_end(event: str) -> None:
             del self._open[secret], caller.endings[secret]
@@ -71,7 +83,7 @@ class SessionRegistry:
 
     def resume(self, secret: bytes, peer: str) -> Conversation:
         conversation, about = self._find(self._open, secret)
-        about["peer"] = peer
+        about.peer = peer
         self._note("resumed", about)
         return conversation
 
@@ -174,9 +186,9 @@ class SessionRegistry:
             raise invalid("model", repr(model), f"one that is served: {names}", "NOT_FOUND")
         return found
 
-    def _note(self, event: str, about: dict[str, object]) -> None:
+    def _note(self, event: str, about: _About) -> None:
         self._counts.events[event] += 1
-        log.info("session %s", event, extra=about)
+        log.info("session %s", event, extra=about.fields())
 
     def _log_holders(self, reason: str) -> None:
         if (now := time.monotonic()) < self._quiet_until:
@@ -184,7 +196,9 @@ class SessionRegistry:
         self._quiet_until = now + QUIET_SECONDS
         largest = partial(heapq.nlargest, MAX_HOLDERS, key=lambda each: each["bytes"])
         people = ({"person": row.name, "bytes": row.memory_bytes} for row in self._people.usage())
-        sessions = (about | {"bytes": own.memory.used_bytes} for own, about in self._open.values())
+        sessions = (
+            about.fields() | {"bytes": own.memory.used_bytes} for own, about in self._open.values()
+        )
         holders = {
             kind: largest(each for each in rows if each["bytes"])
             for kind, rows in [("people", people), ("sessions", sessions)]

@@ -233,6 +233,9 @@ def test_a_token_that_moves_or_gets_a_name_keeps_what_it_holds(team):
         team.write(text)
         assert team.metric("person_memory_bytes", name) == 4 * held.size
     assert team.metric("person_memory_bytes", "token-2") == 0
+    with pytest.raises(seqwire.OutOfMemoryError):
+        hold(team.connect(NEW), 2000)
+    assert [each["person"] for each in team.log("out of memory")[-1]["sessions"]] == ["p"]
 
 
 @pytest.mark.parametrize("text", ["", f"{ADA} name=ada memo", f"{BOB}\n{ADA[:9]}"])
@@ -244,6 +247,28 @@ def test_a_wrong_file_changes_nothing(team, text):
     team.connect(LAPTOP)
     team.write(TEAM)
     assert team.metric("tokens_current") == 1
+
+
+def test_a_link_that_is_swapped_is_followed_as_for_a_kubernetes_secret(tmp_path):
+    def publish(version, token):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "tokens").write_text(token)
+        (tmp_path / "next").symlink_to(version)
+        (tmp_path / "next").replace(tmp_path / "..data")
+
+    def is_lost():
+        with contextlib.suppress(seqwire.SessionLostError):
+            return gpu.sync()
+        return True
+
+    publish("first", ADA)
+    (tmp_path / "tokens").symlink_to("..data/tokens")
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--tokens", tmp_path / "tokens"
+    with Server(*options) as server:
+        gpu = seqwire.connect(server.address, token=ADA)
+        publish("second", BOB)
+        assert eventually(is_lost)
+        seqwire.connect(server.address, token=BOB).close()
 
 
 def test_a_missing_file_changes_nothing(team):
