@@ -11,7 +11,7 @@ import grpc
 from seqwire._shared.checks import invalid
 from seqwire._shared.receipts import Kept, Received
 from seqwire._shared.wire import HEARTBEAT_SECONDS
-from seqwire.errors import SeqwireError, SessionLostError
+from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.error_pb2 import ErrorCode
 from seqwire_server.sessions import Answer, Executor, Person, Turn
@@ -135,7 +135,10 @@ class Conversation:
                 self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
-        if not isinstance(error, SeqwireError):
+        if isinstance(error, MemoryError):
+            error = SessionLostError("the server has no host memory left for its messages")
+            self._counts.add_failure(OutOfMemoryError.code, error.message)
+        elif not isinstance(error, SeqwireError):
             log.error("a session failed", exc_info=error)
             error = SessionLostError("a fault in the server; see its log")
         self.end(error)

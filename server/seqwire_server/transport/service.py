@@ -15,6 +15,7 @@ from seqwire.v1.call_pb2 import OperationInfo
 from seqwire.v1.ctc_pb2 import CtcLossRequest
 from seqwire.v1.recognize_pb2 import RecognizeManyRequest, RecognizeRequest
 from seqwire_server.sessions import Executor
+from seqwire_server.sessions.session import explain
 from seqwire_server.transport import stateless
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
@@ -157,7 +158,8 @@ def _with_status(method: _Method) -> Any:
     async def call(request: object, context: Context) -> bytes | None:
         try:
             return await method(request, context)
-        except SeqwireError as error:
+        except (SeqwireError, MemoryError) as cause:
+            error = explain(cause, None)
             trailers = ((FULL_TRAILER, error.kind),) if isinstance(error, FullError) else ()
             await context.abort(grpc.StatusCode[error.code], error.message[:MAX_DETAILS], trailers)
 

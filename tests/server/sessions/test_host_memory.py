@@ -13,6 +13,7 @@ import seqwire
 from fuzz.calls import NAMES, table_call
 from fuzz.script import Script
 from helpers.processes import Server
+from helpers.wire import SERVICE, channel_to
 from seqwire import text
 from seqwire._shared.wire import DTYPES
 from seqwire.v1.compute_pb2 import Command
@@ -103,6 +104,22 @@ def test_an_allocation_that_nothing_counts_fails_before_the_container_is_full(tm
         with pytest.raises(seqwire.OutOfMemoryError, match="out of memory"):
             gpu.sync()
         assert gpu.tensor(5).item() == 5
+
+
+def test_no_room_for_a_message_is_said_to_be_that():
+    prelude = """
+        from seqwire_server.transport import conversation, service
+
+        def no_room(*_):
+            raise MemoryError
+
+        conversation.decode_request = service.stateless.ctc_loss = no_room
+    """
+    with Server(*CPU, prelude=prelude) as server, channel_to(server.address) as channel:
+        with pytest.raises(seqwire.SessionLostError, match="no host memory"):
+            seqwire.connect(server.address).sync()
+        call = channel.unary_unary(f"/{SERVICE}/CtcLoss").future(b"")
+        assert call.code().name == "RESOURCE_EXHAUSTED"
 
 
 def test_all_sessions_programs_have_a_limit():
