@@ -237,3 +237,28 @@ def test_a_recordings_search_is_cancelled_with_its_call(model, tmp_path):
             thread.submit(gpu.model("m").transcribe, SCORES[:, 0], ["1"])
             raise KeyError(server.process.stdout.readline())
         assert eventually(lambda: not is_working(server))
+
+
+def test_a_paused_alignment_of_a_recording_keeps_its_scratch(model, tmp_path):
+    endless = """
+        from seqwire._shared.slices import pause
+        from seqwire_server.sessions.transcription import readers
+
+        def align(*arguments):
+            arguments[-1](20 << 20)
+            print(flush=True)
+            while True:
+                pause()
+
+        readers.align = align
+    """
+    (tokens := tmp_path / "tokens").write_text(f"{TOKEN} memory=32MiB")
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={model}"
+    server = Server(*options, "--tokens", tokens, prelude=endless)
+    with ThreadPoolExecutor(2) as threads, server:
+        with connect(server.address) as gpu:
+            threads.submit(gpu.model("m").align, SCORES[:, 0], ["1"])
+            server.process.stdout.readline()
+            second = threads.submit(gpu.model("m").align, SCORES[:, 0], ["1"])
+            assert isinstance(second.exception(PATIENCE_SECONDS), seqwire.OutOfMemoryError)
+        assert eventually(lambda: not info(server).activity.people[0].memory_bytes)

@@ -107,11 +107,14 @@ class Aligning(Reader):
     def _align(self) -> list[Segment]:
         if not self._logs:
             return [_unspoken(line) for line in self._lines]
-        backend, scores, require = (
-            self._model.backend,
-            self._model.scorer.scores,
-            self._memory.require,
-        )
+        backend, scores, scratch = self._model.backend, self._model.scorer.scores, list[object]()
+
+        def require(size_bytes: int) -> None:
+            """Each amount is held until the next, since others allocate while this is paused."""
+            scratch.clear()
+            scratch.append(self._memory.hold(size_bytes))
+
+        self._charges.append(scratch)
         require(sum(each.nbytes for each in self._logs))
         logs, self._logs = backend.xp.concatenate(self._logs), []
         return list(
