@@ -1,7 +1,7 @@
 """Sending one recording, and collecting its segments."""
 
-import contextlib
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,16 +9,21 @@ import grpc
 
 from seqwire import errors
 from seqwire._link import Link
+from seqwire._link.retries import is_break
 from seqwire._recognize.stream import ERRORS
 from seqwire._shared.framing import header
 from seqwire._shared.text.segments import Segment
 from seqwire._shared.text_messages import decode_segment
-from seqwire._shared.wire import SAMPLE_FORMATS
+from seqwire._shared.wire import FULL_TRAILER, SAMPLE_FORMATS
 from seqwire._transcribe.audio import Source
 from seqwire._transcribe.streams import IdleStreams, Stream
 from seqwire.v1.transcribe_pb2 import TranscribeRequest, TranscribeSettings
 
 LINES_CHARACTERS = 200_000  # A request of lines passes this by one line at most.
+
+# Before each new call, once an idle one has broken. gRPC may put the first on the same connection,
+# which it is still closing.
+PAUSES_SECONDS = (0.0, 0.05, 0.5)
 
 Progress = Callable[[float, float | None], object]
 
@@ -42,9 +47,16 @@ class Call:
         first, is_only = next(requests := self._requests(source))
         # An idle stream may have broken unnoticed, so it gets only what can be sent again.
         if is_only and (stream := self._idle.take()):
-            with contextlib.suppress(errors.UnavailableError):
-                return self._exchange(stream, [first], source, progress)
-        stream = Stream(self._link)
+            for seconds in PAUSES_SECONDS:
+                try:
+                    return self._exchange(stream, [first], source, progress)
+                except errors.UnavailableError as error:
+                    if self._is_cancelled or not is_break(error.code):
+                        raise
+                time.sleep(seconds)
+                stream = Stream(self._link)
+        else:
+            stream = Stream(self._link)
         return self._exchange(stream, self._guarded(first, requests), source, progress)
 
     def _exchange(
@@ -111,7 +123,7 @@ class Call:
 
     def _error(self, call: Any) -> errors.SeqwireError:
         code, details = call.code().name, call.details() or "the call ended early"
-        if code in _ERRORS and not details.endswith("streams are in use"):
+        if code in _ERRORS and FULL_TRAILER not in dict(call.trailing_metadata() or ()):
             return _ERRORS[code](details, code=code)
         self._link.channel()  # It raises if the session was closed.
         return errors.UnavailableError(

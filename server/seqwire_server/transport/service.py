@@ -8,18 +8,20 @@ from typing import Any, cast
 import grpc
 
 from seqwire._shared.operations import TABLE
-from seqwire._shared.wire import SERVICE
+from seqwire._shared.wire import FULL_TRAILER, SERVICE
 from seqwire.errors import InvalidArgumentError, SeqwireError, UnavailableError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.call_pb2 import OperationInfo
 from seqwire.v1.ctc_pb2 import CtcLossRequest
 from seqwire.v1.recognize_pb2 import RecognizeManyRequest, RecognizeRequest
 from seqwire_server.sessions import Executor
+from seqwire_server.sessions.session import explain
 from seqwire_server.transport import stateless
 from seqwire_server.transport.conversation import Context
 from seqwire_server.transport.inbox import decode
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.people import Caller, People
+from seqwire_server.transport.places import FullError
 from seqwire_server.transport.recognize import Utterance
 from seqwire_server.transport.recognize_many import StreamGroup
 from seqwire_server.transport.registry import SessionRegistry
@@ -156,7 +158,9 @@ def _with_status(method: _Method) -> Any:
     async def call(request: object, context: Context) -> bytes | None:
         try:
             return await method(request, context)
-        except SeqwireError as error:
-            await context.abort(grpc.StatusCode[error.code], error.message[:MAX_DETAILS])
+        except (SeqwireError, MemoryError) as cause:
+            error = explain(cause, None)
+            trailers = ((FULL_TRAILER, error.kind),) if isinstance(error, FullError) else ()
+            await context.abort(grpc.StatusCode[error.code], error.message[:MAX_DETAILS], trailers)
 
     return call

@@ -1,5 +1,6 @@
 """A long operation lets others in, waits for a client that is cut off, and can be cancelled."""
 
+import itertools
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,16 @@ def recurrence(gpu):
     return run.backward(run.y).x.numpy()
 
 
+def lexicon(gpu):
+    words = ["".join(each) for each in itertools.product("abc", repeat=10)]
+    return repr(text.Decoder(gpu, ALPHABET, lexicon=words).decode(SCORES[:1, 0]))
+
+
+def layers(gpu):
+    gpu.seed(0)
+    return [*seqwire.Rnn(gpu, "lstm", 2, 2, num_layers=10).state_dict().values()][-1]
+
+
 WORK = {
     "program": program,
     "product": lambda gpu: (gpu.tensor(integers(800, 40)) @ gpu.tensor(integers(40, 900))).numpy(),
@@ -53,6 +64,8 @@ WORK = {
     "alignment": lambda gpu: repr(seqwire.Ctc(gpu).align(SCORES, LABELS)),
     "search": lambda gpu: repr(seqwire.Ctc(gpu).decode(SCORES, beam=4)),
     "words": lambda gpu: repr(text.Decoder(gpu, ALPHABET).decode(SCORES[:, 0], hotwords=["ab"])),
+    "lexicon": lexicon,
+    "layers": layers,
     "transcription": lambda gpu: repr(gpu.model("m").transcribe(SCORES[:, 0])),
 }
 
@@ -205,3 +218,52 @@ def test_panels_cover_a_product_once(left, right):
         count += 1
     assert count > 4
     np.testing.assert_array_equal(c, a @ b)
+
+
+def test_a_recordings_search_is_cancelled_with_its_call(model, tmp_path):
+    endless = """
+        from seqwire._shared.slices import pause
+        from seqwire_server.backends.cpu import text_search
+
+        def search(search, x, lengths, plain=text_search.search):
+            if len(x) == 60:
+                print(flush=True)
+            while len(x) == 60:
+                pause()
+            return plain(search, x, lengths)
+
+        text_search.search = search
+    """
+    (tokens := tmp_path / "tokens").write_text(TOKEN)
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={model}"
+    server = Server(*options, "--tokens", tokens, prelude=endless)
+    with ThreadPoolExecutor(1) as thread, server:
+        with pytest.raises(KeyError), connect(server.address) as gpu:  # noqa: PT012
+            thread.submit(gpu.model("m").transcribe, SCORES[:, 0], ["1"])
+            raise KeyError(server.process.stdout.readline())
+        assert eventually(lambda: not is_working(server))
+
+
+def test_a_paused_alignment_of_a_recording_keeps_its_scratch(model, tmp_path):
+    endless = """
+        from seqwire._shared.slices import pause
+        from seqwire_server.sessions.transcription import readers
+
+        def align(*arguments):
+            arguments[-1](20 << 20)
+            print(flush=True)
+            while True:
+                pause()
+
+        readers.align = align
+    """
+    (tokens := tmp_path / "tokens").write_text(f"{TOKEN} memory=32MiB")
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={model}"
+    server = Server(*options, "--tokens", tokens, prelude=endless)
+    with ThreadPoolExecutor(2) as threads, server:
+        with connect(server.address) as gpu:
+            threads.submit(gpu.model("m").align, SCORES[:, 0], ["1"])
+            server.process.stdout.readline()
+            second = threads.submit(gpu.model("m").align, SCORES[:, 0], ["1"])
+            assert isinstance(second.exception(PATIENCE_SECONDS), seqwire.OutOfMemoryError)
+        assert eventually(lambda: not info(server).activity.people[0].memory_bytes)

@@ -144,6 +144,7 @@ def test_a_name_has_so_many_sessions_and_a_call_without_one_counts(team):
         )
         call = channel.unary_unary(f"/{SERVICE}/CtcLoss").future(request, metadata=metadata)
         assert "ada's limit" in call.details()
+        assert dict(call.trailing_metadata()) == {"seqwire-full": "sessions"}
     team.connect(BOB)
     sessions[0].close()
     team.connect(LAPTOP)
@@ -163,6 +164,20 @@ def test_live_streams_and_transcriptions_share_a_limit(team):
                 bob.recognize("m")
             live.finish()
             ada.model("m").transcribe(frames)
+
+
+def test_a_checkpoints_features_count_while_they_wait_for_the_last(team, tmp_path, backend):
+    with seqwire.connect(team.address, token=BOB) as gpu:
+        rnn, head = seqwire.Rnn(gpu, "gru", 512, 2), seqwire.Linear(gpu, 2, 3)
+        seqwire.save(tmp_path / "m", rnn=rnn, head=head)
+    options = "--listen", "127.0.0.1:0", "--backend", backend, "--tokens", team.tokens
+    with (
+        Server(*options, "--model", f"m={tmp_path / 'm'}") as own,
+        seqwire.connect(own.address, token=ADA) as gpu,
+    ):
+        with pytest.raises(seqwire.OutOfMemoryError, match=r"ada's share .* of its 32 MiB"):
+            gpu.model("m").transcribe(np.zeros((20_000, 512), np.float32))
+        gpu.model("m").transcribe(np.zeros((2_000, 512), np.float32))
 
 
 def test_status_and_the_metrics_show_use_by_name(team):
@@ -218,6 +233,9 @@ def test_a_token_that_moves_or_gets_a_name_keeps_what_it_holds(team):
         team.write(text)
         assert team.metric("person_memory_bytes", name) == 4 * held.size
     assert team.metric("person_memory_bytes", "token-2") == 0
+    with pytest.raises(seqwire.OutOfMemoryError):
+        hold(team.connect(NEW), 2000)
+    assert [each["person"] for each in team.log("out of memory")[-1]["sessions"]] == ["p"]
 
 
 @pytest.mark.parametrize("text", ["", f"{ADA} name=ada memo", f"{BOB}\n{ADA[:9]}"])
@@ -229,6 +247,28 @@ def test_a_wrong_file_changes_nothing(team, text):
     team.connect(LAPTOP)
     team.write(TEAM)
     assert team.metric("tokens_current") == 1
+
+
+def test_a_link_that_is_swapped_is_followed_as_for_a_kubernetes_secret(tmp_path):
+    def publish(version, token):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "tokens").write_text(token)
+        (tmp_path / "next").symlink_to(version)
+        (tmp_path / "next").replace(tmp_path / "..data")
+
+    def is_lost():
+        with contextlib.suppress(seqwire.SessionLostError):
+            return gpu.sync()
+        return True
+
+    publish("first", ADA)
+    (tmp_path / "tokens").symlink_to("..data/tokens")
+    options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--tokens", tmp_path / "tokens"
+    with Server(*options) as server:
+        gpu = seqwire.connect(server.address, token=ADA)
+        publish("second", BOB)
+        assert eventually(is_lost)
+        seqwire.connect(server.address, token=BOB).close()
 
 
 def test_a_missing_file_changes_nothing(team):

@@ -84,8 +84,10 @@ class Aligning(Reader):
         self._logs: list[Array] = []
         self._charges: list[object] = []
 
-    def add_lines(self, lines: list[str]) -> None:
-        self._charges.append(self._memory.hold(sum(STRING_BYTES + 4 * len(n) for n in lines)))
+    async def add_lines(self, lines: list[str]) -> None:
+        size_bytes = sum(STRING_BYTES + 4 * len(each) for each in lines)
+        # On the device's thread, since making room may release graphs.
+        self._charges.append(await self._model.on_device(lambda: self._memory.hold(size_bytes)))
         self._lines += lines
 
     async def read(self, parts: list[Frames], is_last: bool) -> list[Segment]:
@@ -105,11 +107,14 @@ class Aligning(Reader):
     def _align(self) -> list[Segment]:
         if not self._logs:
             return [_unspoken(line) for line in self._lines]
-        backend, scores, require = (
-            self._model.backend,
-            self._model.scorer.scores,
-            self._memory.require,
-        )
+        backend, scores, scratch = self._model.backend, self._model.scorer.scores, list[object]()
+
+        def require(size_bytes: int) -> None:
+            """Each amount is held until the next, since others allocate while this is paused."""
+            scratch.clear()
+            scratch.append(self._memory.hold(size_bytes))
+
+        self._charges.append(scratch)
         require(sum(each.nbytes for each in self._logs))
         logs, self._logs = backend.xp.concatenate(self._logs), []
         return list(
