@@ -17,15 +17,15 @@ class Kept:
         self._confirmed = 0
         self._sent: deque[bytes] = deque()
         self._again: deque[bytes] = deque()
-        self._size_bytes = 0
+        self.size_bytes = 0
 
     def has_room(self) -> bool:
-        return self._size_bytes < MAX_QUEUED_BYTES and len(self._sent) < MAX_QUEUED_MESSAGES
+        return self.size_bytes < MAX_QUEUED_BYTES and len(self._sent) < MAX_QUEUED_MESSAGES
 
     def add(self, message: bytes) -> None:
         """Call it only once `next_again` has no more."""
         self._sent.append(message)
-        self._size_bytes += len(message)
+        self.size_bytes += len(message)
 
     def can_confirm(self, count: int) -> bool:
         return 0 <= count - self._confirmed <= len(self._sent) + len(self._again)
@@ -33,7 +33,7 @@ class Kept:
     def confirm(self, count: int) -> list[bytes]:
         """Return the messages that need no longer be kept."""
         spent = [(self._sent or self._again).popleft() for _ in range(self._confirmed, count)]
-        self._size_bytes -= sum(map(len, spent))
+        self.size_bytes -= sum(map(len, spent))
         self._confirmed += len(spent)
         return spent
 

@@ -155,10 +155,13 @@ class Turns:
         finally:
             if not is_done:
                 job.is_cancelled = True  # For a turn that is still queued.
-                self._thread.submit(partial(self._cancel, job))
+                # Until it has unwound, it may write to buffers that the model's next job takes.
+                unwound: Future[None] = Future()
+                self._thread.submit(partial(self._cancel, job, partial(unwound.set_result, None)))
+                await until(unwound.done)
         return job.result if is_done else None
 
-    def _cancel(self, job: Job[Any], then: Callable[[], None] = lambda: None) -> None:
+    def _cancel(self, job: Job[Any], then: Callable[[], None]) -> None:
         """A compiler that it waits for is using its memory, and must finish first."""
         if job.awaited and not job.awaited.done():
             again = partial(self._thread.submit, partial(self._cancel, job, then))

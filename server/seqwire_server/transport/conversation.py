@@ -15,6 +15,7 @@ from seqwire.errors import OutOfMemoryError, SeqwireError, SessionLostError
 from seqwire.v1 import compute_pb2 as pb
 from seqwire.v1.error_pb2 import ErrorCode
 from seqwire_server.sessions import Answer, Executor, Person, Turn
+from seqwire_server.transport.backlog import Backlog
 from seqwire_server.transport.inbox import Inbox, decode_request
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.replies import encode_response
@@ -45,6 +46,7 @@ class Conversation:
         executor: Executor,
         person: Person | None,
         counts: Counts,
+        backlog: Backlog,
         secret: bytes,
         on_end: Callable[[str], None],
     ) -> None:
@@ -55,6 +57,7 @@ class Conversation:
         self._in_batch = self._in_turn = self._closing = self._ended = False
         self._unsent: deque[list[Answer]] = deque()
         self._kept = Kept()
+        self._backlog, self._backlog_bytes = backlog, 0
         self._attempt = 0
         self._is_heartbeat_due = False
         self._news = asyncio.Event()  # For the writer.
@@ -99,6 +102,7 @@ class Conversation:
         self._ended = True
         self._stop_lease()
         self._inbox, self._kept, self._unsent = Inbox(), Kept(), deque()
+        self._count_backlog()
         self._executor.turns.close(self._session)
         self._dismiss(reason)
         self._on_end(event)
@@ -208,6 +212,7 @@ class Conversation:
 
     def _advance(self, newest: _Decoded | None = None) -> None:
         """Ask for a turn, if there is work, room for its answers, and a client to want them."""
+        self._count_backlog()
         if self._in_turn or self._lease or len(self._unsent) >= MAX_UNSENT_TURNS:
             return
         if not self._in_batch and (message := self._inbox.take()):
@@ -224,6 +229,11 @@ class Conversation:
         if self._in_batch:
             self._in_turn = True
             self._executor.turns.take(self._session).add_done_callback(self._turn_done)
+
+    def _count_backlog(self) -> None:
+        before, now = self._backlog_bytes, self._inbox.size_bytes + self._kept.size_bytes
+        self._backlog_bytes = now
+        self._backlog.change(before, now)
 
     def _turn_done(self, turn: Turn) -> None:
         if error := turn.exception():

@@ -39,7 +39,7 @@ class Inbox:
         self.closed = False
         self._last_number = last_number
         self._messages: deque[bytes] = deque()
-        self._size_bytes = 0
+        self.size_bytes = 0
         self._taken = asyncio.Event()
 
     def put(self, request: SessionRequest, message: bytes) -> None:
@@ -59,12 +59,12 @@ class Inbox:
             )
         self._last_number, self.closed = number, request.close
         self._messages.append(message)
-        self._size_bytes += len(message)
+        self.size_bytes += len(message)
 
     def take(self) -> bytes | None:
         if not self._messages:
             return None
-        self._size_bytes -= len(self._messages[0])
+        self.size_bytes -= len(self._messages[0])
         self._taken.set()
         return self._messages.popleft()
 
@@ -74,7 +74,7 @@ class Inbox:
     async def wait_for_room(self) -> None:
         """A client that waits for its receipts never fills the inbox."""
         while (
-            self._size_bytes >= MAX_QUEUED_BYTES + MAX_MESSAGE_BYTES
+            self.size_bytes >= MAX_QUEUED_BYTES + MAX_MESSAGE_BYTES
             or len(self._messages) > MAX_QUEUED_MESSAGES
         ):
             self._taken.clear()

@@ -19,6 +19,7 @@ from seqwire_server.sessions import Executor, Person
 from seqwire_server.sessions.person import present_person
 from seqwire_server.sessions.streams import Batcher
 from seqwire_server.sessions.transcription import Transcriber
+from seqwire_server.transport.backlog import Backlog
 from seqwire_server.transport.conversation import Conversation
 from seqwire_server.transport.metrics import Counts
 from seqwire_server.transport.people import Caller, People
@@ -61,6 +62,7 @@ class SessionRegistry:
         self._open: dict[bytes, _Open] = {}  # By secret, issued or not.
         self._streams: dict[bytes, Resumable] = {}  # The same.
         self._empty: dict[bytes, Resumable] = {}  # Those that keep only their last responses.
+        self.backlog = Backlog()
         self._numbers = itertools.count(1)  # Which name sessions in the log.
         self._quiet_until = 0.0
         counts.on_exhausted = self._log_holders
@@ -75,7 +77,7 @@ class SessionRegistry:
             leave()
             self._note(event, about)
 
-        terms = self._counts, secret * resumable, on_end
+        terms = self._counts, self.backlog, secret * resumable, on_end
         conversation = Conversation(self._executor, person, *terms)
         self._open[secret], caller.endings[secret] = _Open(conversation, about), conversation.end
         self._note("opened", about)

@@ -13,7 +13,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from seqwire._shared.wire import MAX_MESSAGE_BYTES, SERVICE, UPLOAD_WINDOW_BYTES, channel_options
+from seqwire._shared.wire import MAX_MESSAGE_BYTES, SERVICE, channel_options
 from seqwire.errors import SessionLostError
 from seqwire.v1.compute_pb2 import Limits
 from seqwire_server.sessions import DeviceThread, Executor
@@ -158,7 +158,7 @@ class _Server:
     async def _start(self) -> tuple[grpc.aio.Server, str]:
         # Beyond this many calls that wait to be accepted, gRPC cancels them unheard.
         crowd = self._options.max_sessions + self._options.max_streams + SPARE_CALLS
-        backlog = [
+        pending = [
             (f"grpc.server.max_pending_requests{kind}", crowd) for kind in ("", "_hard_limit")
         ]
         server = grpc.aio.server(
@@ -166,7 +166,7 @@ class _Server:
                 Compute(self._executor, self._registry, self._people, self._counts).handler()
             ],
             interceptors=self._guards,
-            options=[*channel_options(UPLOAD_WINDOW_BYTES), *_OPTIONS, *backlog],
+            options=[*channel_options(self._registry.backlog.window_bytes), *_OPTIONS, *pending],
         )
         await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)

@@ -5,6 +5,7 @@ import math
 import random
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -104,6 +105,35 @@ def test_an_allocation_that_nothing_counts_fails_before_the_container_is_full(tm
         with pytest.raises(seqwire.OutOfMemoryError, match="out of memory"):
             gpu.sync()
         assert gpu.tensor(5).item() == 5
+
+
+@on_linux
+def test_a_crowd_of_uploads_cannot_end_a_small_server():
+    """Its device is slow, so all that the clients may send ahead waits in the server."""
+    prelude = f"""
+        import resource, seqwire_server.transport, time
+        from seqwire_server.backends.host import _status
+        from seqwire_server.commands import HANDLERS
+        resource.setrlimit(resource.RLIMIT_AS, (_status()["VmSize"] + {GIB},) * 2)
+        seqwire_server.sessions.executor.self_test = lambda *_: None
+        HANDLERS["upload"] = HANDLERS["upload_chunk"] = lambda *_: time.sleep(0.01)
+    """
+
+    def upload(gpu):
+        try:
+            gpu.tensor(np.zeros(4 * MIB, np.float32))
+            gpu.sync()
+        except seqwire.SessionLostError as error:
+            return str(error)
+        return ""
+
+    with Server(*CPU, prelude=prelude) as server, contextlib.ExitStack() as stack:
+        light, *crowd = (stack.enter_context(seqwire.connect(server.address)) for _ in range(61))
+        with ThreadPoolExecutor(len(crowd)) as threads:
+            failures = [*filter(None, threads.map(upload, crowd))]
+        assert 0 < len(failures) < len(crowd)
+        assert all("messages in flight" in each for each in failures)
+        assert not upload(light)
 
 
 def test_no_room_for_a_message_is_said_to_be_that():
