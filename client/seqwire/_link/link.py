@@ -259,4 +259,7 @@ class Handle(_OnServer):
         self.encoded = varint(number)
 
     def __del__(self) -> None:
-        self.link.outbox.free(self.encoded)
+        try:  # noqa: SIM105
+            self.link.outbox.free(self.encoded)
+        except AttributeError:
+            pass  # Ctrl-C came while it was being made.

@@ -5,6 +5,7 @@ import torch
 from seqwire._session.session import Session
 from seqwire._shared import checks
 from seqwire._shared.typed_commands import CALL_REVISION
+from seqwire.torch._device import interrupts
 from seqwire.torch._device.state import DEVICE_TYPE, STATE
 from seqwire.torch._placement import Placement
 
@@ -28,4 +29,5 @@ def device(session: Session | None = None, *, fallback: str | None = None) -> to
         STATE.attach(session)
     STATE.fallback = fallback
     register()
+    interrupts.register()
     return torch.device(DEVICE_TYPE, 0)

@@ -56,3 +56,25 @@ def test_a_backward_pass_may_come_before_the_device(server):
 def test_the_interpreter_exits_cleanly(server, ending, status):
     done = run(server, TRAINING, "losses = [step() for _ in range(5)]\n", ending)
     assert (done.returncode, done.stderr) == (status, "")
+
+
+def test_ctrl_c_is_raised_wherever_it_comes(server):
+    """Unless it is put off, some of these abort the process, and some are lost in a finaliser."""
+    before = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script = """
+        import os, random, time
+        x = torch.ones(2, device=device, requires_grad=True)
+        views = lambda: [(x + 1).view(-1).view(-1) for _ in range(9)]
+        step(), views()
+        for work in [views] * 200 + [lambda: time.sleep(600), lambda: os.read(os.pipe()[0], 1)]:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.005))
+                while True:
+                    work()
+            except KeyboardInterrupt:
+                pass
+        print(step().item() < 1e9)
+    """
+    as_ctrl_c = "signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGINT))\n"
+    done = run(server, before, TRAINING, as_ctrl_c, script)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
