@@ -85,9 +85,18 @@ def ports_of(graph: "onnx.GraphProto") -> tuple[list[Port], list[Port]]:
     return inputs, [*map(_port, graph.output)]
 
 
+def check_text(what: str, *strings: object) -> None:
+    """Protobuf gives the bytes of a string that is not UTF-8."""
+    for each in strings:
+        if not isinstance(each, str):
+            raise invalid(what, f"{each!r:.200}", "text")
+
+
 def _port(info: "onnx.ValueInfoProto") -> Port:
-    if not isinstance(info.name, str):  # Protobuf gives the bytes of what is not UTF-8.
-        raise invalid("the name of an input or an output", info.name, "text")
+    dims = info.type.tensor_type.shape.dim
+    check_text(
+        "the name of an input, an output or its size", info.name, *(x.dim_param for x in dims)
+    )
     if (kind := info.type.WhichOneof("value")) != "tensor_type":
         raise unsupported(f"the type of {info.name}", kind or "missing", "a tensor")
     tensor = info.type.tensor_type
@@ -107,6 +116,7 @@ class ExternalData:
     def __init__(self, graph_path: Path, tensor: "onnx.TensorProto", size_bytes: int) -> None:
         entries = {each.key: each.value for each in tensor.external_data}
         name, location = f"the file of {tensor.name}", entries.get("location", "")
+        check_text(name, location)
         folders = graph_path.parent.resolve(), graph_path.resolve().parent
         try:
             path = self._path = (graph_path.parent / location).resolve()

@@ -104,6 +104,7 @@ class _Reader:
     def _node(self, node: Any, scopes: list[set[str]]) -> Node:
         import onnx
 
+        onnx_files.check_text("the name of a node or its result", node.name, *node.output)
         operator, attributes = node.op_type, {}
         if not onnx.defs.has(operator, self._opset):
             raise invalid("an operator", operator, f"one of opset {self._opset}")

@@ -243,6 +243,11 @@ def nested(depth):
     return parsed(f"(bool x) => (bool y) {{ {nodes} }}").SerializeToString()
 
 
+def not_text(name):
+    model = parsed("(float[size] x) => (float y) { [node] part = Relu(x) y = Relu(part) }")
+    return model.SerializeToString().replace(name, b"\xff" * len(name))
+
+
 def many_nodes():
     model = parsed("(float x) => (float x) {}")
     model.graph.node.extend([onnx.NodeProto()] * 100_001)
@@ -256,6 +261,7 @@ def many_nodes():
         (lambda _: nested(17), "at most 16 levels"),
         (lambda _: many_nodes(), "nodes and weights is 100001"),
         (lambda _: b"\xff" * 9, "not ONNX"),
+        *((lambda _, n=n: not_text(n), "expected text") for n in (b"size", b"node", b"part")),
     ],
 )
 def test_the_server_checks_a_graph_for_itself(server, tmp_path, make, complaint):
