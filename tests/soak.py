@@ -22,10 +22,9 @@ import numpy as np
 import seqwire
 from helpers.crowd import results_of
 from helpers.learner import Learner
-from helpers.processes import ROOT, Server, eventually, python
+from helpers.processes import Server, eventually, python
 from helpers.wire import get_info
 
-ENV = {"PYTHONPATH": str(ROOT / "tests")}
 MOST_HOST_GROWTH_MIB = 64
 REST_SECONDS = 7  # Until the server counts nobody as busy, and has given memory back.
 
@@ -135,7 +134,7 @@ def load(address, seconds, seed):
         rng, endings = random.Random(f"{seed}/{kind}"), Counter()
         while not endings or time.monotonic() < deadline:
             arguments = __file__, "--client", kind, address, rng.getrandbits(32)
-            with python(*arguments, env=ENV) as client:
+            with python(*arguments) as client:
                 client.stdout.readline()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     sys.exit(f"a client, {kind}, ended with {client.wait(rng.uniform(0, 8))}")

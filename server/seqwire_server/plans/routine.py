@@ -134,11 +134,11 @@ def _can_be_recorded(scope: Scope, call: Call, values: list[Any]) -> bool:
         and operation.primitives_only
         and (operation.fills_results or not call.made)
         and call.is_replayable()
-        and all(0 not in each.shape for each in (*values, *filter(None, call.made)))  # type: ignore[union-attr]
         and all(
             type(x) is Resident or (type(x) is Literal and x.host().nbytes <= MAX_CONSTANT_BYTES)
             for x in values
         )
+        and all(0 not in each.shape for each in (*values, *filter(None, call.made)))  # type: ignore[union-attr]
     )
 
 
