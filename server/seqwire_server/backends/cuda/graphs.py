@@ -34,6 +34,7 @@ class Graphs:
             return Replay(self._graph(work, pool.malloc), self._kept_bytes, kept)
         finally:
             self._kept = None
+            pool.free_all_blocks()  # Or CuPy would hold them for good, even after the pool goes.
 
     def capture_in(
         self, memory: Array, parts: Sequence[Callable[[], None]]
