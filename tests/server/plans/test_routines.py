@@ -54,7 +54,13 @@ def raw(server):
         yield raw
 
 
-@pytest.mark.parametrize("name", [n for n in NAMES if not TABLE[n].is_member])
+def takes_a_compound(name):
+    return any(each.kind in ("elements", "references") for each in TABLE[name].parameters.values())
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in NAMES if not TABLE[n].is_member or takes_a_compound(n)]
+)
 def test_each_run_gives_what_the_call_would(raw, name):
     """On a GPU the later runs repeat recorded launches, on other values at other addresses."""
     table_call(script := Script(random.Random(1), small=True), name)

@@ -17,6 +17,7 @@ from seqwire.torch._device.lowerings import composite
 from seqwire.torch._device.state import STATE
 
 _Counts = NDArray[np.int64]
+_Mask = NDArray[np.bool_]
 _LABEL = "packing or padding sequences"
 
 _packed = cached(_LABEL, lambda x, cells: ops.pick_rows(x.flatten(0, 1), cells))
@@ -42,25 +43,27 @@ class Packing:
         return found
 
     def pack(self, x: Tensor) -> Any:
-        return _packed(x, self._resident(self._find_cells))
+        return _packed(x, self._resident(_find_cells))
 
     def pad(self, rows: Tensor, value: Any = 0) -> Any:
-        padded = _padded(rows, places := self._resident(self._find_rows))
+        padded = _padded(rows, places := self._resident(_find_rows))
         if value:
             is_padding = (places < 0).view(*padded.shape[:2], *[1] * (rows.dim() - 1))
             padded.masked_fill_(is_padding, value)
         return padded
 
-    def _find_cells(self) -> _Counts:
-        return np.flatnonzero(self._is_real)
-
-    def _find_rows(self) -> _Counts:
-        return np.where(self._is_real, self._is_real.cumsum().reshape(self._is_real.shape) - 1, -1)
-
-    def _resident(self, find: Callable[[], _Counts]) -> Tensor:
-        if (key := (STATE.period, find.__name__)) not in self._uploads:
-            self._uploads[key] = uploaded(find(), torch.int32)
+    def _resident(self, find: Callable[[_Mask], _Counts]) -> Tensor:
+        if (key := (STATE.period, find)) not in self._uploads:
+            self._uploads[key] = uploaded(find(self._is_real), torch.int32)
         return self._uploads[key]
+
+
+def _find_cells(is_real: _Mask) -> _Counts:
+    return np.flatnonzero(is_real)
+
+
+def _find_rows(is_real: _Mask) -> _Counts:
+    return np.where(is_real, is_real.cumsum().reshape(is_real.shape) - 1, -1)
 
 
 class _Pack(torch.autograd.Function):
