@@ -235,6 +235,19 @@ def test_a_bad_graph_is_refused(small, tmp_path, nodes, error, complaint):
     assert small.zeros(1).item() == 0
 
 
+def test_a_window_of_floats_is_refused_and_harms_no_later_one(small, tmp_path):
+    def fold(window):
+        given = {"x": np.ones((1, 6, 1), np.float32), "size": np.array([3, 2]), "window": window}
+        path = written(
+            tmp_path, "() => (float[1, 1, 3, 2] y) { y = Col2Im(x, size, window) }", **given
+        )
+        return seqwire.Model(small, path).run()["y"].numpy()
+
+    with pytest.raises(InvalidArgumentError, match="block_shape"):
+        fold(np.float32([3, 2]))
+    np.testing.assert_array_equal(fold(np.array([3, 2])), np.ones((1, 1, 3, 2)))
+
+
 def nested(depth):
     nodes = "y = Identity(x)"
     for _ in range(depth):

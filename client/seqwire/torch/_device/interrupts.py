@@ -2,7 +2,7 @@
 
 When PyTorch's C++ asks the device's guard, it also runs Python's signal handlers, and an exception
 there aborts the process. One in a finaliser is lost. So the handler leaves the raising to the next
-call of a Python function. If none comes, the thread is waiting, and gets the signal again.
+instruction of Python code. If none comes, the thread is waiting, and gets the signal again.
 """
 
 import _thread
@@ -10,10 +10,11 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from types import FrameType
 
 _PATIENCE_SECONDS = 0.2
-_UNSAFE = "__del__", "__exit__", "type_", "_put_off"
+_UNSAFE = frozenset(["__del__", "__exit__", "type_", "_put_off", "_raise_if_safe"])
 
 _pending: list[object] = []  # A Ctrl-C that is yet to be raised.
 
@@ -25,25 +26,22 @@ def register() -> None:
         signal.signal(signal.SIGINT, _put_off)
 
 
-def _put_off(number: int, _: FrameType | None) -> None:
+def _put_off(number: int, frame: FrameType | None) -> None:
     if _pending:
-        _interrupt()
+        _raise_if_safe(frame, "signal", None)
     _pending.append(own := object())
     _thread.start_new_thread(_send_again, (own, number, threading.get_ident()))
-    sys.setprofile(_at_a_call)
+    for each, _ in traceback.walk_stack(frame) if frame else ():
+        each.f_trace, each.f_trace_opcodes = _raise_if_safe, True
+    sys.settrace(_raise_if_safe)
 
 
-def _at_a_call(frame: FrameType | None, event: str, _: object) -> None:
-    while frame is not None and frame.f_code.co_name not in _UNSAFE:
-        frame = frame.f_back
-    if event == "call" and frame is None:
-        _interrupt()
-
-
-def _interrupt() -> None:
-    sys.setprofile(None)
-    _pending.clear()
-    raise KeyboardInterrupt
+def _raise_if_safe(frame: FrameType | None, event: str, _: object) -> None:
+    names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)] if frame else []
+    if _pending and event in ("opcode", "call", "signal") and _UNSAFE.isdisjoint(names):
+        sys.settrace(None)
+        _pending.clear()
+        raise KeyboardInterrupt
 
 
 def _send_again(own: object, number: int, thread: int) -> None:

@@ -1,5 +1,6 @@
 """Capturing work as a CUDA graph."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -32,6 +33,11 @@ class Graphs:
         pool = cupy.cuda.MemoryPool(self.allocate)
         try:
             return Replay(self._graph(work, pool.malloc), self._kept_bytes, kept)
+        except BaseException as error:
+            traceback.clear_frames(
+                error.__traceback__
+            )  # Their arrays would hold the pool's blocks.
+            raise
         finally:
             self._kept = None
             pool.free_all_blocks()  # Or CuPy would hold them for good, even after the pool goes.

@@ -1,7 +1,7 @@
 """Long work as several launches, between which other work can have the GPU.
 
 A kernel takes the steps from `begin` to before `end`, and leaves its state in memory for the next
-launch. The cuts follow from an estimate of an H100's time, and no result depends on them.
+launch. The cuts follow from an estimate of an H100's time, and never from a clock.
 """
 
 from collections.abc import Iterator

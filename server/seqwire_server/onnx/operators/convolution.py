@@ -109,11 +109,15 @@ def _columns_to_image(
     strides: _Ints = None,
 ) -> Value:
     options = {"stride": strides, "padding": pads, "dilation": dilations}
-    windows = Windows.of(
-        "block_shape", tuple(window), {k: n and tuple(n) for k, n in options.items()}
+    # Windows are cached, and 2.0 would find the entry of 2.
+    window, size = (
+        tuple(checks.integer(name, each, 1) for each in given)
+        for name, given in [("block_shape", window), ("image_shape", size)]
     )
-    taps = reshape(x, (x.shape[0], -1, *window, *windows.counts("image_shape", tuple(size))))
-    return call("fold", x=taps, size=size, **options)[0]
+    given = {name: tuple(each) if each else None for name, each in options.items()}
+    windows = Windows.of("block_shape", window, given)
+    taps = reshape(x, (x.shape[0], -1, *window, *windows.counts("image_shape", size)))
+    return call("fold", x=taps, size=size, **given)[0]
 
 
 @operator("MaxPool")

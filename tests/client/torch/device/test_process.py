@@ -73,7 +73,11 @@ def test_ctrl_c_is_raised_wherever_it_comes(server):
                     work()
             except KeyboardInterrupt:
                 pass
-        print(step().item() < 1e9)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            time.sleep(0.1)
+        except KeyboardInterrupt:
+            print(step().item() < 1e9)
     """
     as_ctrl_c = "signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGINT))\n"
     done = run(server, before, TRAINING, as_ctrl_c, script)
