@@ -160,6 +160,8 @@ class GroupExchange(Exchange):
             elif self._retries.connected or not self._has_said_end:
                 self._retries.fail(details)
                 return 0  # One more call, so that the server need not keep them for a lease.
+        elif is_break(code):
+            code = "UNAVAILABLE"  # No server has answered, so the callers try another call.
         for stream in [*self._streams.values(), *self._closing.values()]:
             stream.fail("ABORTED" if code == "OK" else code, message)
         self._streams, self._closing = {}, {}

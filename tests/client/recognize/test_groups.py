@@ -268,6 +268,17 @@ def test_a_server_that_drains_sends_every_final_result(options, model, rng):
         assert draining.process.wait(PATIENCE_SECONDS) == 0
 
 
+@pytest.mark.parametrize(
+    ("code", "tries_again"), [("INTERNAL", True), ("UNKNOWN", True), ("UNAUTHENTICATED", False)]
+)
+def test_a_call_that_breaks_before_any_answer_has_found_no_server(code, tries_again):
+    """A proxy's refusal can reach gRPC as a reset of the stream."""
+    exchange = group.GroupExchange("", lambda: None)
+    exchange.add(stream := Stream("m", None, lambda: None))
+    assert exchange.end_call(code, "Stream removed") is None
+    assert stream.found_no_server == tries_again
+
+
 def exchange_with(count):
     """One whose streams are open, with no server."""
     exchange = group.GroupExchange("", lambda: None)

@@ -27,7 +27,7 @@ MACROS = {
     "attention.cu": {"Mask": "bool"},
     "attention_fused.cu": {"WIDTH": 32, "Mask": "bool", "BACKWARD": 0},
     "ctc_emit.cu": {"TEAM": 32, "HELD": 4},
-    "ctc_scan.cu": {"STRIPS": 0},
+    "ctc_scan.cu": {"LONG": 0},
     "max_pool.cu": {"RANK": 1, "Index": "int"},
     "pad.cu": {"Target": "float"},
     "rnn_backward.cu": TEAM,

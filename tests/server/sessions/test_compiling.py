@@ -107,7 +107,8 @@ WITHIN_A_LAYER = """
 """
 
 
-def test_a_model_serves_others_while_a_cancelled_batch_waits_for_it(tmp_path):
+def test_a_models_next_batch_follows_a_cancelled_one_that_waited_for_it(tmp_path):
+    """They share their buffers, so the next may not start before the first has unwound."""
     with seqwire.local("cpu") as gpu:
         Model("lstm").save(gpu, tmp_path / "m")
     options = "--listen", "127.0.0.1:0", "--backend", "cpu", "--model", f"m={tmp_path / 'm'}"
@@ -122,5 +123,8 @@ def test_a_model_serves_others_while_a_cancelled_batch_waits_for_it(tmp_path):
         assert eventually(lambda: not get_info(server.address).activity.streams)
         (tmp_path / "abandoned").touch()
         result = threads.submit(other.model("m").transcribe, features)
+        assert not eventually(result.done, 0.5)
+        assert other.tensor(5).item() == 5
+        (tmp_path / "closed").unlink()
         assert repr(result.result(PATIENCE_SECONDS)) == wanted
         other.close()
