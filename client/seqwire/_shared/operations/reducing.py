@@ -66,9 +66,7 @@ def _moves(value: Any) -> bool:
 
 
 def _swapped(value: Any, axis: int) -> Any:
-    return (
-        value if isinstance(value, _NUMBERS) or axis == value.ndim - 1 else value.swapaxes(axis, -1)
-    )
+    return value.swapaxes(axis, -1) if _is_array(value) and axis < value.ndim - 1 else value
 
 
 def _head(value: Any, whole: int, part: int) -> Any:

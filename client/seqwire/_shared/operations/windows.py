@@ -22,11 +22,6 @@ def per_axis(name: str, given: Shape | None, rank: int, least: int) -> Shape:
     return given * (rank // len(given))
 
 
-@functools.lru_cache(1024)
-def _spans(taps: Shape, dilation: Shape) -> Shape:
-    return tuple((k - 1) * d + 1 for k, d in zip(taps, dilation, strict=True))
-
-
 class Windows(NamedTuple):
     """Along each axis, tap k of window n is element n * stride + k * dilation - before."""
 
@@ -58,7 +53,7 @@ class Windows(NamedTuple):
 
     @property
     def spans(self) -> Shape:
-        return _spans(self.taps, self.dilation)
+        return tuple((k - 1) * d + 1 for k, d in zip(self.taps, self.dilation, strict=True))
 
     def cost(self, counts: Shape) -> int:
         """The most elements for each window in a temporary of `add`, which for part of a row of
