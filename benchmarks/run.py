@@ -6,6 +6,7 @@ import time
 
 import torch
 
+import alone
 import cpu
 import ctc
 import ctc_cpu
@@ -55,12 +56,13 @@ ON_THE_GPU = {
     "neighbours": sharing.run_neighbours,
     "hogs": sharing.run_hogs,
     "weights": sharing.run_weights,
+    "alone": alone.run,
     "crowd": sharing.run_crowd,
     "leaks": sharing.run_leaks,
 }
 BENCHMARKS = ON_THE_GPU | {"cpu": cpu.run, "ctc-cpu": ctc_cpu.run, "streams-cpu": streams.run_cpu}
 BENCHMARKS |= {"transcription-cpu": transcription.run_cpu, "overheads-cpu": transcription.run_costs}
-BENCHMARKS |= {"models-cpu": models.run_cpu}
+BENCHMARKS |= {"models-cpu": models.run_cpu, "alone-cpu": alone.run}
 BENCHMARKS |= {"hogs-cpu": sharing.run_hogs, "weights-cpu": sharing.run_weights}
 
 

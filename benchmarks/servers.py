@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import grpc
@@ -35,6 +37,16 @@ def started(*arguments: object, env: dict[str, str] | None = None) -> Iterator[S
             yield Server(process.stdout.readline().split()[-1].decode(), process.pid)
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def of_version(version: str) -> Iterator[dict[str, str]]:
+    """An environment that imports that release or commit, from git or from $SEQWIRE_RELEASES."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    from release.history import importing, source_of
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield os.environ | importing(source_of(version, Path(folder)))
 
 
 def peer(name: str) -> contextlib.AbstractContextManager[Server]:

@@ -100,14 +100,8 @@ def processor_seconds(pid: int) -> float:
 
 @contextlib.contextmanager
 def released() -> Iterator[Version]:
-    """It comes from git, or from $SEQWIRE_RELEASES."""
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-    from release.history import importing, source_of
-
-    with tempfile.TemporaryDirectory() as folder:
-        env = os.environ | importing(source_of(RELEASE, Path(folder)))
-        with Version(RELEASE, env) as version:
-            yield version
+    with servers.of_version(RELEASE) as env, Version(RELEASE, env) as version:
+        yield version
 
 
 @contextlib.contextmanager

@@ -65,6 +65,10 @@ class Ours:
         self._adam.step()
         return result.loss
 
+    def ways(self) -> tuple[Callable[[], object], Callable[[], object]]:
+        """Steps that read the loss at once, and late."""
+        return lambda: self.step().item(), late(lambda: self.step().fetch(), lambda f: f.result())
+
 
 def varied(task: Task) -> list[Batch]:
     counts = np.linspace(1 - SPREAD, 1 + SPREAD, BATCHES) * task.shape.frames
@@ -94,7 +98,7 @@ def epoch_ms(gpu: seqwire.Session, step: Callable[[], object]) -> float:
 
 def ours_ms(gpu: seqwire.Session, ours: Ours) -> list[float]:
     """With the loss read at once, and read late. The first three passes capture the graphs."""
-    ways = lambda: ours.step().item(), late(lambda: ours.step().fetch(), lambda f: f.result())
+    ways = ours.ways()
     for _ in range(3):
         epoch_ms(gpu, ways[1])
     return np.median([[epoch_ms(gpu, way) for way in ways] for _ in range(ROUNDS)], 0).tolist()

@@ -13,7 +13,7 @@ from release import RELEASES
 
 
 def source_of(version, scratch):
-    """A folder with that release's client/ and server/.
+    """A folder with the client/ and server/ of that release, or commit.
 
     A copy of the repository without its history can name such folders, one for each version, in
     $SEQWIRE_RELEASES.
@@ -22,7 +22,7 @@ def source_of(version, scratch):
         return Path(exported, version).resolve(strict=True)
     if not (ROOT / ".git").exists():
         pytest.skip("this copy has no git history; $SEQWIRE_RELEASES names exported releases")
-    command = "git", "-C", ROOT, "archive", RELEASES[version], "client", "server"
+    command = "git", "-C", ROOT, "archive", RELEASES.get(version, version), "client", "server"
     done = subprocess.run(command, capture_output=True, check=False)
     assert done.returncode == 0, f"{done.stderr.decode()}In a shallow clone: git fetch --unshallow"
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:

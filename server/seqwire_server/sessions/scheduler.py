@@ -5,6 +5,7 @@ once the device has passed them, and a person may have only a few turns that it 
 """
 
 import asyncio
+import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -21,7 +22,8 @@ CREDIT_SECONDS = 0.25
 
 # A GPU runs work in the order it was queued, so this much of each person's is ahead of a newcomer.
 MAX_TURNS_AHEAD = 2
-MAX_TURNS_AHEAD_ALONE = 8  # This bounds what runs on after a client is gone.
+MAX_TURNS_AHEAD_ALONE = 4  # This bounds what runs on after a client is gone.
+MAX_UNPAID_ALONE = 16  # Turns. Reading their marks together takes less time.
 
 Payers = Mapping[Person, float]  # Each with a number that its part of the time is in proportion to.
 
@@ -60,7 +62,7 @@ class Scheduler:
         self._shares: weakref.WeakKeyDictionary[Person, _Share] = weakref.WeakKeyDictionary()
         self._waiting: dict[_Share, None] = {}  # Of two that are level, the earlier goes first.
         self._clock = 0.0
-        self._unpaid: deque[tuple[Any, Any, Payers, bool]] = deque()
+        self._unpaid: deque[tuple[Any, Any, Payers, float]] = deque()
         self._awaited: Any = None  # The mark that holds up the next turn.
         self._watcher: asyncio.Task[None] | None = None
         thread.turns = self
@@ -69,15 +71,20 @@ class Scheduler:
         """Queue a turn, from the loop."""
         share = min(map(self._share, payers), key=_used)
         future = self._loop.create_future()
-        share.turns.append((partial(self._timed, job, payers, share), future))
+        share.turns.append((partial(self._timed, job, payers, math.inf, share), future))
         self._waiting[share] = None
         self.is_ready = True
         self._loop.stop()
         return future
 
-    def run_now(self, job: Callable[[], _T], payers: Payers) -> _T:
-        """Count a job that had no need to wait for its turn."""
-        return self._timed(job, payers, None)
+    def run_first(self, job: Callable[[], _T], payers: Payers) -> _T:
+        """Count a job that goes ahead of all turns. It puts its payers only so far behind, or an
+        hour of live streams would shut their owner out for another."""
+        return self._timed(job, payers, CREDIT_SECONDS)
+
+    def run_alone(self, job: Callable[[], _T], person: Person) -> _T:
+        """Count a job that kept nobody waiting, and so is no part of a share."""
+        return self._timed(job, {person: 1}, -math.inf)
 
     def take(self) -> Queued | None:
         share = min(self._waiting, key=_used)
@@ -97,15 +104,13 @@ class Scheduler:
     def settle(self) -> None:
         """Charge for the turns that the device has finished. This does not wait for it."""
         while self._unpaid and self._backend.has_reached(self._unpaid[0][1]):
-            start, end, payers, went_first = self._unpaid.popleft()
+            start, end, payers, most_behind = self._unpaid.popleft()
             seconds = self._backend.seconds_between(start, end) / sum(payers.values())
             for person, part in payers.items():
                 person.device_seconds += part * seconds
                 share = self._share(person)
                 used = share.used + part * seconds / person.weight
-                if went_first:  # Or an hour of live streams would shut their owner out for another.
-                    used = max(share.used, min(used, self._clock + CREDIT_SECONDS))
-                share.used = used
+                share.used = max(share.used, min(used, self._clock + most_behind))
 
     def _share(self, person: Person) -> _Share:
         least = self._clock - CREDIT_SECONDS
@@ -115,15 +120,18 @@ class Scheduler:
             share.used = least
         return share
 
-    def _timed(self, job: Callable[[], _T], payers: Payers, share: _Share | None) -> _T:
+    def _timed(
+        self, job: Callable[[], _T], payers: Payers, most_behind: float, share: _Share | None = None
+    ) -> _T:
         start = self._backend.mark()
         try:
             return job()
         finally:
-            self._unpaid.append((start, end := self._backend.mark(), payers, share is None))
+            self._unpaid.append((start, end := self._backend.mark(), payers, most_behind))
             if share is not None:
                 share.ends.append(end)
-            self.settle()
+            if self.is_shared or len(self._unpaid) >= MAX_UNPAID_ALONE:
+                self.settle()
 
     async def _watch(self) -> None:
         await until(lambda: self._backend.has_reached(self._awaited))

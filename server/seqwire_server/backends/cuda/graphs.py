@@ -34,9 +34,8 @@ class Graphs:
         try:
             return Replay(self._graph(work, pool.malloc), self._kept_bytes, kept)
         except BaseException as error:
-            traceback.clear_frames(
-                error.__traceback__
-            )  # Their arrays would hold the pool's blocks.
+            # Their arrays would hold the pool's blocks.
+            traceback.clear_frames(error.__traceback__)
             raise
         finally:
             self._kept = None

@@ -1,5 +1,7 @@
 """The fused loss. See `Backend` for the arguments."""
 
+import functools
+
 import cupy
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +72,7 @@ def loss(
     return Work(launch, table, key, len(table) - len(targets.labels) + count * most_columns)
 
 
+@functools.lru_cache(1024)
 def _slices(frames: int, columns: int, sequences: int, grad: bool) -> Slices:
     return strip_slices(frames, columns, sequences * (2 if grad else 1))
 

@@ -1,7 +1,6 @@
 """The recurrence on the tensor cores: see kernels/rnn_team.cuh."""
 
 import functools
-import weakref
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -50,7 +49,7 @@ class TeamRecurrence:
         self._backend = backend
         self._settings = settings
         self._kernels: dict[tuple[str, int, bool], TeamKernel] = {}
-        self._known: weakref.WeakKeyDictionary[Packing, _Plans] = weakref.WeakKeyDictionary()
+        self._last: tuple[Hashable, _Plans] | None = None
         self.capacity = min(self._kernel(name, 1).capacity for name in ("forward", "backward"))
         self._tiles = tuple(
             tiles
@@ -109,23 +108,24 @@ class TeamRecurrence:
                 backend.copy_to_first(state, backend.convert(wide, self.report.dtype))
 
     def _plans(self, packing: Packing) -> _Plans:
-        if (plans := self._known.get(packing)) is None:
-            plans = self._known[packing] = _Plans(*(self._plan(n, packing) for n in _Plans._fields))
-        return plans
-
-    def _plan(self, name: str, packing: Packing) -> _Plan:
-        """Take the best number of tiles that fits."""
-        variant, directions = self.report.variant, self._settings.directions
-        options = self._tiles
-        if blocks(packing.batch, 8) * directions > self.capacity:
-            lengths = packing.lengths[::8].tobytes()
+        batch, options, directions = packing.batch, self._tiles, self._settings.directions
+        if blocks(batch, 8) * directions > self.capacity:
+            variant, lengths = self.report.variant, packing.lengths[::8].tobytes()
             options = _quickest_first(options, variant, self.capacity, directions, lengths)
+        if self._last is None or self._last[0] != (batch, options):
+            plans = _Plans(*(self._plan(name, batch, options) for name in _Plans._fields))
+            self._last = (batch, options), plans
+        return self._last[1]
+
+    def _plan(self, name: str, batch: int, options: tuple[int, ...]) -> _Plan:
+        """Take the first of those numbers of tiles that fits."""
+        variant, directions = self.report.variant, self._settings.directions
         tiles = next(tiles for tiles in options if self._kernel(name, tiles).capacity)
-        groups, stride = blocks(packing.batch, 8 * tiles), 1
+        groups, stride = blocks(batch, 8 * tiles), 1
         if variant == "grid":  # A launch lasts as long as its slowest team, so they share evenly.
             room, left_over = divmod(self.capacity, directions)
             if groups <= room:
-                groups = stride = min(room, blocks(packing.batch, _MIN_TEAM_SEQUENCES))
+                groups = stride = min(room, blocks(batch, _MIN_TEAM_SEQUENCES))
             elif not left_over:
                 groups, stride = blocks(groups, room) * room, room
         units = blocks(groups * directions, self.capacity) * (tiles + _FRAME_OVERHEAD[variant])
@@ -148,7 +148,7 @@ class TeamRecurrence:
         return self._kernels[key]
 
 
-@functools.lru_cache(16)  # Both passes ask.
+@functools.lru_cache(16)  # Each layer asks, in both passes.
 def _quickest_first(
     options: tuple[int, ...], variant: str, capacity: int, directions: int, lengths: bytes
 ) -> tuple[int, ...]:
