@@ -80,6 +80,8 @@ def _last_field(message: bytes, position: int, field: int) -> tuple[int, int] | 
 
 def _read_varint(message: bytes, position: int) -> tuple[int, int]:
     """A varint and the position after it, which for a broken one is past the end."""
+    if position < len(message) and (byte := message[position]) < 0x80:
+        return byte, position + 1
     value = 0
     for index, byte in enumerate(message[position : position + 10]):
         value |= (byte & 0x7F) << 7 * index

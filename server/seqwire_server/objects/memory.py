@@ -37,17 +37,16 @@ class Account:
     def used_bytes(self) -> int:
         return self._charged.nbytes
 
-    def require(
-        self, nbytes: int, is_charged: bool = False, asker: "Account | None" = None
-    ) -> None:
+    def require(self, nbytes: int, is_charged: bool = False) -> None:
         """Refuse, before anything is allocated, what could not fit. A waiting call's result
         `is_charged` already when it is allocated."""
-        room = self.limit_bytes - nbytes
-        while (self._charged.nbytes > room and not is_charged) or self._allocated.nbytes > room:
-            if not (room >= 0 and self.reclaim and self.reclaim()):
-                raise self._refusal(nbytes, asker or self)
-        if self._parent is not None:
-            self._parent.require(nbytes, is_charged, asker or self)
+        own: Account | None = self
+        while own is not None:
+            room = own.limit_bytes - nbytes
+            while (own._charged.nbytes > room and not is_charged) or own._allocated.nbytes > room:
+                if not (room >= 0 and own.reclaim and own.reclaim()):
+                    raise own._refusal(nbytes, self)
+            own = own._parent
         if self._charged.nbytes + nbytes > self.peak_bytes and not is_charged:
             self.peak_bytes = self._charged.nbytes + nbytes
 

@@ -23,6 +23,7 @@ from seqwire_server.objects.tensors import Literal, Resource
 from seqwire_server.objects.texts import read_texts
 
 _TENSOR_KINDS = frozenset(["tensor", "counts", "operand", "general", "indexes", "ranges"])
+_PLAIN_KINDS = frozenset(["real", "flag", "integer"])
 _DATA = ("literal", "view", "pairs", "elements", "integers")  # Long, and without handles.
 
 
@@ -42,7 +43,8 @@ def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
         if parameter is None or name in arguments:
             expected = f"each of {', '.join(operation.parameters)} at most once"
             raise invalid(name[:100], "given", expected)
-        if (kind := parameter.kind) in _TENSOR_KINDS and message.HasField("tensor"):
+        kind, form = parameter.kind, message.WhichOneof("value")
+        if form == "tensor" and kind in _TENSOR_KINDS:
             operand = message.tensor
             if name == operation.writes:
                 arguments[name] = scope.target(name, operand)
@@ -51,15 +53,15 @@ def decode(scope: Scope, operation: Operation, call: pb.Call) -> Arguments:
                 arguments[name] = scope.resident(name, operand)
             else:
                 arguments[name] = scope.operand(name, operand)
-        elif parameter.numbers and (form := message.WhichOneof("value")) in ("real", "integer"):
-            arguments[name] = Number(getattr(message, form))
-        elif kind == "object" and message.HasField(kind):
-            arguments[name] = scope.handles.get(name, message.object, Resource, parameter.noun)
-        elif kind in ("real", "flag", "integer") and message.HasField(kind):
+        elif form == kind and kind in _PLAIN_KINDS:
             arguments[name] = getattr(message, kind)
-        elif kind == "text" and message.HasField(kind):
+        elif form == kind == "object":
+            arguments[name] = scope.handles.get(name, message.object, Resource, parameter.noun)
+        elif parameter.numbers and form in ("real", "integer"):
+            arguments[name] = Number(getattr(message, form))
+        elif form == kind == "text":
             arguments[name] = parameter.attribute(name, message.text)
-        elif kind == "elements" and message.HasField(kind):
+        elif form == kind == "elements":
             arguments[name] = None
             listed.append(message)
         else:

@@ -90,7 +90,7 @@ class Call:
         """Return the results. Each is new, unless a plan has a place for it."""
         scope, operation, written = self._scope, self.operation, self.written
         fills = operation.fills_results
-        given = self._given(allocates=not (places and fills))
+        given = self._given(0 if places and fills else sum(self._result_bytes()))
         results: list[Any] = [*places] if places else [None] * len(self.made)
         if fills:
             for index, name in enumerate(operation.results):
@@ -116,11 +116,12 @@ class Call:
 
     def stage(self) -> tuple[Launch, list[Any]]:
         """Do the host's part of a staged operation. Its results have no arrays yet."""
-        launch: Launch = self.operation.definition(self._given(allocates=True))
+        sizes = self._result_bytes()
+        launch: Launch = self.operation.definition(self._given(sum(sizes)))
         charge, results = self._scope.memory.charge, []
-        for made in self.made:
+        for made, size_bytes in zip(self.made, sizes):  # noqa: B905
             if type(made) is Described:
-                results.append(Storage(*made, None, charge(nbytes(*made))))
+                results.append(Storage(*made, None, charge(size_bytes)))
             else:
                 results.append(self._keep(made, launch.run, None))
         return launch, results
@@ -131,13 +132,15 @@ class Call:
             named = dict(zip(self.operation.results, results))  # noqa: B905
             after({"scope": self._scope, **self.arguments, **named})
 
-    def _given(self, allocates: bool) -> dict[str, Any]:
-        """Check the quota, and return what a definition may name but for its results."""
+    def _result_bytes(self) -> list[int]:
+        return [nbytes(*made) if type(made) is Described else 0 for made in self.made]
+
+    def _given(self, size_bytes: int) -> dict[str, Any]:
+        """Check the quota for those bytes and the scratch. Return what a definition may name but
+        for its results."""
         scope, operation, arguments = self._scope, self.operation, self.arguments
-        size_bytes = operation.scratch(arguments) if operation.scratch else 0
-        for made in self.made if allocates else ():
-            if type(made) is Described:
-                size_bytes += nbytes(*made)
+        if operation.scratch:
+            size_bytes += operation.scratch(arguments)
         if size_bytes:
             scope.memory.require(size_bytes)
 

@@ -46,6 +46,7 @@ class JobRunner:
         self._backend = backend
         self._job: Job[Any] | None = None
         self._spare: greenlet | None = None  # A new stack costs more than a small operation.
+        self._home = getcurrent()
         slices.present.on_end = self._leave
         backend.compile_beside(self._leave)
 
@@ -84,7 +85,7 @@ class JobRunner:
         while True:
             assert self._job is not None
             _run(self._job)
-            _go_back()
+            self._home.switch()
 
     def _leave(self, awaited: Future[Any] | None = None) -> None:
         """The event loop's code may pause too, on another thread, and goes straight on."""
@@ -92,7 +93,7 @@ class JobRunner:
         if job is not None and job.stack is getcurrent() and not backend.is_capturing:
             job.awaited = awaited
             with backend.set_aside():
-                _go_back()
+                self._home.switch()
 
 
 def _run(job: Job[Any]) -> None:
@@ -103,9 +104,3 @@ def _run(job: Job[Any]) -> None:
     except Exception as error:
         job.error = error
     job.stack = None
-
-
-def _go_back() -> None:
-    parent = getcurrent().parent
-    assert parent is not None
-    parent.switch()

@@ -21,8 +21,6 @@ from typing import Any, Protocol, TypeVar
 RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
 # The loop stays awake this long after an event, where there is a core to spare for that.
 WATCH_SECONDS = 0.005 if (os.cpu_count() or 1) >= 4 else 0.0
-# While it has work in hand, it looks for events only this often, which saves most passes a call.
-LOOK_SECONDS = 0.0001
 
 # A request takes a few passes of the loop to arrive, and its reply a few to leave. Beside jobs of
 # this length, each pass would wait for one. So the loop then makes all that it has work for.
@@ -48,20 +46,16 @@ class _WatchfulSelector(selectors.DefaultSelector):
     A tiny operation's round trip takes 0.76 ms with this, and 1.02 without.
     """
 
-    _watch_until = _last_look = 0.0
+    _watch_until = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         started = now = time.monotonic()
-        if timeout == 0 and now < self._last_look + LOOK_SECONDS:
-            return []
         until = self._watch_until if timeout is None else min(self._watch_until, started + timeout)
         events = []
         while now < until and not (events := super().select(0)):
             now = time.monotonic()
-        events = events or super().select(timeout and timeout - (now - started))
-        self._last_look = time.monotonic()
-        if events:
-            self._watch_until = self._last_look + WATCH_SECONDS
+        if events := events or super().select(timeout and timeout - (now - started)):
+            self._watch_until = time.monotonic() + WATCH_SECONDS
         return events
 
 
