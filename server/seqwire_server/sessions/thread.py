@@ -25,6 +25,7 @@ WATCH_SECONDS = 0.005 if (os.cpu_count() or 1) >= 4 else 0.0
 # A request takes a few passes of the loop to arrive, and its reply a few to leave. Beside jobs of
 # this length, each pass would wait for one. So the loop then makes all that it has work for.
 LONG_SECONDS = 0.002
+LONG_SECONDS_ALONE = 0.008  # Only a newcomer's first requests would wait.
 MAX_PASSES = 8
 
 _T = TypeVar("_T")
@@ -36,6 +37,7 @@ class _Turns(Protocol):
     """Jobs in an order of their own. It stops the loop when it becomes ready."""
 
     is_ready: bool
+    is_shared: bool
 
     def take(self) -> Queued | None: ...
 
@@ -141,7 +143,8 @@ class DeviceThread:
             settle = functools.partial(future.set_result, job())
         except Exception as error:
             settle = functools.partial(future.set_exception, error)
-        if (now := time.monotonic()) > started + LONG_SECONDS:
+        long = LONG_SECONDS if self.turns and self.turns.is_shared else LONG_SECONDS_ALONE
+        if (now := time.monotonic()) > started + long:
             self._last_long = now
         self._take_baton()
         if not future.cancelled():

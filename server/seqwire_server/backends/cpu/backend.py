@@ -106,9 +106,9 @@ class CpuBackend(Backend):
     def add_outer_products(
         self, target: Array, a: Array, b: Array, *, parts: int = 1, fast: bool = False
     ) -> None:
-        pieces = target.reshape(parts, -1), np.hsplit(a, parts), np.hsplit(b, parts)
-        for piece, left, right in zip(*pieces, strict=True):
-            piece += self._product(left.T, right).reshape(-1)
+        lefts, rights = (x.reshape(len(x), parts, x.shape[1] // parts) for x in (a, b))
+        for part, piece in enumerate(target.reshape(parts, -1)):
+            piece += self._product(lefts[:, part].T, rights[:, part]).reshape(-1)
 
     def pad(self, x: Array, count: Array, capacity: int, dtype: str) -> Array:
         rows, width = int(count[0]), as_rows(x.shape)[1]

@@ -52,6 +52,6 @@ class Packing:
 
     def places(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """For each row, its indexes in the padded batch."""
-        time = np.arange(self.longest).repeat(np.diff(self.starts))
+        time = np.arange(self.longest).repeat(self.starts[1:] - self.starts[:-1])
         sequence = self.order[np.arange(self.rows) - self.starts[time]]
         return (sequence, time) if self.batch_first else (time, sequence)
