@@ -2,7 +2,6 @@
 
 import logging
 import weakref
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
 from seqwire.errors import OutOfMemoryError
@@ -25,13 +24,13 @@ MAX_PATIENCE = 128  # It grows each time that the graphs lack memory.
 class StepCache:
     """
     Attributes:
-        graphs: with their charges, the least recently used first.
+        graphs: with their charges.
         replays: the steps that have run as a graph.
         is_busy: whether it is allocating for its own ends, for which nothing else gives way.
     """
 
     def __init__(self, scope: Scope) -> None:
-        self.graphs: OrderedDict[Hashable, tuple[StepGraph, object]] = OrderedDict()
+        self.graphs: dict[Hashable, tuple[StepGraph, object]] = {}
         self.replays = 0
         self._scope = scope
         self._counts: dict[Hashable, int] = {}
@@ -51,7 +50,7 @@ class StepCache:
         try:
             self._move_results()
             graph = known[0] if known else self._capture(calls, step)
-            self.graphs.move_to_end(step.key)
+            graph.last_replay = self.replays
             graph.load(calls, step.inputs)
             self._results = [weakref.ref(r) for c in calls for r in c.results if type(r) is Storage]
             self.replays += 1
@@ -115,7 +114,9 @@ class StepCache:
             memory = self._memory = scope.empty((size_bytes,), "bool")
             graph = StepGraph(scope.backend, memory, calls, step)
         if len(self.graphs) == MAX_GRAPHS:
-            self._counts.pop(self.graphs.popitem(last=False)[0], None)
+            oldest = min(self.graphs, key=lambda key: self.graphs[key][0].last_replay)
+            del self.graphs[oldest]
+            self._counts.pop(oldest, None)
         self.graphs[step.key] = graph, scope.memory.hold(GRAPH_BYTES)
         self._owners |= {weakref.ref(each.launch.owner) for each in calls if each.launch.owner}
         return graph

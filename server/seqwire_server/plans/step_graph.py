@@ -121,12 +121,13 @@ class StepGraph:
 
     Attributes:
         size_bytes: the memory that it needs. It cannot run if it was given less.
+        last_replay: its number among those of all the session's graphs.
     """
 
     def __init__(
         self, backend: Backend, memory: Storage, calls: Sequence[Waiting], outline: Outline
     ) -> None:
-        self._backend = backend
+        self._backend, self.last_replay = backend, 0
         works = [each.launch.work for each in calls]
         sizes = [0 if w.table is None else max(w.room, len(w.table)) for w in works]
         self._starts = [0, *itertools.accumulate(sizes)]

@@ -63,6 +63,7 @@ class Scheduler:
         self._waiting: dict[_Share, None] = {}  # Of two that are level, the earlier goes first.
         self._clock = 0.0
         self._unpaid: deque[tuple[Any, Any, Payers, float]] = deque()
+        self._spent: deque[Any] = deque(maxlen=2 * MAX_UNPAID_ALONE)  # Marks to use again.
         self._awaited: Any = None  # The mark that holds up the next turn.
         self._watcher: asyncio.Task[None] | None = None
         thread.turns = self
@@ -106,6 +107,8 @@ class Scheduler:
         while self._unpaid and self._backend.has_reached(self._unpaid[0][1]):
             start, end, payers, most_behind = self._unpaid.popleft()
             seconds = self._backend.seconds_between(start, end) / sum(payers.values())
+            if most_behind < math.inf:  # Or its share keeps the end.
+                self._spent += start, end
             for person, part in payers.items():
                 person.device_seconds += part * seconds
                 share = self._share(person)
@@ -123,11 +126,13 @@ class Scheduler:
     def _timed(
         self, job: Callable[[], _T], payers: Payers, most_behind: float, share: _Share | None = None
     ) -> _T:
-        start = self._backend.mark()
+        mark, spent = self._backend.mark, self._spent
+        start = mark(spent.pop() if spent else None)
         try:
             return job()
         finally:
-            self._unpaid.append((start, end := self._backend.mark(), payers, most_behind))
+            end = mark(spent.pop() if spent else None)
+            self._unpaid.append((start, end, payers, most_behind))
             if share is not None:
                 share.ends.append(end)
             if self.is_shared or len(self._unpaid) >= MAX_UNPAID_ALONE:

@@ -29,7 +29,7 @@ LAGGING = """
             os._exit(3)  # Cancelling could not stop so much.
         pause(len(c) / 1000)
 
-    def mark(self):
+    def mark(self, spent=None):
         return max(time.monotonic(), busy_until)
 
     def seconds_between(self, start, end):

@@ -1,6 +1,6 @@
 """CTC: the loss, alignment and decoding. The server's `objects/ctc.py` runs them."""
 
-import math
+import operator
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,7 +39,8 @@ class Targets(NamedTuple):
 
     def cells(self) -> int:
         """Each sequence's frames times one more than its labels, summed."""
-        return math.ceil(float(self.frame_counts.dot(self.label_counts + 1.0)))
+        frames: list[int] = self.frame_counts.tolist()
+        return sum(map(operator.mul, frames, self.label_counts.tolist()), sum(frames))
 
 
 def check_scores(settings: CtcSettings, x: Typed, input_lengths: Typed | None) -> tuple[int, int]:

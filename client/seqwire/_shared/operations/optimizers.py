@@ -1,5 +1,6 @@
 """Optimisers' steps. The server's `objects/optimizers.py` runs them."""
 
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -21,6 +22,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 Optimizer: TypeAlias = Annotated[Any, Parameter("object", noun=OPTIMIZER)]
 Groups: TypeAlias = Annotated[Any, Parameter("operand", None, ("float64",))]
+
+_adam, _sgd = map(functools.lru_cache(64), (AdamSettings, SgdSettings))  # They are only read.
 
 
 def _step(algorithm: str, kind: type[Settings]) -> Callable[[_F], _F]:
@@ -54,7 +57,7 @@ def adam_step(
 ) -> Any:
     """Clip the gradients, update the values by Adam, and zero the gradients. Give their norm.
     `groups` is as in the protocol's OptimizerStep."""
-    settings = AdamSettings(lr, weight_decay, decoupled, max_grad_norm, beta1, beta2, eps)
+    settings = _adam(lr, weight_decay, decoupled, max_grad_norm, beta1, beta2, eps)
     return optimizer.step(settings, groups)
 
 
@@ -69,5 +72,5 @@ def sgd_step(
     groups: Groups = None,
 ) -> Any:
     """The same by gradient descent with momentum."""
-    settings = SgdSettings(lr, weight_decay, decoupled, max_grad_norm, momentum)
+    settings = _sgd(lr, weight_decay, decoupled, max_grad_norm, momentum)
     return optimizer.step(settings, groups)

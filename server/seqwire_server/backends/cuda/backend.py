@@ -192,8 +192,8 @@ class CudaBackend(Backend):
     ) -> tuple[list[Callable[[], None]], int]:
         return self._graphs.capture_in(memory, parts)
 
-    def mark(self) -> Any:
-        event = cupy.cuda.Event()
+    def mark(self, spent: Any = None) -> Any:
+        event = spent or cupy.cuda.Event()
         event.record(self._stream)
         return event
 

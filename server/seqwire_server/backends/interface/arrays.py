@@ -183,8 +183,8 @@ class Arrays(ABC):
         """
         raise NotImplementedError
 
-    def mark(self) -> Any:
-        """The moment at which the device has done all earlier work."""
+    def mark(self, spent: Any = None) -> Any:
+        """The moment at which the device has done all earlier work. It may reuse a `spent` one."""
         return time.thread_time()  # What other processes take of a CPU is nobody's work.
 
     def has_reached(self, mark: Any) -> bool:
