@@ -29,7 +29,7 @@ test: $(DEV)/ready
 test-gpu: $(DEV)/ready
 	$(DEV)/bin/python -m pytest --backend=cuda $(ARGS)
 
-# Every kernel variant for every supported GPU, with CUDA 12 and 13. `make test` takes a seeded part.
+# Every kernel variant for every supported GPU, with CUDA 12 and 13. `make test` takes one of each file.
 test-kernels: $(DEV)/ready
 	ALL_GPUS=1 $(DEV)/bin/python -m pytest --timeout=0 -k 'compile or kernel' \
 		$$(grep -rlE 'compile_log|assert_all_compile' --include 'test_*.py' tests) $(ARGS)

@@ -1,7 +1,6 @@
 """GPUs other than Hopper: their kernels compile, and their paths give the same results."""
 
 import functools
-import random
 import re
 from importlib.resources import files
 
@@ -62,11 +61,10 @@ def sample(name):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_kernel_file_compiles_for_another_gpu(name):
-    """The files take the capabilities and compilers in turn. `make test-kernels` takes them all."""
-    options = targets(text := sample(name))
-    random.Random(0).shuffle(options)
-    assert "warning" not in compile_for(text, *options[FILES.index(name) % len(options)])
+def test_a_kernel_file_compiles_for_every_gpu_and_version_of_cuda(name):
+    """In one variant. `make test-kernels` takes them all."""
+    for target in targets(text := sample(name)):
+        assert "warning" not in compile_for(text, *target), target
 
 
 def test_an_older_gpu_is_refused_with_the_lowest_capability():

@@ -88,12 +88,13 @@ def computed_as(*dtypes: Any) -> str:
 
 
 def steps(array: Array) -> list[int]:
+    return steps_of_form(array.dtype, array.shape, array.strides)
+
+
+def steps_of_form(dtype: Any, shape: Shape, strides: Shape) -> list[int]:
     """Strides in elements. That of an axis of size 1 is 0, so that it broadcasts."""
-    item = array.itemsize
-    return [
-        stride // item if size > 1 else 0
-        for size, stride in zip(array.shape, array.strides, strict=True)
-    ]
+    item = dtype.itemsize
+    return [stride // item if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
 
 
 def is_finer(stride: int, other: int) -> bool:

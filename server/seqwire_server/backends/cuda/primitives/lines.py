@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from seqwire._shared.checks import Shape
 from seqwire._shared.operations.parameters import Array
 from seqwire._shared.operations.primitives import Formula, Primitives, merged_axes
 from seqwire_server.backends.cuda.primitives.launch import (
@@ -16,6 +15,7 @@ from seqwire_server.backends.cuda.primitives.launch import (
     forms_of,
     is_finer,
     log2_above,
+    steps_of_form,
     variant,
     with_steps,
 )
@@ -61,7 +61,7 @@ def plan_lines(formula: Formula, out: Array, inputs: Sequence["Array | float"]) 
 def _plan(formula: Formula, *forms: Form) -> tuple[Variant, int, int, list[int], list[list[int]]]:
     (_, out_shape, _), (dtype, shape, _), *_ = arrays = [form for form in forms if form]
     outer, inner, length = [1, 1, *shape][-3:]
-    every = [_steps(*form) if form else [] for form in forms]
+    every = [[0, 0, *steps_of_form(*form)][-3:] if form else [] for form in forms]
     outer_step, inner_step, step = every[1]
     order = -1 if is_finer(outer_step, inner_step) else 1
     across = is_finer((outer_step, inner_step)[::order][1], step) and length > 1
@@ -98,11 +98,6 @@ def _plan(formula: Formula, *forms: Form) -> tuple[Variant, int, int, list[int],
         [outer, inner, length, rounds],
         [own[:2][::order] + own[2:] for own in every],
     )
-
-
-def _steps(dtype: Any, shape: Shape, strides: Shape) -> list[int]:
-    own = [step // dtype.itemsize * (size > 1) for size, step in zip(shape, strides, strict=True)]
-    return [0, 0, *own][-3:]
 
 
 def _team(length: int, across: bool, most_held: int) -> tuple[int, int]:
