@@ -81,13 +81,18 @@ KERNEL void __launch_bounds__(STRIP)
 
       Real next[AHEAD][2];
       double next_top[AHEAD];  // The rest of the normaliser is the same for every path.
-      const auto request = [&](int k, i64 t) {
-        if (t >= steps) return;
-        next[k][0] = x[t * frame_stride + blank], next[k][1] = x[t * frame_stride + own];
-        next_top[k] = normaliser(t).top;
+      // Pointers that move on take fewer instructions than a product for each frame.
+      const Real* frame = x + slice.start * frame_stride;
+      const Real *blank_at = frame + blank, *own_at = frame + own;
+      i64 top_at = slice.start * batch + n;
+      const auto request = [&](int k, int left) {
+        if (left <= 0) return;
+        next[k][0] = *blank_at, next[k][1] = *own_at;
+        next_top[k] = normalisers ? normalisers[top_at].top : 0;
+        blank_at += frame_stride, own_at += frame_stride, top_at += batch;
       };
 #pragma unroll
-      for (int k = 0; k < AHEAD; ++k) request(k, i64(slice.start) + k);
+      for (int k = 0; k < AHEAD; ++k) request(k, steps - slice.start - k);
 
       double in_blank = j == 0 ? 0 : -INFINITE, in_label = in_blank;
       auto& column = saved[threadIdx.x].column;
@@ -102,7 +107,7 @@ KERNEL void __launch_bounds__(STRIP)
           in_label += log_score(limited(next[k][1], limits), input) - top;
           leaving[k % 2][threadIdx.x + 1] = in_label;
           saw_nan |= isnan(in_blank + in_label);
-          request(k, i64(step) + k + AHEAD);
+          request(k, steps - step - k - AHEAD);
           if (edge_out) edge_out[step + k] = in_label;
           if (edge_in) leaving[k % 2][0] = edge_in[step + k];
           __syncthreads();
