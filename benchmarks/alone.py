@@ -36,6 +36,8 @@ TASKS = {
 WAYS = ("at once", "late")
 CALLERS = ("no token", "a token")  # With one, the server also measures the device's time.
 
+_random = np.random.default_rng(0)
+
 
 def train(backend: str, caller: str) -> None:
     """Answer a task's name with a loss after some steps, and a way with a step's milliseconds."""
@@ -80,28 +82,29 @@ def ask(question: str, *processes: subprocess.Popen) -> list[float]:
 
 
 def step_ms(backend: str, name: str, every: np.ndarray) -> np.ndarray:
-    """Each trainer's median, by way. They take turns, so that the host's changes meet them all."""
+    """Each trainer's median, by way. They go in random order, as the host's speed drifts."""
     losses = ask(name, *every.flat)
     require(f"{name}'s loss", np.ptp(losses) / losses[0], 1e-3)
     for _ in range(4):  # They capture their graphs.
         ask(WAYS[1], *every.flat)
-    rounds = [
-        [[ask(way, each) for each in every.flat] for way in WAYS] for _ in range(ROUNDS[backend])
-    ]
-    return np.median(rounds, 0).reshape(len(WAYS), *every.shape)
+    times = np.empty((ROUNDS[backend], len(WAYS), every.size))
+    for own, way in zip(times.reshape(-1, every.size), WAYS * len(times), strict=True):
+        for place in _random.permutation(every.size):
+            [own[place]] = ask(way, every.flat[place])
+    return np.median(times, 0).reshape(len(WAYS), *every.shape)
 
 
 def run(gpu: seqwire.Session) -> list[str]:
     backend, missed = gpu.info().backend, []
-    columns = "shape", "loss read", "caller", "unshared, ms", "now", "ratio", "spread of processes"
+    columns = "shape", "loss read", "caller", "unshared, ms", "now", "ratio", "its standard error"
     with servers.of_version(UNSHARED) as env, trainers(backend, [env, dict(os.environ)]) as every:
         header("A trainer alone", *columns)
         for name in TASKS[backend]:
             for way, by_process in zip(WAYS, step_ms(backend, name, every), strict=True):
                 for caller, times in zip(CALLERS, by_process.swapaxes(0, 1), strict=True):
                     old, new = times.mean(0)
-                    spread = (np.ptp(times, axis=0) / times.mean(0)).max()
-                    figures = f"{old:.2f}", f"{new:.2f}", f"{new / old:.3f}", f"{spread:.0%}"
+                    error = np.sqrt((times / (old, new)).var(0, ddof=1).sum() / PROCESSES)
+                    figures = f"{old:.2f}", f"{new:.2f}", f"{new / old:.3f}", f"{error:.3f}"
                     row(name, way, caller, *figures)
                     if new > MOST_RATIO * old:
                         missed.append(f"{name}, {way}, with {caller}: {new / old:.3f} times")

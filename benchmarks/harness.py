@@ -72,7 +72,7 @@ def error(got: seqwire.Tensor | torch.Tensor, truth: torch.Tensor) -> float:
 
 
 def require(name: str, found: float, most: float) -> None:
-    if found > most:
+    if not found <= most:
         raise SystemExit(f"{name}: error {found:.1e} is over {most:.0e}, so nothing is timed")
 
 

@@ -22,8 +22,7 @@ CREDIT_SECONDS = 0.25
 
 # A GPU runs work in the order it was queued, so this much of each person's is ahead of a newcomer.
 MAX_TURNS_AHEAD = 2
-MAX_TURNS_AHEAD_ALONE = 4  # This bounds what runs on after a client is gone.
-MAX_UNPAID_ALONE = 16  # Turns. Reading their marks together takes less time.
+MAX_TURNS_AHEAD_ALONE = 8  # This bounds what runs on after a client is gone.
 
 Payers = Mapping[Person, float]  # Each with a number that its part of the time is in proportion to.
 
@@ -58,12 +57,13 @@ class Scheduler:
 
     def __init__(self, thread: DeviceThread, backend: Backend) -> None:
         self.is_shared = self.is_ready = False
-        self._loop, self._backend = thread.loop, backend
+        self._thread, self._loop, self._backend = thread, thread.loop, backend
         self._shares: weakref.WeakKeyDictionary[Person, _Share] = weakref.WeakKeyDictionary()
         self._waiting: dict[_Share, None] = {}  # Of two that are level, the earlier goes first.
         self._clock = 0.0
         self._unpaid: deque[tuple[Any, Any, Payers, float]] = deque()
-        self._spent: deque[Any] = deque(maxlen=2 * MAX_UNPAID_ALONE)  # Marks to use again.
+        self._spent: deque[Any] = deque(maxlen=2 * MAX_TURNS_AHEAD_ALONE)  # Marks to reuse.
+        self._unchecked = 0  # How many more of a lone session's turns skip the queue.
         self._awaited: Any = None  # The mark that holds up the next turn.
         self._watcher: asyncio.Task[None] | None = None
         thread.turns = self
@@ -78,14 +78,26 @@ class Scheduler:
         self._loop.stop()
         return future
 
+    def submit_alone(self, job: Callable[[], _T], person: Person) -> asyncio.Future[_T]:
+        """The same for the only session at work. While the device keeps up, most of its turns skip
+        the queue. They keep nobody waiting, so they are timed only for a named person's status."""
+        if not self._unchecked:
+            ends = self._share(person).ends
+            if not ends or self._backend.has_reached(ends[-1]):
+                self._unchecked = MAX_TURNS_AHEAD_ALONE - 1
+            return self.submit(job, {person: 1})
+        self._unchecked -= 1
+        if person.name:
+            job = partial(self._timed, job, {person: 1}, -math.inf)
+        return self._thread.submit(job)
+
     def run_first(self, job: Callable[[], _T], payers: Payers) -> _T:
         """Count a job that goes ahead of all turns. It puts its payers only so far behind, or an
         hour of live streams would shut their owner out for another."""
-        return self._timed(job, payers, CREDIT_SECONDS)
-
-    def run_alone(self, job: Callable[[], _T], person: Person) -> _T:
-        """Count a job that kept nobody waiting, and so is no part of a share."""
-        return self._timed(job, {person: 1}, -math.inf)
+        try:
+            return self._timed(job, payers, CREDIT_SECONDS)
+        finally:
+            self.settle()
 
     def take(self) -> Queued | None:
         share = min(self._waiting, key=_used)
@@ -107,7 +119,7 @@ class Scheduler:
         while self._unpaid and self._backend.has_reached(self._unpaid[0][1]):
             start, end, payers, most_behind = self._unpaid.popleft()
             seconds = self._backend.seconds_between(start, end) / sum(payers.values())
-            if most_behind < math.inf:  # Or its share keeps the end.
+            if most_behind < math.inf:  # A queued turn's end stays in `ends`.
                 self._spent += start, end
             for person, part in payers.items():
                 person.device_seconds += part * seconds
@@ -126,6 +138,7 @@ class Scheduler:
     def _timed(
         self, job: Callable[[], _T], payers: Payers, most_behind: float, share: _Share | None = None
     ) -> _T:
+        """`most_behind` is how far past the clock the job's time may put a payer."""
         mark, spent = self._backend.mark, self._spent
         start = mark(spent.pop() if spent else None)
         try:
@@ -135,7 +148,6 @@ class Scheduler:
             self._unpaid.append((start, end, payers, most_behind))
             if share is not None:
                 share.ends.append(end)
-            if self.is_shared or len(self._unpaid) >= MAX_UNPAID_ALONE:
                 self.settle()
 
     async def _watch(self) -> None:

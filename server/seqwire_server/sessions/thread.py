@@ -12,6 +12,7 @@ import math
 import os
 import selectors
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -22,10 +23,13 @@ RELIEF_SECONDS = 0.025  # A job holds up the loop for twice this at most.
 # The loop stays awake this long after an event, where there is a core to spare for that.
 WATCH_SECONDS = 0.005 if (os.cpu_count() or 1) >= 4 else 0.0
 
+# A helper thread asks for the interpreter after so long, but starts its wait again whenever a job
+# lets go for an instant. With Python's 5 ms, small operations kept one waiting for over a second.
+SWITCH_SECONDS = 0.0005
+
 # A request takes a few passes of the loop to arrive, and its reply a few to leave. Beside jobs of
 # this length, each pass would wait for one. So the loop then makes all that it has work for.
 LONG_SECONDS = 0.002
-LONG_SECONDS_ALONE = 0.008  # Only a newcomer's first requests would wait.
 MAX_PASSES = 8
 
 _T = TypeVar("_T")
@@ -37,7 +41,6 @@ class _Turns(Protocol):
     """Jobs in an order of their own. It stops the loop when it becomes ready."""
 
     is_ready: bool
-    is_shared: bool
 
     def take(self) -> Queued | None: ...
 
@@ -113,6 +116,7 @@ class DeviceThread:
         """Run `main` to its end, with the jobs that it submits."""
         task = self.loop.create_task(main)
         task.add_done_callback(lambda _: self.loop.stop())
+        sys.setswitchinterval(SWITCH_SECONDS)
         threading.Thread(target=self._relieve, name="seqwire-relief", daemon=True).start()
         self._baton.acquire()
         while self._jobs or not task.done():
@@ -143,8 +147,7 @@ class DeviceThread:
             settle = functools.partial(future.set_result, job())
         except Exception as error:
             settle = functools.partial(future.set_exception, error)
-        long = LONG_SECONDS if self.turns and self.turns.is_shared else LONG_SECONDS_ALONE
-        if (now := time.monotonic()) > started + long:
+        if (now := time.monotonic()) > started + LONG_SECONDS:
             self._last_long = now
         self._take_baton()
         if not future.cancelled():

@@ -24,9 +24,6 @@ from seqwire_server.sessions.transcription import OnDevice
 TURN_SECONDS = 0.002  # After this long, replies go out and the next session in line has its turn.
 SLICE_SECONDS = 0.01  # After this long, a turn ends even within an operation.
 
-# A session that is alone asks the scheduler only this often, which bounds what it queues on a GPU.
-UNSCHEDULED_SECONDS = 0.01
-
 # A turn can queue far more work on a GPU than its own length. So they are short in competition.
 SHARED_TURN_SECONDS = 0.0003
 SHARED_SLICE_SECONDS = 0.002
@@ -49,7 +46,7 @@ class Turns:
         self.payer = payer
         self._thread, self._backend = thread, backend
         self._competitors: dict[object, float] = {}  # When each had its last turn.
-        self._last_work = self._last_scheduled = 0.0
+        self._last_work = 0.0
         self._untidy = False
         self._scheduler, self._runner = Scheduler(thread, self._backend), JobRunner(self._backend)
         self._paused: dict[Session, Job[tuple[list[Answer], bool]]] = {}
@@ -62,14 +59,9 @@ class Turns:
         """Advance a batch. Return answers, which fit one message, and whether it is done."""
         if (job := self._paused.get(session)) and job.awaited:
             return asyncio.create_task(self._take_after(job.awaited, session))
-        turn, person = partial(self._turn, session), session.person
-        is_due = self._last_work > self._last_scheduled + UNSCHEDULED_SECONDS
-        if self._scheduler.is_shared or job or is_due:
-            self._last_scheduled = self._last_work
-            return self._scheduler.submit(turn, {person: 1})
-        if person.name:  # Nobody asks for the time of the others.
-            return self._thread.submit(partial(self._scheduler.run_alone, turn, person))
-        return self._thread.submit(turn)
+        if self._scheduler.is_shared or job:
+            return self._scheduler.submit(partial(self._turn, session), {session.person: 1})
+        return self._scheduler.submit_alone(partial(self._turn, session), session.person)
 
     async def watch(self) -> NoReturn:
         """Look after the device, and raise once it has failed for good."""

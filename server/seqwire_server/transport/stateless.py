@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,15 +20,23 @@ _CTC, _LOSS, _GRAD = 1, 2, 3  # Handles. The read of a result has its handle for
 
 # Each of a response's two fields has up to five bytes before its floats.
 _MAX_RESULTS = (MAX_MESSAGE_BYTES - 10) // 4
+_MAX_SHORT_BYTES = 16 << 10  # Converting such a message takes less time than a helper thread would.
+
+_T = TypeVar("_T")
 
 
 async def ctc_loss(
     executor: Executor, person: Person | None, request: pb.CtcLossRequest
 ) -> pb.CtcLossResponse:
     """Raises the `SeqwireError` of the first check or command that fails."""
-    commands = await asyncio.to_thread(_commands, request)
-    answers = await _run(executor, person, commands)
-    return await asyncio.to_thread(_response, await encode_response(answers, lambda: False) or b"")
+    commands = await _convert(_commands, request, request.ByteSize())
+    message = await encode_response(await _run(executor, person, commands), lambda: False) or b""
+    return await _convert(_response, message, len(message))
+
+
+async def _convert(function: Callable[[Any], _T], given: object, size_bytes: int) -> _T:
+    is_short = size_bytes <= _MAX_SHORT_BYTES
+    return function(given) if is_short else await asyncio.to_thread(function, given)
 
 
 def _commands(request: pb.CtcLossRequest) -> list[Command]:

@@ -87,13 +87,12 @@ def test_weights_decide_and_sessions_do_not(address, sessions):
 def test_a_lone_client_queues_little_even_without_estimates(tmp_path, has_name):
     (tokens := tmp_path / "tokens").write_text(f"{ONE} name=one\n")
     options = "--listen", "127.0.0.1:0", "--backend", "cpu", *["--tokens", tokens] * has_name
-    prelude = LAGGING + "\n    pause = lambda seconds: time.sleep(seconds / 8)"
-    with Server(*options, prelude=prelude) as server:
+    with Server(*options, prelude=LAGGING + "\n    pause = lambda seconds: None") as server:
         with seqwire.connect(server.address, token=ONE if has_name else None) as gpu:
-            a = gpu.zeros((10, 10))
-            assert not any((a @ a).numpy().any() for _ in range(150))
+            a = gpu.zeros((30, 30))
+            assert not any((a @ a).numpy().any() for _ in range(70))
         if has_name:
-            assert eventually(lambda: seconds(server.address)[0] >= 1.5)
+            assert eventually(lambda: seconds(server.address)[0] >= 2.1)
 
 
 def test_windows_of_recordings_alternate_by_weight():
