@@ -9,6 +9,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,8 +25,8 @@ from training_peers import Network, Task
 UNSHARED = "e9b3661"
 MOST_RATIO = 1.03
 
-# Two processes of one version can differ by more than the target, so each has several.
-PROCESSES, ROUNDS = 3, {"cuda": 7, "cpu": 21}
+# The host's speed varies by more than the target, between processes and from moment to moment.
+PROCESSES, SECONDS_A_TASK = 3, 60
 TASKS = {
     "cuda": {name: training.TASKS[name] for name in training.TARGETS},
     "cpu": {
@@ -81,17 +82,19 @@ def ask(question: str, *processes: subprocess.Popen) -> list[float]:
     return [float(each.stdout.readline()) for each in processes]
 
 
-def step_ms(backend: str, name: str, every: np.ndarray) -> np.ndarray:
-    """Each trainer's median, by way. They go in random order, as the host's speed drifts."""
+def step_ms(name: str, every: np.ndarray) -> np.ndarray:
+    """Each trainer's median, by way. They take turns in random order."""
     losses = ask(name, *every.flat)
     require(f"{name}'s loss", np.ptp(losses) / losses[0], 1e-3)
     for _ in range(4):  # They capture their graphs.
         ask(WAYS[1], *every.flat)
-    times = np.empty((ROUNDS[backend], len(WAYS), every.size))
-    for own, way in zip(times.reshape(-1, every.size), WAYS * len(times), strict=True):
-        for place in _random.permutation(every.size):
-            [own[place]] = ask(way, every.flat[place])
-    return np.median(times, 0).reshape(len(WAYS), *every.shape)
+    rounds, end = [], time.monotonic() + SECONDS_A_TASK
+    while time.monotonic() < end:
+        rounds.append(times := np.empty((len(WAYS), every.size)))
+        for own, way in zip(times, WAYS, strict=True):
+            for place in _random.permutation(every.size):
+                [own[place]] = ask(way, every.flat[place])
+    return np.median(rounds, 0).reshape(len(WAYS), *every.shape)
 
 
 def run(gpu: seqwire.Session) -> list[str]:
@@ -100,7 +103,7 @@ def run(gpu: seqwire.Session) -> list[str]:
     with servers.of_version(UNSHARED) as env, trainers(backend, [env, dict(os.environ)]) as every:
         header("A trainer alone", *columns)
         for name in TASKS[backend]:
-            for way, by_process in zip(WAYS, step_ms(backend, name, every), strict=True):
+            for way, by_process in zip(WAYS, step_ms(name, every), strict=True):
                 for caller, times in zip(CALLERS, by_process.swapaxes(0, 1), strict=True):
                     old, new = times.mean(0)
                     error = np.sqrt((times / (old, new)).var(0, ddof=1).sum() / PROCESSES)
