@@ -147,6 +147,8 @@ def load(address, seconds, seed):
     with ThreadPoolExecutor(len(KINDS)) as pool:
         endings = [pool.submit(keep_one, kind) for kind in KINDS]
         while not all(each.done() for each in endings):
+            if any(each.done() and each.exception() for each in endings):
+                deadline = 0  # The others end too, and the failure is raised below.
             if results_of(address, 1, 3) != expected:
                 sys.exit("the bystander's results changed")
             time.sleep(1)

@@ -249,17 +249,15 @@ def _itself(reply: Reply) -> Reply:
 
 
 class Handle(_OnServer):
-    """The number of something on the server, which is freed when this object goes."""
+    """The number of something on the server, which is freed when this object goes.
 
-    __slots__ = ("encoded", "id", "link")
+    Its finaliser runs no Python code, in which a KeyboardInterrupt would be raised and then lost.
+    """
+
+    __slots__ = ("__del__", "encoded", "id", "link")
 
     def __init__(self, link: Link) -> None:
         self.link = link
         self.id = number = next(link.handle_numbers)
-        self.encoded = varint(number)
-
-    def __del__(self) -> None:
-        try:  # noqa: SIM105
-            self.link.outbox.free(self.encoded)
-        except AttributeError:
-            pass  # Ctrl-C came while it was being made.
+        self.encoded = encoded = varint(number)
+        self.__del__ = functools.partial(link.outbox.free, encoded)

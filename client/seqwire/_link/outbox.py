@@ -14,6 +14,7 @@ from seqwire._shared.wire import BATCH_BYTES
 from seqwire.v1.compute_pb2 import Command, Free, SessionRequest
 
 LINGER_SECONDS = 0.001  # How long a command that nobody waits for may wait for company.
+IDLE_SECONDS = 0.1  # How often an idle sender looks for handles to free.
 MAX_SEALED_BYTES = 4 << 20  # A caller may be this far ahead of a busy sender.
 MAX_FREE_BYTES = 2048  # Of the handles in one command.
 
@@ -39,6 +40,7 @@ class Outbox:
     Attributes:
         awaited: the commands whose replies have not come. The request that closes the session
             waits for those, since a closed session could not send them again after a cut.
+        free: takes a handle as a varint. It runs no Python code, and so does not wake the sender.
         lock: guards the queue, and the pipeline's record of what is in it.
         sealed: the requests that the sender has yet to take. Without any, there is room.
     """
@@ -67,6 +69,7 @@ class Outbox:
         self._urgent = self._asleep = self._ended = self._closed = self._abandoned = False
         # A finaliser can interrupt any code, even while that holds the lock. These two need none.
         self._frees: deque[bytes] = deque()
+        self.free = self._frees.append
         self._bell: SimpleQueue[None] = SimpleQueue()
 
     def wait_for_room(self) -> None:
@@ -105,12 +108,6 @@ class Outbox:
             self._urgent = True
             self._ring()
         elif self._asleep:
-            self._ring()
-
-    def free(self, handle: bytes) -> None:
-        """Takes the handle as a varint. Safe in a finaliser."""
-        self._frees.append(handle)
-        if self._asleep:
             self._ring()
 
     def end(self) -> None:
@@ -240,11 +237,17 @@ class Outbox:
     def _sleep(self, stream: int) -> None:
         """Wait until there may be something to do."""
         self._asleep = True
-        has_batch = self._open or self.sealed or self._frees or self._may_close()
-        is_due = self._receipt or self._cancelling
-        if not ((has_batch and self._may_send()) or is_due) and stream == self._stream:
-            self._bell.get()
+        while stream == self._stream and not self._has_work():
+            try:
+                self._bell.get(timeout=IDLE_SECONDS)
+            except Empty:
+                continue
+            break
         self._asleep = False
+
+    def _has_work(self) -> bool:
+        has_batch = self._open or self.sealed or self._frees or self._may_close()
+        return bool((has_batch and self._may_send()) or self._receipt or self._cancelling)
 
     def _ring(self) -> None:
         self._asleep = False

@@ -5,12 +5,14 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import textwrap
 import time
 
 import pytest
 
 import seqwire
+from helpers.learner import Learner
 from helpers.processes import PATIENCE_SECONDS, Server, eventually, python
 from seqwire import aio
 from seqwire._link.link import CLOSE_SECONDS
@@ -108,6 +110,18 @@ def test_a_session_carries_on_after_an_interrupted_profile(gpu):
     with gpu.profile() as profile:
         gpu.zeros(1)
     assert (list(interrupted.operations), list(profile.operations)) == ([], ["zeros"])
+
+
+def test_dropping_results_runs_no_python_code_that_could_lose_a_ctrl_c(gpu):
+    learner, events = Learner(gpu, 0), []
+    results = [*learner.step(), learner.rnn.forward([[[0] * 8]], training=True), learner]
+    before = gpu.info().session_bytes
+    del learner
+    sys.setprofile(lambda frame, event, _: events.append((event, frame.f_code.co_qualname)))
+    results.clear()
+    sys.setprofile(None)
+    assert [name for event, name in events if event == "call"] == []
+    assert before > gpu.info().session_bytes == 0
 
 
 def test_a_session_that_opens_after_its_cancellation_is_closed(own_server):

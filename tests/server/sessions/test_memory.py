@@ -2,6 +2,7 @@
 
 import gc
 import platform
+import time
 
 import numpy as np
 import pytest
@@ -29,6 +30,15 @@ def test_storage_lives_as_long_as_any_view(gpu):
     assert (held(gpu), view.item()) == (800, 7)
     del view
     assert held(gpu) == 0
+
+
+def test_an_idle_client_frees_what_it_drops(gpu, server):
+    tensor = gpu.zeros(100)
+    assert held(gpu) == 400
+    time.sleep(0.01)  # Until its sender sleeps.
+    del tensor
+    with seqwire.connect(server.address) as other:
+        assert all_is_returned(other)
 
 
 def test_the_cycle_collector_frees_tensors(gpu):
