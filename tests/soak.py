@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -116,7 +117,16 @@ KINDS = {
 }
 
 
+def press_again(lost):
+    """Python drops an exception in its weak references' callbacks, which each stream has."""
+    sys.__unraisablehook__(lost)
+    file = lost.exc_traceback and lost.exc_traceback.tb_frame.f_code.co_filename
+    if lost.exc_type is KeyboardInterrupt and "weakref" in str(file):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+
+
 def be_a_client(kind, address, seed):
+    sys.unraisablehook = press_again
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with contextlib.suppress(KeyboardInterrupt), seqwire.connect(address, timeout=60) as gpu:
         work = KINDS[kind](gpu, np.random.default_rng(int(seed)))
