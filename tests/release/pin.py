@@ -1,14 +1,22 @@
 """Pins the imported version of seqwire: run `python -m release.pin` once, at its release."""
 
+import itertools
 import json
-import subprocess
-import sys
+import shutil
+import tempfile
+from pathlib import Path
 
 import torch
 
 import seqwire
 import seqwire.torch
+from helpers.acoustic import RATE, Tiny, timed_words, wav2vec2
+from helpers.ngrams import write_arpa
+from helpers.processes import Server
 from release import api, folder, programs
+from seqwire import text
+
+WORDS = "A", "B", "CAB", "FED"
 
 
 def write_checkpoint(gpu, path):
@@ -55,6 +63,26 @@ def write_modules(gpu, path):
     }
 
 
+def write_model_folder(gpu, path):
+    """An exported model, with a saved language model."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(Tiny(Path(scratch), wav2vec2).folder, path)
+        write_arpa(arpa := Path(scratch, "words.arpa"), 6, words=WORDS)
+        text.LanguageModel(gpu, arpa).save(path / "words.lm")
+    return folder_results(path)
+
+
+def folder_results(path):
+    options = "--listen=127.0.0.1:0", "--backend=cpu", f"--model=asr={path}"
+    with Server(*options) as server, seqwire.connect(server.address) as gpu:
+        lm = text.LanguageModel(gpu, path / "words.lm")
+        segments = gpu.model("asr").transcribe(programs.signal(RATE) / 4, sample_rate=RATE)
+        return {
+            "scores": [lm.score(" ".join(each)) for each in itertools.permutations(WORDS, 2)],
+            "words": [list(each) for each in timed_words(segments)],
+        }
+
+
 def module_outputs(modules):
     x = torch.tensor(programs.signal(4, 2, 3)).double()
     outputs = {name: modules[name](x)[0] for name in ("lstm", "gru", "rnn")}
@@ -73,21 +101,17 @@ def _write(path, table):
 
 
 def main():
-    (home := folder(seqwire.__version__)).mkdir(exist_ok=True)
+    (home := folder(seqwire.__version__)).mkdir()
     _write(home / "api.json", api.describe())
     with seqwire.local("cpu") as gpu:
         write_served_model(gpu, model := home / "served.safetensors")
         values = {
             "checkpoint": write_checkpoint(gpu, home / "checkpoint.safetensors"),
             "modules": write_modules(gpu, home / "modules.pt"),
+            "folder": write_model_folder(gpu, home / "folder"),
         }
-    serve = "serve", "--listen=127.0.0.1:0", "--backend=cpu", f"--model=toy={model}"
-    command = [sys.executable, "-m", "seqwire_server", *serve]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            values["programs"] = programs.run_all(server.stdout.readline().split()[-1])
-        finally:
-            server.terminate()
+    with Server("--listen=127.0.0.1:0", "--backend=cpu", f"--model=toy={model}") as server:
+        values["programs"] = programs.run_all(server.address)
     _write(home / "values.json", values)
 
 

@@ -17,6 +17,8 @@ from release.history import importing, source_of
 # The recorded results are float32, after several steps of training on another processor.
 STEPS_TOLERANCE = 10 * TOLERANCE["float32"]
 
+of_the_first_release = pytest.mark.parametrize("version", ["0.1.0"], indirect=True)
+
 
 @pytest.fixture(scope="module", params=RELEASES)
 def version(request):
@@ -108,6 +110,14 @@ def test_released_pickles_of_modules_load(server, version, values, monkeypatch):
         session.close()
 
 
+@pytest.mark.parametrize("version", [*RELEASES][1:], indirect=True)
+def test_a_released_model_folder_and_language_model_give_their_results(version, values):
+    path, expected = folder(version) / "folder", values["folder"]
+    results = pin.folder_results(path)
+    assert results["scores"] == pytest.approx(expected["scores"])
+    assert results["words"] == expected["words"] != []
+
+
 def test_released_programs_and_a_released_model_give_their_results(serving, values):
     check_programs(programs.run_all(serving.address), values)
 
@@ -144,6 +154,7 @@ def test_the_released_client_reads_todays_checkpoint(server, gpu, source, tmp_pa
     assert done.stdout == f"{{'epoch': 1}} {used.state_dict()['bias'].tolist()}\n", done.stderr
 
 
+@of_the_first_release
 def test_a_state_that_the_released_server_cannot_hold_asks_for_an_upgrade(gpu, old_server):
     adam = seqwire.Adam(seqwire.Linear(gpu, 2, 2))
     adam.step()
@@ -154,6 +165,7 @@ def test_a_state_that_the_released_server_cannot_hold_asks_for_an_upgrade(gpu, o
 
 
 @pytest.mark.parametrize("kind", [seqwire.Linear, seqwire.Embedding])
+@of_the_first_release
 def test_a_precision_that_the_released_server_would_ignore_asks_for_an_upgrade(old_server, kind):
     with seqwire.connect(old_server.address) as old:
         with pytest.raises(seqwire.UnsupportedError, match=r'precision="fast"\) needs a newer'):
@@ -161,6 +173,7 @@ def test_a_precision_that_the_released_server_would_ignore_asks_for_an_upgrade(o
         assert kind(old, 2, 2, precision="exact").state_dict()["weight"].shape == (2, 2)
 
 
+@of_the_first_release
 def test_groups_that_the_released_server_would_ignore_ask_for_an_upgrade(old_server):
     with seqwire.connect(old_server.address) as old:
         groups = [{"params": seqwire.Linear(old, 2, 2), "lr": lr} for lr in (0.1, 0.2)]
@@ -169,6 +182,7 @@ def test_groups_that_the_released_server_would_ignore_ask_for_an_upgrade(old_ser
         assert seqwire.Adam(groups[:1]).step().item() == 0
 
 
+@of_the_first_release
 def test_a_stream_that_the_released_server_cannot_resume_asks_for_an_upgrade(old_server):
     with Proxy(old_server.address) as proxy, seqwire.connect(proxy.address) as old:
         stream = old.recognize("toy")
