@@ -31,6 +31,18 @@ def product(gpu: seqwire.Session, on_gpu: bool) -> Work:
     return lambda: (a @ a)[0, 0].item()
 
 
+def arithmetic(gpu: seqwire.Session, on_gpu: bool) -> Work:
+    """Each is quick to launch, and bandwidth-bound."""
+    x = gpu.zeros(1 << (30 if on_gpu else 24))
+
+    def work() -> float:
+        for _ in range(200):
+            y = x + x
+        return y[0].item()
+
+    return work
+
+
 def bilstm(gpu: seqwire.Session, on_gpu: bool) -> Work:
     rnn = seqwire.Rnn(gpu, "lstm", 80, 512, num_layers=3, bidirectional=True)
     x = gpu.tensor(_random(1000, 16, 80))
@@ -70,7 +82,10 @@ def wav2vec2(gpu: seqwire.Session, on_gpu: bool) -> Work:
     return step
 
 
-HOGS = {each.__name__: each for each in (program, product, bilstm, alignment, search, wav2vec2)}
+HOGS = {
+    each.__name__: each
+    for each in (program, product, arithmetic, bilstm, alignment, search, wav2vec2)
+}
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.

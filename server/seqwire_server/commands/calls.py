@@ -12,7 +12,7 @@ from seqwire_server.commands.handler import HANDLERS
 from seqwire_server.objects.scope import Scope
 from seqwire_server.plans import repeats
 from seqwire_server.plans.arguments import operation_of
-from seqwire_server.plans.call import Call
+from seqwire_server.plans.call import LEAST_COUNTED_BYTES, Call, pause_after
 
 
 def run(name: str, scope: Scope, command: Any) -> Iterator[None] | None:
@@ -27,16 +27,17 @@ def run(name: str, scope: Scope, command: Any) -> Iterator[None] | None:
         call, handles = Call(scope, operation or operation_of(message), message), message.results[:]
         if encoded and not (call.made or handles):
             repeats.run_and_remember(scope, call, encoded)
-            return None
-        call.check_results(handles)
-        if call.operation.staged:
-            return scope.step.add(call, handles)  # type: ignore[no-any-return]
-        scope.step.launch()
-        results = call.run()
+        else:
+            call.check_results(handles)
+            if call.operation.staged:
+                return scope.step.add(call, handles)  # type: ignore[no-any-return]
+            scope.step.launch()
+            scope.handles.bind_results(handles, call.run())
     except SeqwireError as error:
         error.operation = label(name, command)
         raise
-    scope.handles.bind_results(handles, results)
+    if (moved_bytes := call.moved_bytes()) >= LEAST_COUNTED_BYTES:
+        pause_after(scope, moved_bytes)
     return None
 
 

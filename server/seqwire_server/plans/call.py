@@ -9,6 +9,7 @@ from seqwire._shared.checks import Described, invalid, nbytes
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.parameters import Elements, Number, Parameter, References
 from seqwire._shared.operations.table import Arguments, Made
+from seqwire._shared.slices import pause
 from seqwire._shared.typed_commands import result_fields
 from seqwire.errors import SeqwireError
 from seqwire.v1 import call_pb2 as pb
@@ -16,11 +17,21 @@ from seqwire_server.backends import Array
 from seqwire_server.objects.launches import Launch
 from seqwire_server.objects.overlap import overlap
 from seqwire_server.objects.scope import Scope
+from seqwire_server.objects.structures import Structure
 from seqwire_server.objects.tensors import Resident, Resource, Storage
 from seqwire_server.plans import indexes
 from seqwire_server.plans.arguments import decode, operation_of
 
 _INDEX_KINDS = ("indexes", "ranges", "elements", "references", "counts")
+_SIZED = frozenset([Resident, Structure, Described])
+
+SEGMENT_SECONDS = 0.003  # About what a device takes to move its `segment_bytes`.
+LEAST_COUNTED_BYTES = 1 << 26  # A GPU moves fewer in about the time of a launch.
+
+
+def pause_after(scope: Scope, moved_bytes: int) -> None:
+    """Count work that has only been queued towards the length of the turn."""
+    pause(SEGMENT_SECONDS * moved_bytes / scope.backend.segment_bytes)
 
 
 class Call:
@@ -61,6 +72,11 @@ class Call:
         given = (self.arguments[name] for name, _ in self.operation.operands)
         listed = (each if type(each) is list else [each] for each in given if each is not None)
         return [value for each in listed for value in each if type(value) is not Number]
+
+    def moved_bytes(self) -> int:
+        """Those of its resident tensors and its results."""
+        every: Any = *self.arguments.values(), *self.made
+        return sum([nbytes(each.shape, each.dtype) for each in every if type(each) in _SIZED])
 
     def check_results(self, handles: Sequence[int]) -> None:
         """Those that it will use must be new. That of an object may be 0."""

@@ -9,9 +9,7 @@ own. One that takes an object is checked again in each run, since objects change
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
-from seqwire._shared import checks
 from seqwire._shared.operations import Operation
 from seqwire._shared.operations.table import Arguments, Made
 from seqwire._shared.slices import pause
@@ -24,11 +22,10 @@ from seqwire_server.objects.handles import Handles
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resource, Storage
 from seqwire_server.plans.arguments import named_handles, operation_of
-from seqwire_server.plans.call import Call
+from seqwire_server.plans.call import Call, pause_after
 from seqwire_server.plans.placement import share_buffers, take_buffers
 
 MAX_SEGMENT_CALLS = 1000
-SEGMENT_SECONDS = 0.003  # About what a GPU takes for a full one.
 FLOPS_PER_BYTE = 16  # About what a device computes while it moves a byte.
 
 _NO_MESSAGE = pb.Call()
@@ -100,7 +97,7 @@ class Plan:
             else:
                 _execute(self._scope, segment.steps, changes)
                 segment.has_run = True
-            pause(SEGMENT_SECONDS * segment.cost_bytes / self._scope.backend.segment_bytes)
+            pause_after(self._scope, segment.cost_bytes)
             yield None
 
     def result(self, handle: int) -> Resource | None:
@@ -201,9 +198,6 @@ def _execute(scope: Scope, steps: list[_Step], changes: Mapping[int, OptimizerSt
 
 def _cost_bytes(call: Call) -> int:
     """The bytes that it moves, or as many as take the time of its arithmetic."""
-    tensors: Any = (
-        each for each in (*call.arguments.values(), *call.made) if hasattr(each, "dtype")
-    )
-    moved = sum(checks.nbytes(each.shape, each.dtype) for each in tensors)
     flops = call.operation.flops
-    return moved + (flops(call.arguments | {"sizes": call.sizes}) // FLOPS_PER_BYTE if flops else 0)
+    arithmetic = flops(call.arguments | {"sizes": call.sizes}) // FLOPS_PER_BYTE if flops else 0
+    return call.moved_bytes() + arithmetic

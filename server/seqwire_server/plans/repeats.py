@@ -10,13 +10,14 @@ import weakref
 from seqwire._shared.operations.primitives import Repeat
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resident, Storage
-from seqwire_server.plans.call import Call
+from seqwire_server.plans.call import LEAST_COUNTED_BYTES, Call, pause_after
 
 MAX_REPEATS = 4096  # In a session.
 MAX_CALL_BYTES = 512
 
-# The tensors by handle, with the written one last, and the launches. No tensor is kept alive.
-_Known = tuple[list[tuple[int, weakref.ref[Storage]]], Repeat]
+# The tensors by handle, with the written one last; the launches; and the bytes that they move.
+# No tensor is kept alive.
+_Known = tuple[list[tuple[int, weakref.ref[Storage]]], Repeat, int]
 
 
 def repeat(scope: Scope, encoded: bytes) -> bool:
@@ -31,6 +32,8 @@ def repeat(scope: Scope, encoded: bytes) -> bool:
         arrays.append(storage.array)
     known[1](arrays)
     storage.version += 1  # type: ignore[union-attr]
+    if known[2] >= LEAST_COUNTED_BYTES:
+        pause_after(scope, known[2])
     return True
 
 
@@ -51,4 +54,5 @@ def run_and_remember(scope: Scope, call: Call, encoded: bytes) -> None:
     if launches := scope.backend.primitives.record(call.run, [x.whole() for x in tensors.values()]):
         if len(scope.repeats) == MAX_REPEATS:
             scope.repeats.clear()
-        scope.repeats[encoded] = [(h, weakref.ref(x)) for h, x in tensors.items()], launches
+        references = [(h, weakref.ref(x)) for h, x in tensors.items()]
+        scope.repeats[encoded] = references, launches, call.moved_bytes()

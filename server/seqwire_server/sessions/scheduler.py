@@ -24,6 +24,10 @@ CREDIT_SECONDS = 0.25
 MAX_TURNS_AHEAD = 2
 MAX_TURNS_AHEAD_ALONE = 8  # This bounds what runs on after a client is gone.
 
+# How far behind the others a turn's time may put its payer. An hour of live streams must not shut
+# their owner out for another, and a session that is alone has kept nobody waiting.
+_QUEUED, _LIVE, _ALONE = math.inf, CREDIT_SECONDS, -math.inf
+
 Payers = Mapping[Person, float]  # Each with a number that its part of the time is in proportion to.
 
 _T = TypeVar("_T")
@@ -72,7 +76,7 @@ class Scheduler:
         """Queue a turn, from the loop."""
         share = min(map(self._share, payers), key=_used)
         future = self._loop.create_future()
-        share.turns.append((partial(self._timed, job, payers, math.inf, share), future))
+        share.turns.append((partial(self._timed, job, payers, _QUEUED, share), future))
         self._waiting[share] = None
         self.is_ready = True
         self._loop.stop()
@@ -88,14 +92,13 @@ class Scheduler:
             return self.submit(job, {person: 1})
         self._unchecked -= 1
         if person.name:
-            job = partial(self._timed, job, {person: 1}, -math.inf)
+            job = partial(self._timed, job, {person: 1}, _ALONE)
         return self._thread.submit(job)
 
     def run_first(self, job: Callable[[], _T], payers: Payers) -> _T:
-        """Count a job that goes ahead of all turns. It puts its payers only so far behind, or an
-        hour of live streams would shut their owner out for another."""
+        """Count a job that goes ahead of all turns."""
         try:
-            return self._timed(job, payers, CREDIT_SECONDS)
+            return self._timed(job, payers, _LIVE)
         finally:
             self.settle()
 
@@ -119,7 +122,7 @@ class Scheduler:
         while self._unpaid and self._backend.has_reached(self._unpaid[0][1]):
             start, end, payers, most_behind = self._unpaid.popleft()
             seconds = self._backend.seconds_between(start, end) / sum(payers.values())
-            if most_behind < math.inf:  # A queued turn's end stays in `ends`.
+            if most_behind != _QUEUED:  # A queued turn's end stays in `ends`.
                 self._spent += start, end
             for person, part in payers.items():
                 person.device_seconds += part * seconds
@@ -138,7 +141,6 @@ class Scheduler:
     def _timed(
         self, job: Callable[[], _T], payers: Payers, most_behind: float, share: _Share | None = None
     ) -> _T:
-        """`most_behind` is how far past the clock the job's time may put a payer."""
         mark, spent = self._backend.mark, self._spent
         start = mark(spent.pop() if spent else None)
         try:

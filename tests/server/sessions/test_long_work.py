@@ -220,6 +220,25 @@ def test_panels_cover_a_product_once(left, right):
     np.testing.assert_array_equal(c, a @ b)
 
 
+def test_calls_on_large_tensors_count_towards_the_turn_by_their_bytes(backend):
+    """On a GPU they are quick to launch, and the last one repeats a known call."""
+    prelude = """
+        from seqwire_server.plans import call
+        call.pause = lambda seconds: print(seconds, flush=True)
+    """
+    with Server("--listen", "127.0.0.1:0", "--backend", backend, prelude=prelude) as server:
+        with seqwire.connect(server.address) as gpu:
+            x = gpu.zeros((4096, 4096))
+            for each in x[:10], x:
+                each + each
+                each.scale(2)
+                each.scale(2)
+            gpu.sync()
+        server.process.terminate()
+        seconds = np.float64(server.process.stdout.read().split())
+    np.testing.assert_allclose(seconds / seconds[0], [1, 3, 1, 1])
+
+
 def test_a_recordings_search_is_cancelled_with_its_call(model, tmp_path):
     endless = """
         from seqwire._shared.slices import pause
