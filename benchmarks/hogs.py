@@ -32,7 +32,7 @@ def product(gpu: seqwire.Session, on_gpu: bool) -> Work:
 
 
 def arithmetic(gpu: seqwire.Session, on_gpu: bool) -> Work:
-    """Each is quick to launch, and bandwidth-bound."""
+    """Additions, each quick to launch and bandwidth-bound."""
     x = gpu.zeros(1 << (30 if on_gpu else 24))
 
     def work() -> float:

@@ -12,7 +12,7 @@ from seqwire_server.commands.handler import HANDLERS
 from seqwire_server.objects.scope import Scope
 from seqwire_server.plans import repeats
 from seqwire_server.plans.arguments import operation_of
-from seqwire_server.plans.call import LEAST_COUNTED_BYTES, Call, pause_after
+from seqwire_server.plans.call import Call, pause_after
 
 
 def run(name: str, scope: Scope, command: Any) -> Iterator[None] | None:
@@ -36,8 +36,7 @@ def run(name: str, scope: Scope, command: Any) -> Iterator[None] | None:
     except SeqwireError as error:
         error.operation = label(name, command)
         raise
-    if (moved_bytes := call.moved_bytes()) >= LEAST_COUNTED_BYTES:
-        pause_after(scope, moved_bytes)
+    pause_after(scope, call.moved_bytes())
     return None
 
 

@@ -29,9 +29,11 @@ SEGMENT_SECONDS = 0.003  # About what a device takes to move its `segment_bytes`
 LEAST_COUNTED_BYTES = 1 << 26  # A GPU moves fewer in about the time of a launch.
 
 
-def pause_after(scope: Scope, moved_bytes: int) -> None:
-    """Count work that has only been queued towards the length of the turn."""
-    pause(SEGMENT_SECONDS * moved_bytes / scope.backend.segment_bytes)
+def pause_after(scope: Scope, moved_bytes: int, least_bytes: int = LEAST_COUNTED_BYTES) -> None:
+    """Count whole calls, which a GPU may only have queued, towards the length of the turn."""
+    if moved_bytes >= least_bytes:
+        scope.memory.peak_bytes = 0  # Their scratch is free, and must not count while it is paused.
+        pause(SEGMENT_SECONDS * moved_bytes / scope.backend.segment_bytes)
 
 
 class Call:
@@ -75,7 +77,9 @@ class Call:
 
     def moved_bytes(self) -> int:
         """Those of its resident tensors and its results."""
-        every: Any = *self.arguments.values(), *self.made
+        every: list[Any] = [*self.made]
+        for value in self.arguments.values():
+            every += value if type(value) is list else (value,)
         return sum([nbytes(each.shape, each.dtype) for each in every if type(each) in _SIZED])
 
     def check_results(self, handles: Sequence[int]) -> None:

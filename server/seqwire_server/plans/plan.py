@@ -97,7 +97,7 @@ class Plan:
             else:
                 _execute(self._scope, segment.steps, changes)
                 segment.has_run = True
-            pause_after(self._scope, segment.cost_bytes)
+            pause_after(self._scope, segment.cost_bytes, least_bytes=0)
             yield None
 
     def result(self, handle: int) -> Resource | None:

@@ -10,7 +10,7 @@ import weakref
 from seqwire._shared.operations.primitives import Repeat
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Resident, Storage
-from seqwire_server.plans.call import LEAST_COUNTED_BYTES, Call, pause_after
+from seqwire_server.plans.call import Call, pause_after
 
 MAX_REPEATS = 4096  # In a session.
 MAX_CALL_BYTES = 512
@@ -32,8 +32,7 @@ def repeat(scope: Scope, encoded: bytes) -> bool:
         arrays.append(storage.array)
     known[1](arrays)
     storage.version += 1  # type: ignore[union-attr]
-    if known[2] >= LEAST_COUNTED_BYTES:
-        pause_after(scope, known[2])
+    pause_after(scope, known[2])
     return True
 
 

@@ -18,7 +18,7 @@ from seqwire_server.objects.handles import Handles
 from seqwire_server.objects.scope import Scope
 from seqwire_server.objects.tensors import Literal, Resident, Resource, Storage
 from seqwire_server.plans.arguments import named_handles, operation_of
-from seqwire_server.plans.call import Call
+from seqwire_server.plans.call import Call, pause_after
 from seqwire_server.plans.fusion import Checked, fuse
 
 MAX_CONSTANT_BYTES = 64  # Of a literal that stays on the device for recorded launches.
@@ -44,6 +44,7 @@ class _Step:
     operation: Operation
     message: pb.Call
     last_uses: Sequence[int] = ()
+    moved_bytes: int = 0
     may_record: bool = True
     recorded: _Recorded | None = None
 
@@ -86,6 +87,7 @@ class Routine(Resource):
                 raise
             for name in step.last_uses:
                 del held[name]
+            pause_after(scope, step.moved_bytes)
         return [held[name] for name in self.results]
 
     def _plan(self, session: Scope, held: dict[int, Storage]) -> tuple[list[_Step], Call | None]:
@@ -119,7 +121,7 @@ def _names(message: pb.Call) -> list[int]:
 def _run(session: Scope, step: _Step, held: dict[int, Storage], call: Call | None) -> None:
     scope = session.naming(Handles(held))
     call = call or Call(scope, step.operation, step.message)
-    values = call.operands()
+    values, step.moved_bytes = call.operands(), call.moved_bytes()
     if step.may_record and _can_be_recorded(scope, call, values):
         step.may_record, step.recorded = False, _record(scope, call, step.message, held, values)
         return

@@ -7,6 +7,7 @@ import pytest
 
 from fuzz.calls import NAMES, table_call
 from fuzz.script import Script
+from helpers.processes import Server
 from helpers.wire import RawSession
 from seqwire._shared import typed_commands
 from seqwire._shared.operations import TABLE
@@ -214,3 +215,23 @@ def test_the_name_of_a_result_that_is_not_made_means_nothing(raw, unmade):
     calls = call("negative", 3, x=1), call("negative", 4, x=3), backward
     raw.send(upload(1, [[2]]), create([1], [5], *calls), run([1], [2]))
     assert read(raw, 2) == 4
+
+
+def test_each_run_on_large_tensors_counts_towards_the_turn(backend):
+    prelude = """
+        from seqwire_server.plans import call
+        call.pause = lambda seconds: print(seconds, flush=True)
+    """
+    with Server("--listen", "127.0.0.1:0", "--backend", backend, prelude=prelude) as server:
+        with RawSession(server.address) as raw:
+            reply = raw.ask(
+                {"zeros": {"result": 1, "shape": [1 << 24]}},
+                create([1], [2], call("gelu", 2, x=1)),
+                run([1], [2]),
+                run([1], [3]),
+                {"sync": {}},
+            )
+            assert reply.HasField("synced"), reply
+        server.process.terminate()
+        seconds = np.float64(server.process.stdout.read().split())
+    np.testing.assert_allclose(seconds / seconds[0], [1, 2, 2])

@@ -220,23 +220,45 @@ def test_panels_cover_a_product_once(left, right):
     np.testing.assert_array_equal(c, a @ b)
 
 
-def test_calls_on_large_tensors_count_towards_the_turn_by_their_bytes(backend):
-    """On a GPU they are quick to launch, and the last one repeats a known call."""
+@pytest.mark.parametrize("side", [10, 4096])
+def test_calls_on_large_tensors_count_towards_the_turn_by_their_bytes(backend, side):
+    """On a GPU they are quick to launch. The last one repeats recorded launches."""
     prelude = """
         from seqwire_server.plans import call
         call.pause = lambda seconds: print(seconds, flush=True)
     """
     with Server("--listen", "127.0.0.1:0", "--backend", backend, prelude=prelude) as server:
         with seqwire.connect(server.address) as gpu:
-            x = gpu.zeros((4096, 4096))
-            for each in x[:10], x:
-                each + each
-                each.scale(2)
-                each.scale(2)
+            x = gpu.zeros((side, side))
+            x + x
+            gpu.ops.norms([x, x])
+            x.scale(2)
+            x.scale(2)
             gpu.sync()
         server.process.terminate()
         seconds = np.float64(server.process.stdout.read().split())
-    np.testing.assert_allclose(seconds / seconds[0], [1, 3, 1, 1])
+    np.testing.assert_allclose(seconds / seconds[:1], [1, 3, 2, 1, 1] * (side > 10), 1e-6)
+
+
+def test_a_finished_calls_scratch_does_not_count_in_the_pause_after_it():
+    endless = """
+        from seqwire._shared.slices import pause
+        from seqwire_server.plans import call
+
+        def stay(_):
+            print(flush=True)
+            while True:
+                pause()
+
+        call.pause = stay
+    """
+    server = Server("--listen", "127.0.0.1:0", "--backend", "cpu", prelude=endless)
+    with server, pytest.raises(KeyError), seqwire.connect(server.address) as gpu:  # noqa: PT012
+        before = gpu.info().server_bytes
+        gpu.ops.sort(gpu.zeros(1 << 22))[0][0].fetch()
+        server.process.stdout.readline()
+        assert (get_info(server.address).server.server_bytes - before) >> 20 == 16 + 16 + 32
+        raise KeyError
 
 
 def test_a_recordings_search_is_cancelled_with_its_call(model, tmp_path):
