@@ -7,7 +7,7 @@ Those files never change.
 from pathlib import Path
 
 # Each release's version and commit.
-RELEASES = {"0.1.0": "43b19af", "0.2.0": "c045c5b"}
+RELEASES = {"0.1.0": "43b19af", "0.2.0": "52c66a5"}
 
 
 def folder(version):
