@@ -77,9 +77,7 @@ class Call:
 
     def moved_bytes(self) -> int:
         """Those of its resident tensors and its results."""
-        every: list[Any] = [*self.made]
-        for value in self.arguments.values():
-            every += value if type(value) is list else (value,)
+        every: Any = *self.operands(), *self.made
         return sum([nbytes(each.shape, each.dtype) for each in every if type(each) in _SIZED])
 
     def check_results(self, handles: Sequence[int]) -> None:
