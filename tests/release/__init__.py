@@ -7,7 +7,7 @@ Those files never change.
 from pathlib import Path
 
 # Each release's version and commit.
-RELEASES = {"0.1.0": "43b19af", "0.2.0": "52c66a5"}
+RELEASES = {"0.1.0": "43b19af", "0.2.0": "0ff6d26"}
 
 
 def folder(version):
