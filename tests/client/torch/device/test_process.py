@@ -68,7 +68,9 @@ def test_ctrl_c_is_raised_wherever_it_comes(server):
         step(), views()
         for work in [views] * 200 + [lambda: time.sleep(600), lambda: os.read(os.pipe()[0], 1)]:
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.005))
+                # Python calls no handler for a signal that comes just before a wait begins.
+                seconds = random.uniform(0.001, 0.005) if work is views else 0.5
+                signal.setitimer(signal.ITIMER_REAL, seconds)
                 while True:
                     work()
             except KeyboardInterrupt:
